@@ -1,0 +1,1 @@
+"""Diagnoses: who holds the memory, which layer, which line."""

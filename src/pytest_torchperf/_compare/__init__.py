@@ -1,0 +1,1 @@
+"""Other processes: the git checkout and paired timing."""

@@ -1,0 +1,51 @@
+"""A measurement while its test runs, and the view of it that users get."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .evidence import Census, Environment, Levels, Recompiled, Snapshot, Timing, Work
+from .results import Details, Finding, MeasurementResult
+
+#: Kinds of measurement that run once; the others repeat.
+ONE_OFFS = ("construct", "load", "phase", "test")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What one `torchperf` method measured. A metric that was not measured is absent."""
+
+    name: str
+    metrics: Mapping[str, float]
+
+
+@dataclass
+class Record:
+    name: str
+    kind: str
+    metrics: dict[str, float] = field(default_factory=dict)
+    timing: Timing | None = None
+    work: Work | None = None
+    levels: Levels | None = None
+    denormals: list[Census] = field(default_factory=list)
+    #: The low end of `denormal_slowdown`'s spread.
+    least_slowdown: float | None = None
+    recompiled: list[Recompiled] = field(default_factory=list)
+    #: By metric, lines that explain it. They are shown if it fails or earns a note.
+    causes: dict[str, list[str]] = field(default_factory=dict)
+    #: By growth metric, why the growth will stop although it has not yet.
+    bounded: dict[str, str] = field(default_factory=dict)
+    #: Metrics whose findings the workload has written itself; the general checks leave them.
+    settled: set[str] = field(default_factory=set)
+    findings: list[Finding] = field(default_factory=list)
+    details: Details = field(default_factory=Details)
+    environment: Environment | None = None
+
+    def snapshot(self) -> Snapshot | None:
+        if self.environment is None:
+            return None
+        return Snapshot(self.kind, dict(self.metrics), self.environment, self.work, self.timing)
+
+    def result(self) -> MeasurementResult:
+        return MeasurementResult(self.name, self.metrics, self.findings, self.kind, self.details)

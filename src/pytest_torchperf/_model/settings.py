@@ -1,0 +1,153 @@
+"""What a test asks for: limits, tolerances and mode, merged from markers and configuration."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from .metrics import METRICS, TIME_TOLERANCES, Tolerance
+from .units import Basis, QuantityError, parse_limit, parse_tolerance
+
+MODES = ("gate", "warn", "off")
+_ARGUMENTS = (*(f"max_{name}" for name in METRICS), "tolerance", "mode", "isolate")
+_T = TypeVar("_T")
+
+
+class SettingsError(ValueError):
+    """A marker argument or configuration value that cannot be used."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    value: float
+    basis: Basis
+    #: The limit as written and where, for messages: "max_time=20ms on the test".
+    source: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One marker, or the configuration. `None` switches a metric off."""
+
+    #: Keyed by metric and measurement name; no name means every measurement.
+    limits: Mapping[tuple[str, str | None], Limit | None] = field(default_factory=dict)
+    tolerances: Mapping[str, Tolerance | None] = field(default_factory=dict)
+    mode: str | None = None
+    isolate: bool | None = None
+    #: Written on the test itself, so each measurement that it names has to happen.
+    own: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Layers, nearest first."""
+
+    layers: tuple[Layer, ...] = ()
+
+    def _nearest(self, metric: str, name: str) -> list[Limit | None]:
+        keys = ((metric, name), (metric, None))
+        return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][:1]
+
+    def limit(self, metric: str, name: str) -> Limit | None:
+        """The user's limit on a metric of the measurement `name`, if there is one."""
+        return next(iter(self._nearest(metric, name)), None)
+
+    def is_off(self, metric: str, name: str) -> bool:
+        return self._nearest(metric, name) == [None]
+
+    def limits_any(self, *metrics: str) -> bool:
+        return any(
+            limit is not None and metric in metrics
+            for layer in self.layers
+            for (metric, _), limit in layer.limits.items()
+        )
+
+    def tolerance(self, key: str, default: Tolerance | None = None) -> Tolerance | None:
+        """The tolerance for a metric or `saved_time`. None means that it is not compared."""
+        for layer in self.layers:
+            if key in layer.tolerances:
+                return layer.tolerances[key]
+        if default is not None:
+            return default
+        return TIME_TOLERANCES[key] if key in TIME_TOLERANCES else METRICS[key].tolerance
+
+    @property
+    def mode(self) -> str:
+        return next((layer.mode for layer in self.layers if layer.mode), "gate")
+
+    @property
+    def isolate(self) -> bool:
+        return next((layer.isolate for layer in self.layers if layer.isolate is not None), False)
+
+    def required(self) -> list[tuple[str, str, Limit]]:
+        """Metric, measurement name and limit, for each name on the test's own marker."""
+        return [
+            (metric, name, limit)
+            for layer in self.layers
+            if layer.own
+            for (metric, name), limit in layer.limits.items()
+            if name is not None and limit is not None
+        ]
+
+
+def unknown(word: str, what: str, known: Iterable[str]) -> SettingsError:
+    known = list(known)
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return SettingsError(f"unknown {what} {word!r}.{hint} Accepted: {', '.join(known)}")
+
+
+def _read(label: str, given: object, parse: Callable[[object], _T]) -> _T | None:
+    if given is None or (isinstance(given, str) and given.strip().lower() == "off"):
+        return None
+    try:
+        return parse(given)
+    except QuantityError as error:
+        raise SettingsError(f"{label}={given!r} is refused: {error}") from None
+
+
+def _limit(metric: str, label: str, given: object, place: str) -> Limit | None:
+    parsed = _read(label, given, lambda text: parse_limit(metric, text))
+    return parsed and Limit(*parsed, source=f"{label}={given} {place}")
+
+
+def _tolerances(label: str, given: object) -> dict[str, Tolerance | None]:
+    if not isinstance(given, Mapping):
+        raise SettingsError(f'{label}={given!r} is refused. Accepted: a dict, as {{"flops": "1%"}}')
+    known = [*METRICS, "saved_time"]
+    tolerances = {}
+    for key, value in given.items():
+        if key not in known:
+            raise unknown(str(key), f"{label} key", known)
+        tolerances[key] = _read(f"{label}[{key}]", value, partial(parse_tolerance, key))
+    return tolerances
+
+
+def read_layer(
+    arguments: Mapping[str, object], place: str, *, prefix: str = "", own: bool = False
+) -> Layer:
+    """Check marker arguments. `place` ends each limit's source: "on the class"."""
+    limits: dict[tuple[str, str | None], Limit | None] = {}
+    for key, given in arguments.items():
+        if key not in _ARGUMENTS:
+            raise unknown(key, "argument", _ARGUMENTS)
+        if not key.startswith("max_"):
+            continue
+        metric = key.removeprefix("max_")
+        if not isinstance(given, Mapping):
+            limits[metric, None] = _limit(metric, prefix + key, given, place)
+            continue
+        for name, value in given.items():
+            if not isinstance(name, str):
+                raise SettingsError(f"{key} has the key {name!r}. Accepted: measurement names")
+            limits[metric, name] = _limit(metric, f"{key}[{name}]", value, place)
+    mode, isolate = arguments.get("mode"), arguments.get("isolate")
+    if mode is not None and not (isinstance(mode, str) and mode in MODES):
+        raise unknown(str(mode), "mode", MODES)
+    if isolate is not None and not isinstance(isolate, bool):
+        raise SettingsError(f"isolate={isolate!r} is refused. Accepted: True or False")
+    tolerances = _tolerances(f"{prefix}tolerance", arguments.get("tolerance", {}))
+    return Layer(limits, tolerances, mode, isolate, own)

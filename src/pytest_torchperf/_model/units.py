@@ -1,0 +1,170 @@
+"""Quantities as users write them and as messages print them."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Literal
+
+from .metrics import METRICS, Kind, Tolerance
+
+#: What a limit bounds: the metric itself, a multiple of the steady time, or growth per epoch or in all.
+Basis = Literal["value", "steady", "epoch", "total"]
+
+_SECONDS = {"": 1.0, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+_BYTES = {
+    "": 1.0,
+    "b": 1.0,
+    **{f"{prefix}b": 1000.0**power for power, prefix in enumerate("kmgt", start=1)},
+    **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
+}
+_SCALES: dict[Kind, dict[str, float]] = {
+    "seconds": _SECONDS,
+    "bytes": _BYTES,
+    "growth": _BYTES,
+    "share": {"%": 0.01},
+    "ratio": {"": 1.0, "x": 1.0},
+    "count": {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12},
+    "rate": {"": 1.0},
+    "exponent": {"": 1.0},
+}
+_FORMS: dict[Kind, str] = {
+    "seconds": '"20ms", "1.5 s" (ns, us, ms, s, min) or a number of seconds',
+    "bytes": '"64MiB", "1.5 GB" (B, kB, MB, GB, TB, KiB, MiB, GiB, TiB) or a number of bytes',
+    "growth": '"16KiB/step", "10MB/epoch", "100MB" for the total, or a number of bytes per step',
+    "share": 'a percentage from "0%" to "100%"',
+    "ratio": '"1.25x" or a number',
+    "count": 'a number, or "1.5G" (k, M, G, T)',
+    "rate": 'a number per step, such as 0.5 or "0.5/step"',
+    "exponent": "a number, such as 1.3",
+}
+_QUANTITY = re.compile(
+    r"(?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))"
+    r"\s*(?P<unit>[^\s/\d]*)\s*(?:/\s*(?P<per>\w+))?"
+)
+
+
+class QuantityError(ValueError):
+    """A limit or tolerance that cannot be read. The text gives the cause and the accepted forms."""
+
+
+def _split(given: object) -> tuple[float, str, str]:
+    """Number, unit and the word after a slash."""
+    if isinstance(given, bool) or not isinstance(given, (int, float, str)):
+        raise QuantityError(f"a {type(given).__name__} is not a quantity")
+    text = str(given).strip().lower()
+    if "," in text:
+        raise QuantityError("a comma is ambiguous: write decimals with a point, and no separators")
+    match = _QUANTITY.fullmatch(text)
+    if match is None:
+        raise QuantityError("it is not a number with a unit")
+    number = float(match["number"])
+    if not math.isfinite(number):
+        raise QuantityError("it is not a finite number")
+    if number < 0:
+        raise QuantityError("it is negative")
+    return number, match["unit"], match["per"] or ""
+
+
+def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
+    kind = METRICS[metric].kind
+    number, unit, per = _split(given)
+    if metric == "warmup" and (unit, per) == ("x", ""):
+        return number, "steady"
+    if kind == "share" and (number, unit, per) == (0, "", ""):
+        return 0.0, "value"
+    if unit not in _SCALES[kind]:
+        raise QuantityError(f"{unit!r} is not a unit of {metric}" if unit else "it needs a unit")
+    value = number * _SCALES[kind][unit]
+    if not math.isfinite(value) or (kind == "share" and value > 1):
+        raise QuantityError("it is too large")
+    if kind == "growth" and per == "epoch":
+        return value, "epoch"
+    if kind == "growth" and unit and not per:
+        return value, "total"
+    if per and not (kind in ("growth", "rate") and per in ("step", "call")):
+        raise QuantityError(f"{metric} cannot be given per {per}")
+    return value, "value"
+
+
+def parse_limit(metric: str, given: object) -> tuple[float, Basis]:
+    try:
+        return _read_limit(metric, given)
+    except QuantityError as error:
+        forms = _FORMS[METRICS[metric].kind]
+        if metric == "warmup":
+            forms += ', or "10x" for that many steady calls'
+        raise QuantityError(f"{error}. Accepted: {forms}") from None
+
+
+def parse_tolerance(metric: str, given: object) -> Tolerance:
+    """A percentage of the reference, or an amount in the metric's own unit."""
+    row = METRICS["time" if metric == "saved_time" else metric]
+    # Beside a default of 5%, a bare 0.1 could mean 10% or a tenth of a byte.
+    takes_number = row.tolerance is not None and not row.tolerance.relative
+    try:
+        number, unit, per = _split(given)
+        if (unit, per) == ("%", ""):
+            return Tolerance(relative=number / 100)
+        if not unit and not per and (takes_number or number == 0):
+            return Tolerance(absolute=number)
+        if unit and not per and row.kind in ("seconds", "bytes"):
+            return Tolerance(absolute=_read_limit(row.name, given)[0])
+        raise QuantityError("it is not a percentage")
+    except QuantityError as error:
+        forms = 'a percentage such as "5%"' + (", or a number" if takes_number else "")
+        raise QuantityError(f"{error}. Accepted: {forms}") from None
+
+
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
+    scale, unit = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    return f"{_digits(value / scale)} {unit}"
+
+
+def seconds(value: float) -> str:
+    return _scaled(value, ((1, "s"), (1e-3, "ms"), (1e-6, "us"))) if value else "0 s"
+
+
+def size(value: float) -> str:
+    steps = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B"))
+    return _scaled(round(value), steps)
+
+
+def count(value: float) -> str:
+    if abs(value) < 1e6:
+        return _digits(value)
+    return _scaled(value, ((1e12, "T"), (1e9, "G"), (1e6, "M")))
+
+
+def percent(share: float) -> str:
+    return f"{_digits(share * 100)}%"
+
+
+def plural(number: float, noun: str) -> str:
+    ending = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count(number)} {noun}{ending}"
+
+
+def show(metric: str, value: float) -> str:
+    """A value with its unit. A metric from a later release prints as a plain number."""
+    match METRICS[metric].kind if metric in METRICS else "count":
+        case "seconds":
+            return seconds(value)
+        case "bytes":
+            return size(value)
+        case "growth":
+            return f"{size(value)}/step"
+        case "rate":
+            return f"{count(value)}/step"
+        case "share":
+            return percent(value)
+        case "ratio":
+            return f"{value:.2f}x"
+        case "exponent":
+            return f"{value:.2f}"
+        case _:
+            return count(value)

@@ -1,0 +1,1 @@
+"""Instruments: clocks, memory, operators, denormals, compilation and devices."""

@@ -1,0 +1,1 @@
+"""The pytest side: settings, hooks, failing a test, and moving results between processes."""

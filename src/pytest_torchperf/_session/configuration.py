@@ -1,0 +1,77 @@
+"""Reads settings from markers, the command line and pytest's configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from .._model.metrics import METRICS
+from .._model.settings import MODES, Layer, Settings, SettingsError, read_layer
+
+
+def _ini(config: pytest.Config, key: str) -> Any:
+    try:
+        return config.getini(key)
+    except TypeError as error:
+        raise SettingsError(f"{error}. Write limits as text, and tolerances as a list") from None
+
+
+def _tolerances(lines: list[str] | Mapping[str, object]) -> Mapping[str, object]:
+    if isinstance(lines, Mapping):
+        return lines
+    pairs = {}
+    for line in lines:
+        key, equals, value = line.partition("=")
+        if not equals:
+            raise SettingsError(f"torchperf_tolerance has {line!r}. Accepted: lines as flops=1%")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def configured(config: pytest.Config) -> Layer:
+    """The outermost layer of every test's settings."""
+    file = config.inipath.name if config.inipath else "the configuration"
+    try:
+        keys = ["mode", *(f"max_{name}" for name in METRICS)]
+        arguments = {key: _ini(config, f"torchperf_{key}") for key in keys}
+        arguments = {key: value for key, value in arguments.items() if value not in (None, "")}
+        arguments["mode"] = config.getoption("torchperf_mode") or arguments.get("mode")
+        arguments["tolerance"] = _tolerances(_ini(config, "torchperf_tolerance"))
+        return read_layer(arguments, f"in {file}", prefix="torchperf_")
+    except SettingsError as error:
+        raise pytest.UsageError(f"torchperf: in {file}: {error}") from None
+
+
+def uses_fixture(item: pytest.Item) -> bool:
+    return "torchperf" in getattr(item, "fixturenames", ())
+
+
+def is_marked(item: pytest.Item) -> bool:
+    return bool(
+        item.get_closest_marker("torchperf")
+        or uses_fixture(item)
+        or (item.config.getoption("torchperf_all") and isinstance(item, pytest.Function))
+    )
+
+
+def settings_of(item: pytest.Item, outermost: Layer) -> Settings:
+    layers = []
+    for node in reversed(item.listchain()):
+        own = node is item
+        place = "test" if own else "class" if isinstance(node, pytest.Class) else "module"
+        # A parameter's own marks come last in the list, and are nearer than the function's.
+        for mark in reversed([mark for mark in node.own_markers if mark.name == "torchperf"]):
+            try:
+                if mark.args:
+                    raise SettingsError('it takes keyword arguments only, as max_time="20ms"')
+                layers.append(read_layer(mark.kwargs, f"on the {place}", own=own))
+            except SettingsError as error:
+                raise SettingsError(f"marker on {node.nodeid}: {error}") from None
+    settings = Settings((*layers, outermost))
+    # On the command line, `warn` and `off` hold for the whole run: a marker can only be more lenient.
+    forced = item.config.getoption("torchperf_mode")
+    if forced and MODES.index(forced) > MODES.index(settings.mode):
+        return Settings((Layer(mode=forced), *settings.layers))
+    return settings

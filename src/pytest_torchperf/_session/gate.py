@@ -1,0 +1,128 @@
+"""Measures marked tests, and fails them once, in their call phase."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from .._model.settings import Settings, SettingsError
+from .configuration import configured, is_marked, settings_of, uses_fixture
+from .extension import Extension
+from .progress import Progress
+from .transport import Payload, attach
+
+if TYPE_CHECKING:
+    from .fixture import TorchPerf
+    from .trial import Trial
+
+_SETTINGS = pytest.StashKey[Settings]()
+_TRIAL = pytest.StashKey["Trial"]()
+
+
+class Gate:
+    def __init__(self, config: pytest.Config) -> None:
+        self.extensions: list[Extension] = []
+        self._config = config
+        self._outermost = configured(config)
+        self._refusal: str | None = None
+        self._progress = Progress()
+        config.add_cleanup(self._progress.close)
+
+    def settings(self, item: pytest.Item) -> Settings:
+        if _SETTINGS not in item.stash:
+            item.stash[_SETTINGS] = settings_of(item, self._outermost)
+        return item.stash[_SETTINGS]
+
+    def measures(self, item: pytest.Item) -> bool:
+        return not self._refusal and is_marked(item) and self.settings(item).mode != "off"
+
+    def fixture(self, item: pytest.Item) -> TorchPerf:
+        from .fixture import TorchPerf
+
+        if self.settings(item).mode == "off":
+            return TorchPerf(None)
+        trial = self._trial(item)
+        trial.stop_watching()
+        return TorchPerf(trial.meter)
+
+    def _trial(self, item: pytest.Item) -> Trial:
+        from .trial import Trial
+
+        if _TRIAL not in item.stash:
+            item.stash[_TRIAL] = Trial(item, self.settings(item), self.extensions, self._progress)
+        return item.stash[_TRIAL]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        errors: dict[str, None] = {}
+        for item in filter(is_marked, items):
+            try:
+                settings_of(item, self._outermost)
+            except SettingsError as error:
+                errors[f"torchperf: {error}"] = None
+        if errors:
+            self._refusal = "\n".join(errors)
+            # xdist turns a worker's usage error into a crash, so there the tests carry the message.
+            if not hasattr(self._config, "workerinput"):
+                raise pytest.UsageError(self._refusal)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if is_marked(item):
+            self._progress.open()
+        try:
+            return (yield)
+        finally:
+            self._forget(item)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._forget(item)  # a rerun starts afresh
+        if self._refusal and is_marked(item):
+            pytest.fail(self._refusal, pytrace=False)
+
+    def _forget(self, item: pytest.Item) -> None:
+        if _TRIAL in item.stash:
+            item.stash[_TRIAL].close()
+            del item.stash[_TRIAL]
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            if self.measures(item):
+                self._trial(item).begin(watch=not uses_fixture(item))
+            yield
+        except BaseException as error:
+            if _TRIAL in item.stash and not isinstance(error, KeyboardInterrupt):
+                item.stash[_TRIAL].conclude(body_passed=False)
+            raise
+        else:
+            if _TRIAL in item.stash:
+                # unittest hands its failures and skips to pytest without raising.
+                failure = item.stash[_TRIAL].conclude(not getattr(item, "_excinfo", None))
+                if failure:
+                    pytest.fail(failure, pytrace=False)
+        finally:
+            if _TRIAL in item.stash:
+                item.stash[_TRIAL].close()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        trial = item.stash.get(_TRIAL, None)
+        if report.when == "setup" and not report.passed and self.measures(item):
+            attach(report, Payload([], body_passed=False))
+        # A subtest reports while the body still runs, when there is no payload yet.
+        elif report.when == "call" and trial is not None and trial.payload is not None:
+            attach(report, trial.payload)
+            if trial.aside:
+                report.sections.append(("torchperf", trial.aside))
+        return report
+
+
+GATE = pytest.StashKey[Gate]()

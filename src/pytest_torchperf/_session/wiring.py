@@ -1,0 +1,15 @@
+"""Registers the parts of the plugin that this run needs."""
+
+from __future__ import annotations
+
+import pytest
+
+from .gate import GATE, Gate
+from .transport import RESULTS, Results
+
+
+def wire(config: pytest.Config) -> None:
+    gate = config.stash[GATE] = Gate(config)
+    results = config.stash[RESULTS] = Results()
+    config.pluginmanager.register(gate, "torchperf-gate")
+    config.pluginmanager.register(results, "torchperf-results")

@@ -1,0 +1,1 @@
+"""Runs and watches user code, and returns what was measured."""

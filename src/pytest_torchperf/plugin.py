@@ -1,0 +1,58 @@
+"""Options, the marker and the fixture. Everything else is imported on first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ._model.metrics import METRICS
+
+if TYPE_CHECKING:
+    from ._session.fixture import TorchPerf
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("torchperf", "performance gates for PyTorch models").addoption
+    add(
+        "--torchperf-report",
+        action="store_true",
+        help="print the table of measurements, and write it to torchperf-report/",
+    )
+    add("--torchperf-report-dir", metavar="DIR", help="as --torchperf-report, written to DIR")
+    add("--torchperf-update", action="store_true", help="record baselines in .torchperf/")
+    add("--torchperf-against", metavar="REF", help="time the working tree against a git ref")
+    add(
+        "--torchperf-mode",
+        choices=("gate", "warn", "off"),
+        help="fail tests (gate, the default), only report (warn), or measure nothing (off)",
+    )
+    add(
+        "--torchperf-strict",
+        action="store_true",
+        help="also fail a test that measured nothing, or whose counts have no comparable baseline",
+    )
+    add("--torchperf-all", action="store_true", help="treat every test as marked")
+    for metric in METRICS.values():
+        parser.addini(f"torchperf_max_{metric.name}", f"limit: {metric.help}", default=None)
+    parser.addini("torchperf_tolerance", "allowed rises, as metric=5%", type="linelist")
+    parser.addini("torchperf_mode", "gate, warn or off", default=None)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "torchperf(max_<metric>=..., tolerance={...}, mode='gate', isolate=False): "
+        "measure this test, and fail it on a performance fault",
+    )
+    from ._session.wiring import wire
+
+    wire(config)
+
+
+@pytest.fixture
+def torchperf(request: pytest.FixtureRequest) -> TorchPerf:
+    """Measures what it wraps: construct, load, forward, batches, epochs, phase and sweep."""
+    from ._session.gate import GATE
+
+    return request.config.stash[GATE].fixture(request.node)
