@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pytest
 
+from . import baselining, benchmarking, isolating, pairing, ranks, reporting, workers
 from .gate import GATE, Gate
 from .transport import RESULTS, Results
 
@@ -13,3 +14,6 @@ def wire(config: pytest.Config) -> None:
     results = config.stash[RESULTS] = Results()
     config.pluginmanager.register(gate, "torchperf-gate")
     config.pluginmanager.register(results, "torchperf-results")
+    # The order is that of `Gate.extensions`: the first pacer offered is used.
+    for feature in (pairing, isolating, ranks, workers, baselining, benchmarking, reporting):
+        feature.register(config)

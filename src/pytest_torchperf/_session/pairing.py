@@ -1,0 +1,5 @@
+import pytest
+
+
+def register(config: pytest.Config) -> None:
+    pass

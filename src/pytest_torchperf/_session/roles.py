@@ -1,0 +1,14 @@
+"""Which of a run's processes this is."""
+
+from __future__ import annotations
+
+import pytest
+
+#: Set, before the other features register, in a process whose results another one writes:
+#: a child of `isolate=True` or `--torchperf-against`, or a distributed rank after the first.
+FOLLOWER = pytest.StashKey[bool]()
+
+
+def writes(config: pytest.Config) -> bool:
+    """Whether this process writes reports and baselines, and prints the closing summary."""
+    return not hasattr(config, "workerinput") and not config.stash.get(FOLLOWER, False)

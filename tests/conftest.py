@@ -1,0 +1,84 @@
+"""Runs a user's test file under the plugin, and reads back what it reported."""
+
+import json
+import textwrap
+from dataclasses import dataclass
+
+# pytester drops modules first imported during an in-process run, and these cannot load twice.
+import numpy  # noqa: F401
+import psutil  # noqa: F401
+import pytest
+import torch
+import torch._dynamo
+import torch.utils.flop_counter  # noqa: F401
+
+PRELUDE = """\
+import time
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+def net(width=32, outputs=1):
+    return nn.Sequential(nn.Linear(8, width), nn.ReLU(), nn.Linear(width, outputs))
+
+def data(batches=40, **options):
+    rows = TensorDataset(torch.randn(batches * 4, 8), torch.randn(batches * 4, 1))
+    return DataLoader(rows, batch_size=4, **options)
+
+def step(model, optimizer, x, y):
+    optimizer.zero_grad()
+    loss = nn.functional.mse_loss(model(x), y)
+    loss.backward()
+    optimizer.step()
+    return loss
+
+"""
+
+
+@dataclass
+class Run:
+    result: pytest.RunResult
+    tests: dict
+
+    def outcome(self, test):
+        return self.tests[test]["outcome"]
+
+    def names(self, test):
+        return [each["name"] for each in self.tests[test]["measurements"]]
+
+    def measurement(self, test, name):
+        return next(each for each in self.tests[test]["measurements"] if each["name"] == name)
+
+    def metrics(self, test, name):
+        return self.measurement(test, name)["metrics"]
+
+    def findings(self, test, metric):
+        return [
+            found
+            for each in self.tests[test]["measurements"]
+            for found in each["findings"]
+            if found["metric"] == metric
+        ]
+
+    def verdicts(self, test, metric):
+        return {found["verdict"] for found in self.findings(test, metric)}
+
+    def message(self, test, metric):
+        return "\n".join(found["message"] for found in self.findings(test, metric))
+
+
+@pytest.fixture
+def run(pytester):
+    """`run(source, *args)`: the source follows PRELUDE, and tests are looked up by bare name."""
+
+    def run(source, *args, subprocess=False):
+        pytester.makepyfile(test_user=PRELUDE + textwrap.dedent(source))
+        report = pytester.path / "torchperf-report" / "results.json"
+        report.unlink(missing_ok=True)
+        runner = pytester.runpytest_subprocess if subprocess else pytester.runpytest
+        result = runner("--torchperf-report", *args)
+        tests = json.loads(report.read_text("utf-8"))["tests"] if report.exists() else []
+        return Run(result, {test["id"].rpartition("::")[2]: test for test in tests})
+
+    return run
