@@ -1,0 +1,90 @@
+"""A run's results as one value, and as the text of `results.json`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .._model.codec import ShapeError, decode, encode
+from .._model.evidence import Environment
+from .._model.results import TestResult
+
+#: Rises only when a reader of the previous format would misread the file. New keys do not count.
+FORMAT = 1
+GENERATOR = "pytest-torchperf"
+
+
+class ReportError(Exception):
+    """A report that cannot be read or written. The text names the file and the cause."""
+
+
+@dataclass(frozen=True)
+class Report:
+    tests: list[TestResult]
+    #: Where the tests ran: one entry for a run, more for shards on unlike machines.
+    environments: list[Environment] = field(default_factory=list)
+    #: Why tests may be missing, for each run that ended early.
+    incomplete: list[str] = field(default_factory=list)
+
+
+def to_json(report: Report) -> str:
+    """One test to a line, so that the file is small and still can be searched and compared."""
+    first, *others = encode(report.environments) or [{}]
+    head = {"format": FORMAT, "generator": GENERATOR, "environment": first}
+    if others:
+        head["other_environments"] = others
+    if report.incomplete:
+        head["incomplete"] = report.incomplete
+    lines = [f' "{key}": {json.dumps(value)},' for key, value in head.items()]
+    tests = ",\n".join(f"  {json.dumps(encode(test), allow_nan=False)}" for test in report.tests)
+    return "\n".join(["{", *lines, ' "tests": [', tests, " ]", "}", ""])
+
+
+@dataclass(frozen=True)
+class _Stored:
+    tests: list[TestResult]
+    other_environments: list[Environment] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+
+
+def _environment(data: object) -> list[Environment]:
+    # It only describes the machine, so an empty or partial one is no reason to refuse the tests.
+    try:
+        return [decode(Environment, data)]
+    except ShapeError:
+        return []
+
+
+def from_json(content: bytes, name: str) -> Report:
+    """Read a `results.json`. `name` is what an error calls it."""
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ReportError(f"{name} is not valid JSON, and may be truncated: {error}") from None
+    version = data.get("format") if isinstance(data, dict) else None
+    if type(version) is not int or version < 1:
+        raise ReportError(f"{name} is not a torchperf results.json: it has no format number")
+    if version > FORMAT:
+        raise ReportError(
+            f"{name} has format {version}, and this release reads format {FORMAT}. "
+            "Upgrade pytest-torchperf."
+        )
+    try:
+        stored = decode(_Stored, data)
+    except ShapeError as error:
+        raise ReportError(f"{name} is not a torchperf results.json: {error}") from None
+    environments = _environment(data.get("environment")) + stored.other_environments
+    return Report(stored.tests, environments, stored.incomplete)
+
+
+def join(reports: Sequence[Report]) -> Report:
+    """All the tests of several runs. A test that ran in two of them is kept twice."""
+    environments: list[Environment] = []
+    for report in reports:
+        environments += [each for each in report.environments if each not in environments]
+    return Report(
+        [test for report in reports for test in report.tests],
+        environments,
+        [reason for report in reports for reason in report.incomplete],
+    )
