@@ -1,0 +1,79 @@
+"""Whether two measurements may be compared, and if not, why."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._model.evidence import Snapshot
+
+#: Operating systems have their own words for one architecture.
+_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}
+_SHAPES_SHOWN = 2
+
+
+class Platform(NamedTuple):
+    """What counts depend on, besides the code. The weightiest comes first."""
+
+    device: str
+    architecture: str
+    backends: str
+    torch: str
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.architecture}, torch {self.torch}, backends {self.backends}"
+
+
+def platform_of(snapshot: Snapshot) -> Platform:
+    environment = snapshot.environment
+    devices = snapshot.work.devices if snapshot.work else ()
+    # Work on an accelerator touches the host now and then, which does not make it another kind.
+    types = {device.partition(":")[0] for device in devices} - {"cpu", "meta"}
+    architecture = environment.architecture.lower()
+    return Platform(
+        "+".join(sorted(types)) or "cpu",
+        _ARCHITECTURES.get(architecture, architecture),
+        "+".join(sorted(environment.backends)) or "none",
+        ".".join(environment.torch.partition("+")[0].split(".")[:2]),
+    )
+
+
+def _shapes(inputs: tuple[str, ...]) -> str:
+    shown = " or ".join(sorted(inputs)[:_SHAPES_SHOWN]) or "none"
+    return shown + (" and others" if len(inputs) > _SHAPES_SHOWN else "")
+
+
+def new_inputs(before: Snapshot, after: Snapshot) -> str | None:
+    """How the input shapes changed. Shapes that differ from call to call are left to `chance`."""
+    if before.work is None or after.work is None:
+        return None
+    old, new = before.work.inputs, after.work.inputs
+    if old == new or len(old) > 1 or len(new) > 1:
+        return None
+    return f"the input shapes were {_shapes(old)} and are now {_shapes(new)}"
+
+
+def obstacle(before: Snapshot, after: Snapshot) -> str | None:
+    """Why nothing of the two can be compared."""
+    pairs = zip(Platform._fields, platform_of(before), platform_of(after), strict=True)
+    differences = [f"{field} {old} then, {new} now" for field, old, new in pairs if old != new]
+    if differences:
+        return f"it ran in another environment ({'; '.join(differences)})"
+    return new_inputs(before, after)
+
+
+def chance(before: Snapshot, after: Snapshot) -> str | None:
+    """Why data or chance could explain a difference between the two."""
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return None
+    for place, path in new.decisions.items():
+        if old.decisions.get(place, path) != path:
+            return f"the work depends on data or chance, and took another path at {place}"
+    if old.varies or new.varies:
+        return "the work depends on data or chance, and varies from call to call"
+    if set(old.inputs) != set(new.inputs) and not new_inputs(before, after):
+        return (
+            "the work depends on data or chance: input shapes vary from call to call "
+            f"({_shapes(old.inputs)} then, {_shapes(new.inputs)} now)"
+        )
+    return None
