@@ -26,16 +26,20 @@ class Report:
     environments: list[Environment] = field(default_factory=list)
     #: Why tests may be missing, for each run that ended early.
     incomplete: list[str] = field(default_factory=list)
+    #: Ids of the tests in which no metric could be judged.
+    unjudged: list[str] = field(default_factory=list)
 
 
 def to_json(report: Report) -> str:
     """One test to a line, so that the file is small and still can be searched and compared."""
     first, *others = encode(report.environments) or [{}]
     head = {"format": FORMAT, "generator": GENERATOR, "environment": first}
-    if others:
-        head["other_environments"] = others
-    if report.incomplete:
-        head["incomplete"] = report.incomplete
+    optional = {
+        "other_environments": others,
+        "incomplete": report.incomplete,
+        "unjudged": report.unjudged,
+    }
+    head |= {key: value for key, value in optional.items() if value}
     lines = [f' "{key}": {json.dumps(value)},' for key, value in head.items()]
     tests = ",\n".join(f"  {json.dumps(encode(test), allow_nan=False)}" for test in report.tests)
     return "\n".join(["{", *lines, ' "tests": [', tests, " ]", "}", ""])
@@ -46,6 +50,7 @@ class _Stored:
     tests: list[TestResult]
     other_environments: list[Environment] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)
 
 
 def _environment(data: object) -> list[Environment]:
@@ -75,7 +80,7 @@ def from_json(content: bytes, name: str) -> Report:
     except ShapeError as error:
         raise ReportError(f"{name} is not a torchperf results.json: {error}") from None
     environments = _environment(data.get("environment")) + stored.other_environments
-    return Report(stored.tests, environments, stored.incomplete)
+    return Report(stored.tests, environments, stored.incomplete, stored.unjudged)
 
 
 def join(reports: Sequence[Report]) -> Report:
@@ -87,4 +92,5 @@ def join(reports: Sequence[Report]) -> Report:
         [test for report in reports for test in report.tests],
         environments,
         [reason for report in reports for reason in report.incomplete],
+        [name for report in reports for name in report.unjudged],
     )

@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 
 from .document import GENERATOR, Report, ReportError, to_json
+from .markdown import to_markdown
 
 DEFAULT = "torchperf-report"
-_FORMATS = {"results.json": to_json}
+_FORMATS = {"results.json": to_json, "summary.md": to_markdown}
 #: Each of our files names its generator within this many bytes.
 _HEAD_BYTES = 400
 

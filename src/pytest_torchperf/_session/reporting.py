@@ -9,10 +9,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 from . import roles
-from .transport import RESULTS
+from .transport import RESULTS, payload_of
 
 if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
     from .._reports.document import Report
+
+#: Options under which pytest only lists things.
+_LISTINGS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
 
 
 def _checked_folder(config: pytest.Config) -> Path | None:
@@ -37,21 +42,114 @@ class Reporter:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._folder = _checked_folder(config)
+        self._incomplete: list[str] = []
+        self._interruption = ""
+        self._report: Report | None = None
+        self._failure = ""
+        self._commands: list[str] = []
 
-    def _report(self) -> Report:
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        reason = f"{report.nodeid} could not be collected"
+        if report.failed and reason not in self._incomplete:  # each xdist worker reports it
+            self._incomplete.append(reason)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # xdist reports a crash under no phase, and the test's results are lost with its process.
+        if report.failed and report.when not in ("setup", "call", "teardown"):
+            self._incomplete.append(f"the process that ran {report.nodeid} crashed")
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interruption = str(excinfo.value) or "interrupted"
+
+    def _gather(self, session: pytest.Session) -> Report:
         from .._reports.document import Report
 
         results = self._config.stash[RESULTS]
+        stop = self._interruption or session.shouldfail or session.shouldstop
+        if session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
+            stop = "internal error"
+        # Accelerators and packages come into use as tests run, so the fullest one describes all.
         seen = [each.environment for each in results.payloads.values() if each.environment]
-        return Report(list(results.tests.values()), seen[-1:])
+        seen.sort(key=lambda each: (len(each.accelerators), len(each.packages)))
+        return Report(
+            list(results.tests.values()),
+            seen[-1:],
+            self._incomplete + ([f"the run stopped early ({stop})"] if stop else []),
+            [name for name, payload in results.payloads.items() if payload.empty],
+        )
 
-    def pytest_sessionfinish(self) -> None:
-        if self._folder is not None:
-            from .._reports import folder
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        tests = self._config.stash[RESULTS].tests
+        # A run that was never going to measure leaves the last report as it is.
+        idle = session.exitstatus == pytest.ExitCode.USAGE_ERROR or any(
+            self._config.getoption(option, False) for option in _LISTINGS
+        )
+        if not tests and (idle or self._folder is None):
+            return
+        self._report = self._gather(session)
+        if self._folder is None:
+            return
+        from .._reports import folder, github
+        from .._reports.document import ReportError
 
-            folder.write(self._report(), self._folder)
+        try:
+            folder.write(self._report, self._folder)
+        except ReportError as error:
+            self._failure = f"torchperf: {error}"
+            if session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        self._commands = github.publish(self._report, self._config.rootpath, os.environ)
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        if self._report is None:
+            return
+        from .._reports import terminal
+        from .._reports.text import for_terminal
+
+        width = self._config.get_terminal_writer().fullwidth
+        if self._folder is None:
+            lines = terminal.closing(self._report, width)
+        else:
+            lines = terminal.full(self._report, width, causes=False)
+            page = self._folder / "index.html"
+            if page.is_relative_to(self._config.invocation_params.dir):
+                page = page.relative_to(self._config.invocation_params.dir)
+            last = for_terminal(self._failure or f"Report: {page}")
+            lines.append(terminal.Line(last, "red" if self._failure else ""))
+        if lines:
+            terminalreporter.section("torchperf")
+        for line in lines:
+            terminalreporter.write_line(line.text, **({line.tone: True} if line.tone else {}))
+        for command in self._commands:
+            terminalreporter.write_line(command)
+
+
+class JUnitProperties:
+    """Adds metrics where the XML is written, so it does not matter which process measured."""
+
+    def __init__(self) -> None:
+        self._pending: dict[str, list[tuple[str, object]]] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (payload := payload_of(report)) is not None:
+            from .._reports.text import finite, plain
+
+            self._pending[report.nodeid] = [
+                (plain(f"torchperf.{each.name}.{metric}"), value)
+                for each in payload.measurements
+                for metric, value in finite(each.metrics).items()
+            ]
+        elif report.when == "teardown":  # the report whose properties pytest writes
+            report.user_properties = [
+                *report.user_properties,
+                *self._pending.pop(report.nodeid, ()),
+            ]
 
 
 def register(config: pytest.Config) -> None:
     if roles.writes(config):
         config.pluginmanager.register(Reporter(config), "torchperf-reporter")
+        if config.getoption("xmlpath", None):
+            config.pluginmanager.register(JUnitProperties(), "torchperf-junit")

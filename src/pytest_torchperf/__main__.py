@@ -1,0 +1,108 @@
+"""`python -m pytest_torchperf merge`: one report from the shards of a CI run."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._reports import folder, github, terminal, triage
+from ._reports.document import Report, ReportError, from_json, join
+from ._reports.text import for_terminal
+
+_FAILED, _UNUSABLE = 1, 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m pytest_torchperf")
+    merge = parser.add_subparsers(dest="command", required=True).add_parser(
+        "merge",
+        help="join several results.json files into one report",
+        description="Join several results.json files into one report.",
+        epilog="Exits with 1 if a test failed or a run ended early, 2 if a file cannot be used.",
+    )
+    merge.add_argument(
+        "results",
+        nargs="+",
+        type=Path,
+        metavar="RESULTS",
+        help="a results.json, or a folder to search for them",
+    )
+    merge.add_argument(
+        "-o",
+        "--output",
+        "--torchperf-report-dir",
+        type=Path,
+        default=Path(folder.DEFAULT),
+        metavar="DIR",
+        help="where to write the report (default: %(default)s)",
+    )
+    return parser
+
+
+def _files(given: Path, output: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    # An earlier merge's output lying among the shards would count every test twice.
+    merged = (output / "results.json").resolve()
+    found = [
+        file
+        for file in sorted(given.rglob("results.json"))
+        if file.resolve() != merged or file.parent == given
+    ]
+    if not found:
+        raise ReportError(f"{given} holds no results.json")
+    return found
+
+
+def _read(paths: Sequence[Path], output: Path) -> Report:
+    """Names every file that cannot be used, not just the first."""
+    reports: dict[Path, Report] = {}
+    errors = []
+    for given in paths:
+        try:
+            files = _files(given, output)
+        except ReportError as error:
+            errors.append(str(error))
+            continue
+        for file in files:
+            try:
+                reports[file.resolve()] = from_json(file.read_bytes(), str(file))
+            except OSError as error:
+                errors.append(f"cannot read {file}: {error.strerror or error}")
+            except ReportError as error:
+                errors.append(str(error))
+    if errors:
+        raise ReportError("\n".join(errors))
+    return join(list(reports.values()))
+
+
+def _print(line: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        report = _read(arguments.results, arguments.output)
+        folder.check(arguments.output)
+        folder.write(report, arguments.output)
+    except ReportError as error:
+        for line in str(error).split("\n"):
+            print(for_terminal(f"torchperf: {line}"), file=sys.stderr)
+        return _UNUSABLE
+    for each in terminal.full(report, shutil.get_terminal_size().columns, causes=True):
+        _print(each.text)
+    _print(for_terminal(f"Report: {arguments.output / 'index.html'}"))
+    for line in github.publish(report, Path.cwd(), os.environ):
+        _print(line)
+    failed = "failed" in triage.tally(triage.entries(report))
+    return _FAILED if failed or report.incomplete else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

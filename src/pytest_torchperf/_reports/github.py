@@ -1,0 +1,92 @@
+"""GitHub Actions: the step summary, and annotations on the lines that failed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from .._model.units import plural
+from . import text, triage
+from .document import Report
+from .markdown import COMMENT_BYTES, to_markdown
+from .triage import Entry
+
+#: GitHub shows this many annotations of each kind for a step, and drops the rest.
+_PER_KIND = 10
+#: A longer step summary is dropped whole, along with what other tools wrote to it.
+_SUMMARY_BYTES = 2**20
+_MESSAGE_CHARACTERS = 4_000
+
+
+def _data(content: str) -> str:
+    return content.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _command(kind: str, message: str, **properties: object) -> str:
+    listed = ",".join(
+        f"{key}={_data(text.plain(str(value))).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+    )
+    return f"::{kind} {listed}::{_data(message[:_MESSAGE_CHARACTERS])}"
+
+
+def _line(entry: Entry, message: str) -> int:
+    """The line of the test's file that the message blames, or else the test's first line."""
+    name = re.escape(PurePosixPath(entry.test.path).name)
+    blamed = re.search(rf"(?<![\w.-]){name}:(\d{{1,9}})", message)
+    return int(blamed[1]) if blamed else max(entry.test.line, 1)
+
+
+def _annotation(kind: str, entry: Entry, prefix: str) -> str:
+    message = "\n".join(
+        f"{text.plain(name)}: " + "\n  ".join(text.lines(found.message))
+        for name, found in entry.findings("fail")
+    )
+    title = f"torchperf: {entry.test.id}"
+    if not entry.test.path:
+        return _command(kind, message, title=title)
+    file = Path(os.path.normpath(Path(prefix, entry.test.path))).as_posix()
+    return _command(kind, message, file=file, line=_line(entry, message), title=title)
+
+
+def annotations(report: Report, prefix: str = "") -> list[str]:
+    """Workflow commands, worst first. `prefix` leads from the repository to pytest's root."""
+    tests = sorted(triage.entries(report), key=triage.severity)
+    commands = []
+    for kind, standing in (("error", "failed"), ("warning", "warned")):
+        found = [each for each in tests if each.standing == standing and each.findings("fail")]
+        shown = found if len(found) <= _PER_KIND else found[: _PER_KIND - 1]
+        commands += [_annotation(kind, entry, prefix) for entry in shown]
+        if left_out := len(found) - len(shown):
+            more = f"{plural(left_out, 'more test')} {triage.STANDINGS[standing]}: see the report."
+            commands.append(_command(kind, more, title="torchperf"))
+    return commands
+
+
+def _append_summary(report: Report, file: Path) -> str | None:
+    """Returns the reason if it could not."""
+    try:
+        with file.open("ab") as stream:
+            room = _SUMMARY_BYTES - stream.tell()
+            content = b"\n" + to_markdown(report, min(room - 1, COMMENT_BYTES)).encode()
+            if len(content) > room:
+                return "it is full"
+            stream.write(content)
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
+def publish(report: Report, root: Path, environ: Mapping[str, str]) -> list[str]:
+    """On GitHub Actions, append to the step summary, and return the lines to print."""
+    lines = []
+    if environ.get("GITHUB_ACTIONS") == "true":
+        workspace = Path(environ.get("GITHUB_WORKSPACE") or root).resolve()
+        inside = root.resolve().is_relative_to(workspace)
+        lines = annotations(report, str(root.resolve().relative_to(workspace)) if inside else "")
+    summary = environ.get("GITHUB_STEP_SUMMARY")
+    if summary and (reason := _append_summary(report, Path(summary))):
+        lines.append(text.for_terminal(f"Not added to the step summary {summary}: {reason}."))
+    return lines

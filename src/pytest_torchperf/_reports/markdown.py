@@ -1,0 +1,148 @@
+"""`summary.md`: a pull-request comment, worst first."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._model.metrics import METRICS
+from .._model.results import Verdict
+from .._model.units import plural
+from . import text, triage
+from .document import GENERATOR, Report
+from .triage import Entry
+
+#: GitHub refuses a comment of more than 65,536 characters.
+COMMENT_BYTES = 60_000
+#: One test may take no more than this, so that it cannot crowd out the others.
+_TEST_CHARACTERS = 4_000
+_NAME_CHARACTERS = 300
+_COLUMNS = 6
+#: Kept back for a section's last line, which says how much was left out.
+_RESERVE_BYTES = 100
+#: What Markdown acts on inside a line. An underscore within a word is not, and is very common.
+_ACTIVE = re.compile(r"[\\`*~|$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+
+
+def _code(content: str) -> str:
+    """Not a backtick span, which cannot hold a pipe inside a table."""
+    escaped = html.escape(_cut(text.plain(content), _NAME_CHARACTERS), quote=False)
+    return f"<code>{_ACTIVE.sub(lambda match: f'&#{ord(match[0])};', escaped)}</code>"
+
+
+def _cut(content: str, most: int) -> str:
+    return content if len(content) <= most else content[: most - 3] + "..."
+
+
+def _block(content: str) -> str:
+    return f"<pre>{html.escape(_cut(content, _TEST_CHARACTERS), quote=False)}</pre>\n\n"
+
+
+@dataclass(frozen=True)
+class _Section:
+    opening: str
+    items: list[str]
+    noun: str
+    closing: str = ""
+
+
+def _findings(entry: Entry, verdict: Verdict) -> str:
+    body = [
+        f"{text.plain(name)}: " + "\n  ".join(text.lines(found.message))
+        for name, found in entry.findings(verdict)
+    ]
+    explanation = _block("\n".join(body)) if body else f"{entry.cause_outside}\n\n"
+    return f"#### {_code(entry.test.id)}\n\n{explanation}"
+
+
+def _folded(title: str, opening: str, items: list[str], noun: str) -> _Section:
+    return _Section(
+        f"<details><summary>{title}</summary>\n\n{opening}", items, noun, "\n</details>\n\n"
+    )
+
+
+def _table(tests: list[Entry]) -> _Section:
+    rows = [(entry, each) for entry in tests for each in entry.test.measurements]
+    best = triage.columns([each for _, each in rows])[:_COLUMNS]
+    metrics = [name for name in METRICS if name in best]
+    lines = []
+    for entry, each in rows:
+        failed = {found.metric for found in each.findings if found.verdict == "fail"}
+        cells = [text.show(name, each.metrics.get(name)) for name in metrics]
+        cells = [
+            f"**{cell}**" if cell and name in failed else cell
+            for name, cell in zip(metrics, cells, strict=True)
+        ]
+        verdict = (triage.verdict(each.findings) or "").replace("_", " ")
+        lines.append(
+            f"| {' | '.join([_code(entry.test.id), _code(each.name), verdict, *cells])} |\n"
+        )
+    header = " | ".join(["Test", "Measurement", "Verdict", *metrics])
+    rule = "|---|---|---|" + "--:|" * len(metrics)
+    return _folded("All measurements", f"| {header} |\n{rule}\n", lines, "measurement")
+
+
+def _paired(tests: list[Entry]) -> _Section:
+    rows = [
+        (entry.test.id, each.name, paired)
+        for entry in tests
+        for each in entry.test.measurements
+        for paired in each.details.intervals
+    ]
+    lines = [
+        f"| {_code(test)} | {_code(name)} | {_code(paired.metric)} | {text.change(paired.estimate)} "
+        f"| {text.change(paired.low)} to {text.change(paired.high)} | {paired.pairs} |\n"
+        for test, name, paired in sorted(rows, key=lambda row: -row[2].estimate)
+    ]
+    header = (
+        "| Test | Measurement | Metric | Change | Interval | Pairs |\n|---|---|---|--:|--:|--:|"
+    )
+    return _Section(f"### Paired comparisons\n\n{header}\n", lines, "comparison", "\n")
+
+
+def _sections(report: Report, tests: list[Entry]) -> Iterator[_Section]:
+    for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
+        items = [_findings(entry, "fail") for entry in tests if entry.standing == standing]
+        yield _Section(f"### {title}\n\n", items, "test")
+    unsure = [_findings(each, "inconclusive") for each in tests if each.findings("inconclusive")]
+    yield _Section("### Inconclusive\n\n", unsure, "test")
+    empty = [f"- {_code(name)}\n" for name in report.unjudged]
+    yield _Section("### Nothing could be judged\n\n", empty, "test", "\n")
+    yield _paired(tests)
+    notes = [_findings(entry, "note") for entry in tests if entry.findings("note")]
+    yield _folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
+    yield _table(tests)
+    machines = [f"- {_code(text.machine(each))}\n" for each in report.environments]
+    yield _Section("Measured on:\n\n", machines, "machine", "\n")
+
+
+def _bytes(content: str) -> int:
+    return len(content.encode())
+
+
+def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
+    """Whatever does not fit in `most_bytes` is counted instead of shown."""
+    tests = sorted(triage.entries(report), key=triage.severity)
+    parts = [f"<!-- {GENERATOR} -->\n## torchperf: {triage.headline(tests)}\n\n"]
+    if len(triage.tally(tests)) > 1:
+        parts.append(f"{triage.counts_in_words(tests)}.\n\n")
+    caveats = [f"Incomplete: {text.plain(reason)}." for reason in report.incomplete]
+    if caveats := caveats + triage.comparison_gaps(tests):
+        parts.append(_block("\n".join(caveats)))
+    sections = [section for section in _sections(report, tests) if section.items]
+    frames = sum(_bytes(each.opening + each.closing) + _RESERVE_BYTES for each in sections)
+    room = most_bytes - sum(map(_bytes, parts)) - frames
+    for section in sections:
+        parts.append(section.opening)
+        for shown, item in enumerate(section.items):
+            if _bytes(item) > room:
+                left_out = plural(len(section.items) - shown, f"more {section.noun}")
+                parts.append(f"\n_{left_out} in the report's index.html._\n\n")
+                room = 0
+                break
+            parts.append(item)
+            room -= _bytes(item)
+        parts.append(section.closing)
+    return "".join(parts)

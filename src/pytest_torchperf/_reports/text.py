@@ -1,0 +1,77 @@
+"""Keeps test ids, module names and messages as text, and prints quantities."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from .._model import units
+from .._model.evidence import Environment
+from .._model.metrics import METRICS
+from .._model.results import Finding, Interval, SizeResult
+
+#: CI runners obey `::name` at the start of a log line, and `##[name]` or `##vso[name]` anywhere.
+_COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")
+
+
+def plain(text: str) -> str:
+    """One line, in which control codes, line breaks and lone surrogates are spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def lines(text: str) -> list[str]:
+    return [plain(line) for line in text.split("\n")]
+
+
+def for_terminal(text: str) -> str:
+    """Text that neither a terminal nor a CI runner takes for a command."""
+    return "\n".join(_COMMAND.sub(lambda match: match[0] + "\\", line) for line in lines(text))
+
+
+def finite(metrics: dict[str, float]) -> dict[str, float]:
+    """The metrics that have a value, in the order of the metrics table."""
+    names = [*METRICS, *(name for name in metrics if name not in METRICS)]
+    return {name: metrics[name] for name in names if math.isfinite(metrics.get(name, math.nan))}
+
+
+def show(metric: str, value: float | None) -> str:
+    """A value with its unit, or nothing if it was not measured."""
+    return units.show(metric, value) if value is not None and math.isfinite(value) else ""
+
+
+def limit(found: Finding) -> str:
+    """A finding's limit, whose unit may differ from its metric's: bytes per epoch, for one."""
+    if found.limit is None or not math.isfinite(found.limit):
+        return ""
+    if found.unit == "B" or found.unit.startswith("B/"):
+        return units.size(found.limit) + plain(found.unit[1:])
+    like = next((each.name for each in METRICS.values() if each.unit == found.unit), None)
+    return show(like, found.limit) if like else f"{units.count(found.limit)} {plain(found.unit)}"
+
+
+def change(share: float) -> str:
+    return f"{share:+.1%}" if math.isfinite(share) else "?"
+
+
+def interval(paired: Interval) -> str:
+    return (
+        f"{plain(paired.metric)} {change(paired.estimate)} ({change(paired.low)} to "
+        f"{change(paired.high)}) over {units.plural(paired.pairs, 'pair')}"
+    )
+
+
+def size_label(row: SizeResult) -> str:
+    return "x".join(map(str, row.size))
+
+
+def machine(environment: Environment) -> str:
+    parts = [
+        f"torch {environment.torch}",
+        f"Python {environment.python}",
+        f"{environment.system} {environment.architecture}",
+        f"{environment.processor} ({units.plural(environment.cores, 'core')})",
+        *(f"{name} {value}" for name, value in environment.accelerators.items()),
+    ]
+    return plain(", ".join(parts))

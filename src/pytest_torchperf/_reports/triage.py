@@ -1,0 +1,160 @@
+"""What matters most in a report: each test's standing, and the order from worst to best."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from .._model.results import Finding, MeasurementResult, TestResult, Verdict
+from .._model.units import plural
+from .document import Report
+from .text import finite, lines
+
+#: A test's standing and its words in a count, worst first.
+STANDINGS = {
+    "failed": "failed",
+    "warned": "would fail",
+    "inconclusive": "inconclusive",
+    "unjudged": "not judged",
+    "noted": "passed with notes",
+    "passed": "passed",
+    "xfailed": "failed as expected",
+    "skipped": "skipped",
+}
+VERDICTS: tuple[Verdict, ...] = (
+    "fail",
+    "inconclusive",
+    "note",
+    "pass",
+    "not_comparable",
+    "no_baseline",
+)
+#: The metrics that a table shows first, when none of the others has failed.
+_USUAL = (
+    "time",
+    "warmup",
+    "peak_memory",
+    "ram_growth",
+    "flops",
+    "denormals",
+    "device_growth",
+    "compile_time",
+    "startup",
+    "data_wait",
+    "ops",
+    "peak_ram",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    test: TestResult
+    standing: str
+
+    def findings(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
+        """Measurement name and finding, in the order of `verdicts`, the furthest over first."""
+        found = [
+            (measurement.name, each)
+            for measurement in self.test.measurements
+            for each in measurement.findings
+            if each.verdict in verdicts
+        ]
+        return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -_excess(pair[1])))
+
+    @property
+    def cause_outside(self) -> str | None:
+        """For a test that failed although no finding did, where to look."""
+        if self.standing != "failed" or self.findings("fail"):
+            return None
+        where = "in a fixture" if self.test.outcome == "error" else "in the test's own code"
+        return f"It failed {where}, not on a measurement. pytest's output has the error."
+
+
+def _excess(found: Finding) -> float:
+    """How many times over its limit. A rule with no figure, such as a leak, outranks any ratio."""
+    if found.value is None or not found.limit:
+        return math.inf
+    ratio = found.value / found.limit
+    return math.inf if math.isnan(ratio) else ratio
+
+
+def _standing(test: TestResult, unjudged: bool) -> str:
+    verdicts = {found.verdict for each in test.measurements for found in each.findings}
+    holds = {
+        "failed": test.outcome in ("failed", "error"),
+        "xfailed": test.outcome == "xfailed",
+        "warned": "fail" in verdicts,
+        "skipped": test.outcome == "skipped",
+        "inconclusive": "inconclusive" in verdicts,
+        "unjudged": unjudged,
+        "noted": "note" in verdicts,
+    }
+    return next((standing for standing, held in holds.items() if held), "passed")
+
+
+def entries(report: Report) -> list[Entry]:
+    """In the order in which they ran."""
+    unjudged = set(report.unjudged)
+    return [Entry(test, _standing(test, test.id in unjudged)) for test in report.tests]
+
+
+def severity(entry: Entry) -> tuple[int, float]:
+    """A sort key that puts the worst first."""
+    worst = max((_excess(found) for _, found in entry.findings("fail")), default=0.0)
+    return list(STANDINGS).index(entry.standing), -worst
+
+
+def tally(tests: list[Entry]) -> dict[str, int]:
+    counts = Counter(entry.standing for entry in tests)
+    return {standing: counts[standing] for standing in STANDINGS if counts[standing]}
+
+
+def headline(tests: list[Entry]) -> str:
+    counts = tally(tests)
+    if not counts:
+        return "No test was measured"
+    worst, number = next(iter(counts.items()))
+    if worst in ("noted", "passed"):
+        worst, number = "passed", counts.get("noted", 0) + counts.get("passed", 0)
+    share = "" if number == len(tests) else f"{number:,} of "
+    return f"{share}{plural(len(tests), 'test')} {STANDINGS[worst]}"
+
+
+def counts_in_words(tests: list[Entry]) -> str:
+    return ", ".join(f"{number:,} {STANDINGS[key]}" for key, number in tally(tests).items())
+
+
+def verdict(findings: list[Finding]) -> Verdict | None:
+    """The one that speaks for them all."""
+    given = {found.verdict for found in findings}
+    return next((each for each in VERDICTS if each in given), None)
+
+
+def columns(measurements: list[MeasurementResult]) -> list[str]:
+    """Metrics worth a column, best first: time, those that failed, then the usual ones."""
+    present = {
+        name for each in measurements for name, value in finite(each.metrics).items() if value
+    }
+    failed = Counter(
+        found.metric for each in measurements for found in each.findings if found.verdict == "fail"
+    )
+    wanted = dict.fromkeys(["time", *(name for name, _ in failed.most_common()), *_USUAL])
+    return [name for name in wanted if name in present]
+
+
+def comparison_gaps(tests: list[Entry]) -> list[str]:
+    """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
+    gaps = []
+    if missing := sum(bool(entry.findings("no_baseline")) for entry in tests):
+        gaps.append(
+            f"No baseline for {plural(missing, 'test')}: record one with --torchperf-update."
+        )
+    unlike = [found for entry in tests if (found := entry.findings("not_comparable"))]
+    if unlike:
+        reasons = Counter(lines(found[0][1].message)[0] for found in unlike)
+        gaps.append(
+            f"Not comparable in {plural(len(unlike), 'test')}"
+            f"{': ' if len(reasons) == 1 else ', such as: '}{reasons.most_common(1)[0][0]}"
+        )
+    return gaps
