@@ -23,6 +23,8 @@ class Timing:
     yardstick_s: float | None = None
     #: Time in the plugin's inspection was subtracted, so the figure is an upper estimate.
     inspected: bool = False
+    #: How much of the figure the inspection may still account for.
+    inspection_s: float = 0.0
     #: Coverage or a debugger ran during the timing, and up to this much is its doing.
     tracer: str | None = None
     tracer_s: float = 0.0
@@ -88,7 +90,27 @@ class Levels:
     #: The longest run of steps whose autograd graphs all outlived backward, and nodes kept a step.
     graph_steps: int = 0
     graph_nodes: float = 0.0
-    free_bytes: int | None = None
+    #: Steps that other loops took meanwhile. Growth between passes is spread over them too.
+    other_steps: int = 0
+    #: Repeated calls of one function, which should leave nothing behind.
+    calls: bool = False
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What one growth metric did, and what its rule makes of that."""
+
+    verdict: Literal["pass", "fail", "note", "inconclusive"]
+    #: Per step. The judged value differs for a limit per epoch or in total.
+    rate: float = 0.0
+    value: float = 0.0
+    steps: int = 0
+    #: The series that grew, or "graph".
+    source: str = ""
+    #: The rule that was broken, or why no verdict was reached.
+    reason: str = ""
+    #: More steps could change the verdict.
+    open: bool = False
 
 
 Group = Literal["weights", "activations", "optimizer state"]
@@ -148,3 +170,5 @@ class Snapshot:
     environment: Environment
     work: Work | None = None
     timing: Timing | None = None
+    #: Seconds a call that each module spent in its own code, if they were timed.
+    module_times: dict[str, float] = field(default_factory=dict)

@@ -58,7 +58,9 @@ METRICS: dict[str, Metric] = {
         Metric("ram_growth", "growth", "host bytes gained per step, loader workers included"),
         Metric("device_growth", "growth", "device bytes gained per step"),
         Metric("handle_growth", "rate", "hooks, descriptors, threads or processes gained per step"),
-        Metric("peak_memory", "bytes", "most tensor bytes alive at once on a device", _FIVE_PERCENT),
+        Metric(
+            "peak_memory", "bytes", "most tensor bytes alive at once on a device", _FIVE_PERCENT
+        ),
         Metric("peak_ram", "bytes", "peak resident memory of the process and its workers"),
         Metric("data_wait", "share", "share of a loop spent waiting for batches"),
         Metric("ops", "count", "operator calls per call or step", _FIVE_PERCENT),

@@ -13,6 +13,8 @@ class Pacer:
     crowded = False
     #: Another process times the same test, so only steady times and counts are wanted.
     paired = False
+    #: `forward` ends with a few calls that time each module, to tell which ones slowed.
+    profiled = False
 
     def section(self, name: str) -> AbstractContextManager[object]:
         """Held while the measurement `name` runs. Sections nest, and may end out of order."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .evidence import Census, Environment, Levels, Recompiled, Snapshot, Timing, Work
+from .evidence import Census, Environment, Growth, Recompiled, Snapshot, Timing, Work
 from .results import Details, Finding, MeasurementResult
 
 #: Kinds of measurement that run once; the others repeat.
@@ -27,15 +27,18 @@ class Record:
     metrics: dict[str, float] = field(default_factory=dict)
     timing: Timing | None = None
     work: Work | None = None
-    levels: Levels | None = None
+    #: Seconds of the steady calls or steps; of an even selection, in a long run.
+    samples: list[float] = field(default_factory=list)
+    module_times: dict[str, float] = field(default_factory=dict)
+    #: The circumstances of the early calls, in total.
+    early: Timing | None = None
+    growth: dict[str, Growth] = field(default_factory=dict)
     denormals: list[Census] = field(default_factory=list)
     #: The low end of `denormal_slowdown`'s spread.
     least_slowdown: float | None = None
     recompiled: list[Recompiled] = field(default_factory=list)
     #: By metric, lines that explain it. They are shown if it fails or earns a note.
     causes: dict[str, list[str]] = field(default_factory=dict)
-    #: By growth metric, why the growth will stop although it has not yet.
-    bounded: dict[str, str] = field(default_factory=dict)
     #: Metrics whose findings the workload has written itself; the general checks leave them.
     settled: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
@@ -45,7 +48,10 @@ class Record:
     def snapshot(self) -> Snapshot | None:
         if self.environment is None:
             return None
-        return Snapshot(self.kind, dict(self.metrics), self.environment, self.work, self.timing)
+        metrics = dict(self.metrics)
+        return Snapshot(
+            self.kind, metrics, self.environment, self.work, self.timing, self.module_times
+        )
 
     def result(self) -> MeasurementResult:
         return MeasurementResult(self.name, self.metrics, self.findings, self.kind, self.details)

@@ -49,7 +49,9 @@ class Settings:
 
     def _nearest(self, metric: str, name: str) -> list[Limit | None]:
         keys = ((metric, name), (metric, None))
-        return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][:1]
+        return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][
+            :1
+        ]
 
     def limit(self, metric: str, name: str) -> Limit | None:
         """The user's limit on a metric of the measurement `name`, if there is one."""
@@ -58,11 +60,12 @@ class Settings:
     def is_off(self, metric: str, name: str) -> bool:
         return self._nearest(metric, name) == [None]
 
-    def limits_any(self, *metrics: str) -> bool:
+    def limits_any(self, *metrics: str, kind: str = "") -> bool:
+        """Whether one of the metrics has a limit on a measurement whose name starts with `kind`."""
         return any(
-            limit is not None and metric in metrics
+            limit is not None and metric in metrics and (name is None or name.startswith(kind))
             for layer in self.layers
-            for (metric, _), limit in layer.limits.items()
+            for (metric, name), limit in layer.limits.items()
         )
 
     def tolerance(self, key: str, default: Tolerance | None = None) -> Tolerance | None:

@@ -11,7 +11,16 @@ from .metrics import METRICS, Kind, Tolerance
 #: What a limit bounds: the metric itself, a multiple of the steady time, or growth per epoch or in all.
 Basis = Literal["value", "steady", "epoch", "total"]
 
-_SECONDS = {"": 1.0, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+_SECONDS = {
+    "": 1.0,
+    "ns": 1e-9,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "μs": 1e-6,
+    "ms": 1e-3,
+    "s": 1.0,
+    "min": 60.0,
+}
 _BYTES = {
     "": 1.0,
     "b": 1.0,

@@ -24,6 +24,8 @@ _TRIAL = pytest.StashKey["Trial"]()
 class Gate:
     def __init__(self, config: pytest.Config) -> None:
         self.extensions: list[Extension] = []
+        #: Set to run every call once and unmeasured, as mode "off" does.
+        self.passthrough = False
         self._config = config
         self._outermost = configured(config)
         self._refusal: str | None = None
@@ -36,18 +38,21 @@ class Gate:
         return item.stash[_SETTINGS]
 
     def measures(self, item: pytest.Item) -> bool:
-        return not self._refusal and is_marked(item) and self.settings(item).mode != "off"
+        return not self._refusal and is_marked(item) and not self._is_off(item)
+
+    def _is_off(self, item: pytest.Item) -> bool:
+        return self.passthrough or self.settings(item).mode == "off"
 
     def fixture(self, item: pytest.Item) -> TorchPerf:
         from .fixture import TorchPerf
 
-        if self.settings(item).mode == "off":
+        if self._is_off(item):
             return TorchPerf(None)
-        trial = self._trial(item)
+        trial = self.trial(item)
         trial.stop_watching()
         return TorchPerf(trial.meter)
 
-    def _trial(self, item: pytest.Item) -> Trial:
+    def trial(self, item: pytest.Item) -> Trial:
         from .trial import Trial
 
         if _TRIAL not in item.stash:
@@ -93,7 +98,7 @@ class Gate:
         __tracebackhide__ = True
         try:
             if self.measures(item):
-                self._trial(item).begin(watch=not uses_fixture(item))
+                self.trial(item).begin(watch=not uses_fixture(item))
             yield
         except BaseException as error:
             if _TRIAL in item.stash and not isinstance(error, KeyboardInterrupt):

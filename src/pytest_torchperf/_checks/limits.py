@@ -1,0 +1,177 @@
+"""Turns a record's metrics into findings, by the user's limits or the default rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._model.evidence import Timing
+from .._model.metrics import METRICS
+from .._model.record import Record
+from .._model.results import Finding, Verdict, finding
+from .._model.settings import Limit, Settings
+from .._model.units import percent, plural, seconds, show, size
+from .denormals import judge_denormals
+
+_DEFAULT_STARTUP_S = 60.0
+_DEFAULT_WARMUP_S = 1.0
+_DEFAULT_WARMUP_CALLS = 10
+_DEFAULT_SLOWDOWN = 1.25
+_NOTED_WAIT = 0.5
+#: Training and validation, each with a short last batch, fail one guard twice.
+_GUARD_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class _Case:
+    record: Record
+    metric: str
+    limit: Limit | None
+    crowded: bool
+
+    @property
+    def value(self) -> float:
+        return self.record.metrics[self.metric]
+
+    def say(self, verdict: Verdict, text: str, *more: str, limit: float | None = None) -> Finding:
+        causes = self.record.causes.get(self.metric, []) if verdict != "pass" else []
+        headline = f"{self.metric} {show(self.metric, self.value)}{text}"
+        return finding(
+            self.metric, verdict, headline, *more, *causes, value=self.value, limit=limit
+        )
+
+    def against(self, bound: float, source: str, doubt: str | None = None) -> Finding:
+        """`doubt` is what else could have put the value over its bound."""
+        shown = f"{show(self.metric, bound)} ({source})"
+        if self.value <= bound:
+            return self.say("pass", f" is within {shown}", limit=bound)
+        if doubt:
+            return self.say("inconclusive", f" is over {shown}", doubt, limit=bound)
+        return self.say("fail", f" is over {shown}", limit=bound)
+
+
+def _doubt(excess: float, timing: Timing | None, *, busy: str | None) -> str | None:
+    """What could explain `excess` seconds. `busy` names the competition, where it counts."""
+    if timing is None:
+        return None
+    if timing.tracer and timing.tracer_s >= excess:
+        return f"{timing.tracer} was running and could explain it. Time this test without."
+    if timing.disturbances:
+        return f"The device was disturbed: {'; '.join(timing.disturbances)}."
+    if busy and timing.stalled_s >= excess:
+        return f"{busy} kept it off a processor for {seconds(timing.stalled_s)}, which explains it."
+    if timing.inspected and timing.inspection_s >= excess:
+        return "It was inspected while it was timed, which could explain it. Repeat the work."
+    return None
+
+
+def _clock(case: _Case, bound: float, source: str, timing: Timing | None) -> Finding:
+    busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
+    if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
+        busy = None
+    return case.against(bound, source, _doubt(case.value - bound, timing, busy=busy))
+
+
+def _plain(case: _Case) -> Finding | None:
+    return case.limit and case.against(case.limit.value, case.limit.source)
+
+
+def _time(case: _Case) -> Finding | None:
+    return case.limit and _clock(case, case.limit.value, case.limit.source, case.record.timing)
+
+
+def _once(case: _Case) -> Finding | None:
+    timing = case.record.early or case.record.timing
+    if case.limit:
+        return _clock(case, case.limit.value, case.limit.source, timing)
+    return _clock(case, _DEFAULT_STARTUP_S, "default", timing) if case.metric == "startup" else None
+
+
+def _warmup(case: _Case) -> Finding:
+    steady = case.record.metrics.get("time", 0.0)
+    if case.limit is None:
+        bound = max(_DEFAULT_WARMUP_S, _DEFAULT_WARMUP_CALLS * steady)
+        source = "default: the larger of 1 s and 10 steady calls"
+    else:
+        bound = case.limit.value * (steady if case.limit.basis == "steady" else 1)
+        source = case.limit.source
+    return _clock(case, bound, source, case.record.early)
+
+
+def _slowdown(case: _Case) -> Finding:
+    bound = case.limit.value if case.limit else _DEFAULT_SLOWDOWN
+    least = case.record.least_slowdown
+    noisy = least is not None and least <= bound
+    doubt = "The timings were too noisy to be sure." if noisy else None
+    return case.against(bound, case.limit.source if case.limit else "default", doubt)
+
+
+def _data_wait(case: _Case) -> Finding | None:
+    if case.limit:
+        timing = case.record.timing
+        excess = (case.value - case.limit.value) * (timing.mean_s if timing else 0.0)
+        doubt = _doubt(excess, timing, busy="Other workers" if case.crowded else None)
+        return case.against(case.limit.value, case.limit.source, doubt)
+    if case.value > _NOTED_WAIT:
+        return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")
+    return None
+
+
+def _recompiles(case: _Case) -> Finding | None:
+    if case.limit:
+        return _plain(case)
+    for each in case.record.recompiled:
+        if each.hit_limit:
+            return case.say("fail", " (default rule: torch's recompile limit may not be hit)")
+        if each.guard_failures >= _GUARD_FAILURES:
+            return case.say("fail", " (default rule: no guard may fail three times)")
+    return case.say("pass", ", and no guard failed three times")
+
+
+_RULES: dict[str, Callable[[_Case], Finding | None]] = {
+    "time": _time,
+    "read_time": _time,
+    "copy_time": _time,
+    "startup": _once,
+    "compile_time": _once,
+    "warmup": _warmup,
+    "denormal_slowdown": _slowdown,
+    "data_wait": _data_wait,
+    "recompiles": _recompiles,
+}
+
+
+def _judge_growth(record: Record, metric: str, limit: Limit | None) -> Finding:
+    growth = record.growth[metric]
+    if growth.verdict == "inconclusive":
+        return finding(metric, "inconclusive", f"{metric} {growth.reason}")
+    step = "call" if record.kind == "forward" else "epoch" if record.kind == "epochs" else "step"
+    handles = metric == "handle_growth"
+    amount = f"{growth.rate:.2g} {growth.source or 'handles'}" if handles else size(growth.rate)
+    text, unit = f"{amount} per {step} for {plural(growth.steps, step)}", METRICS[metric].unit
+    if limit and limit.basis == "epoch":
+        text, unit = f"{size(growth.value)} per epoch", "B/epoch"
+    elif limit and limit.basis == "total":
+        text, unit = f"{size(growth.value)} in {plural(growth.steps, step)}", "B"
+    if growth.reason:
+        default = limit is None and growth.verdict == "fail"
+        text += f" ({'default rule: ' if default else ''}{growth.reason})"
+    causes = record.causes.get(metric, []) if growth.verdict != "pass" else []
+    bound = limit.value if limit else None
+    lines = (f"{metric} {text}", *causes)
+    return finding(metric, growth.verdict, *lines, value=growth.value, limit=bound, unit=unit)
+
+
+def judge(record: Record, settings: Settings, *, crowded: bool = False) -> list[Finding]:
+    found: list[Finding | None] = []
+    for metric in METRICS:
+        if metric in record.settled or settings.is_off(metric, record.name):
+            continue
+        limit = settings.limit(metric, record.name)
+        if metric in record.growth:
+            found.append(_judge_growth(record, metric, limit))
+        elif metric == "denormals":
+            found.extend(judge_denormals(record, limit))
+        elif metric in record.metrics:
+            found.append(_RULES.get(metric, _plain)(_Case(record, metric, limit, crowded)))
+    return [each for each in found if each is not None]
