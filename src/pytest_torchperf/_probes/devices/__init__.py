@@ -3,54 +3,175 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from . import binaries, nvml
+from .backends import Cuda, built_in
+from .starting import Starts
+from .usage import Device, Usage
 
 
 class Devices:
     """One test's view of its accelerators. On a CPU test each method returns at once."""
 
     def __init__(self, book_startup: Callable[[float, str], None]) -> None:
-        """`book_startup(seconds, what)` takes the cost of creating a context."""
-        self._book_startup = book_startup
+        """`book_startup(seconds, what)` takes the cost of creating a context, on any thread."""
+        self._backends = {backend.kind: backend for backend in built_in()}
+        self._process = os.getpid()
+        self._usage = Usage(list(self._backends.values()))
+        self._starts = Starts(list(self._backends.values()), book_startup, self._usage.add)
+        self._events: dict[Device, tuple[Any, Any] | None] = {}
+        self._timed: list[Device] = []
 
     def watching(self) -> AbstractContextManager[object]:
         """While this is open, start-up is booked wherever it is triggered."""
-        return contextlib.nullcontext()
+        return self._starts.watching() if self._backends else contextlib.nullcontext()
+
+    def _absent(self) -> bool:
+        """A forked loader worker must leave its parent's devices alone."""
+        return not self._backends or os.getpid() != self._process
+
+    def _find(self, device: object) -> Device | None:
+        kind, _, number = str(device).partition(":")
+        backend = self._backends.get(kind)
+        if backend is None or self._absent() or not backend.running():
+            return None
+        index = int(number) if number else backend.current()
+        return (backend, index) if index in backend.indices() else None
 
     def touch(self, devices: Iterable[object]) -> None:
         """Learn of `torch.device`s that the work's tensors are on."""
+        for found in filter(None, map(self._find, devices if self._backends else ())):
+            if found[0].started(found[1]):  # a fake tensor names a device without using it
+                self._usage.add(*found)
+
+    def _waitable(self) -> list[Device]:
+        self._starts.settle()
+        self._usage.refresh()
+        devices = (*self._usage.used, *self._usage.unsure())
+        return [device for device in devices if not device[0].capturing()]
 
     def synchronize(self) -> None:
         """Wait for every device that the work touches."""
+        if not self._absent():
+            for backend, index in self._waitable():
+                backend.synchronize(index)
 
     def start(self) -> None:
         """Synchronize, and start the event timers for one call."""
+        if self._absent():
+            return
+        devices = self._waitable()
+        for backend, index in devices:
+            backend.synchronize(index)
+        self._timed = [device for device in devices if self._record(device, 0)]
+
+    def _record(self, device: Device, edge: int) -> bool:
+        backend, index = device
+        try:
+            if device not in self._events:
+                # An event is created, and bound to its device, when it is first recorded.
+                self._events[device] = backend.events()
+                for event in self._events[device] or ():
+                    backend.record(event, index)
+            if (pair := self._events[device]) is not None:
+                backend.record(pair[edge], index)
+        except RuntimeError:  # some XPUs cannot time events
+            self._events[device] = None
+        return self._events[device] is not None
 
     def stop(self) -> float | None:
         """Synchronize. Returns the longest device time since `start`, in seconds."""
-        return None
+        if self._absent():
+            return None
+        timed, self._timed = self._timed, []
+        # Before any waiting, so that one device's time holds nothing of another's.
+        timed = [each for each in timed if not each[0].capturing() and self._record(each, 1)]
+        self.synchronize()
+        times = [self._elapsed(device) for device in timed]
+        return max((time for time in times if time is not None), default=None)
+
+    def _elapsed(self, device: Device) -> float | None:
+        began, ended = self._events[device] or (None, None)
+        try:
+            return None if began is None else float(began.elapsed_time(ended)) / 1000
+        except RuntimeError:
+            self._events[device] = None
+            return None
 
     def allocated(self) -> dict[str, int]:
         """Bytes in use by device name, for `device_growth`."""
-        return {}
+        if self._absent():
+            return {}
+        return {each.label(index): each.allocated(index) for each, index in self._usage.used}
 
     def free(self, device: str) -> int | None:
         """Bytes that work on this device could still take."""
-        return None
+        found = self._find(device)
+        try:
+            return None if found is None or found[0].capturing() else found[0].free(found[1])
+        except RuntimeError:  # integrated XPUs do not report it
+            return None
+
+    def _in_use(self) -> list[Device]:
+        if self._absent():
+            return []
+        self._usage.scan()
+        return sorted(self._usage.used, key=lambda device: (device[0].kind, device[1]))
+
+    def _cards(self) -> list[tuple[Cuda, int]]:
+        return [(each, index) for each, index in self._in_use() if isinstance(each, Cuda)]
 
     def startup_causes(self) -> list[str]:
         """Lines that explain a slow start, such as a build with no binary for the card."""
-        return []
+        cards = self._cards()
+        lines = [line for _, index in cards for line in binaries.explain(index)]
+        if cards and os.environ.get("CUDA_MODULE_LOADING", "").upper() == "EAGER":
+            lines.append(
+                "CUDA_MODULE_LOADING=EAGER loads every kernel at once. Fix: set it to LAZY."
+            )
+        return list(dict.fromkeys(lines))
 
     def disturbances(self) -> tuple[str, ...]:
         """Throttling, and other processes on the devices in use."""
-        return ()
+        return tuple(
+            f"{cuda.label(index)} is {state}"
+            for cuda, index in self._cards()
+            for ask in (nvml.throttling, nvml.sharing)
+            if (state := ask(cuda.uuid(index)))
+        )
 
     def advice(self, *, shapes_change: bool) -> list[str]:
         """Notes on settings that cost time on the devices in use."""
-        return []
+        if not self._cards():
+            return []
+        notes, cudnn = [], torch.backends.cudnn
+        if cudnn.benchmark and not cudnn.enabled:
+            notes.append(
+                "cudnn.benchmark is on, but cuDNN is disabled, so convolutions use slower kernels "
+                "and nothing is tuned. Fix: set torch.backends.cudnn.enabled = True."
+            )
+        elif cudnn.benchmark and shapes_change:
+            notes.append(
+                "cudnn.benchmark is on and the input shapes change, so cuDNN searches again for "
+                "each new shape. Fix: set torch.backends.cudnn.benchmark = False, or pad the "
+                "inputs to a few sizes."
+            )
+        if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+            notes.append(
+                "CUDA_LAUNCH_BLOCKING=1 makes the host wait for each kernel. Fix: unset it."
+            )
+        return notes
 
     def describe(self) -> dict[str, str]:
         """Names of the devices in use, and the driver settings that affect them."""
-        return {}
+        described = {each.label(index): each.name(index) for each, index in self._in_use()}
+        if self._cards():
+            described["allocator"] = torch.cuda.get_allocator_backend()
+            described |= {key: os.environ[key] for key in binaries.SETTINGS if key in os.environ}
+        return described

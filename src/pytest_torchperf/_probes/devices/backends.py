@@ -1,0 +1,164 @@
+"""One protocol over torch's accelerator modules. Nothing here starts a runtime or a context."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+class Backend:
+    """`torch.xpu`, and what `torch.cuda` has in common with it."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.module: Any = getattr(torch, kind)
+
+    def running(self) -> bool:
+        """False until torch has initialized the runtime, and again in a forked child."""
+        return bool(self.module.is_initialized())
+
+    def indices(self) -> range:
+        return range(self.module.device_count() if self.running() else 0)
+
+    def current(self) -> int:
+        return int(self.module.current_device())
+
+    def label(self, index: int) -> str:
+        return f"{self.kind}:{index}"
+
+    def name(self, index: int) -> str:
+        return str(self.module.get_device_name(index))
+
+    def started(self, index: int) -> bool:
+        """Whether this process has used the device, so that waiting for it starts nothing."""
+        return self._statistic(index, "reserved_bytes", "allocated") > 0
+
+    def _statistic(self, index: int, name: str, part: str) -> int:
+        # The flat `memory_stats` sorts over a hundred keys at each call.
+        statistics = self.module.memory_stats_as_nested_dict(index)
+        return int(statistics.get(name, {}).get("all", {}).get(part, 0))
+
+    def activity(self, index: int) -> int:
+        """A number that changes when work allocates on the device."""
+        return self._statistic(index, "allocated_bytes", "allocated")
+
+    def allocated(self, index: int) -> int:
+        # Requested bytes do not move with the allocator's rounding; cudaMallocAsync has none.
+        return self._statistic(index, "requested_bytes", "current") or self._statistic(
+            index, "allocated_bytes", "current"
+        )
+
+    def busy(self, index: int) -> bool:
+        return not self.module.current_stream(index).query()
+
+    def capturing(self) -> bool:
+        """A graph is being recorded, which a wait or a query would invalidate."""
+        ask = getattr(self.module, "is_current_stream_capturing", None)
+        return ask is not None and bool(ask())
+
+    def synchronize(self, index: int) -> None:
+        self.module.synchronize(index)
+
+    def events(self) -> tuple[Any, Any] | None:
+        return self.module.Event(enable_timing=True), self.module.Event(enable_timing=True)
+
+    def record(self, event: Any, index: int) -> None:
+        event.record(self.module.current_stream(index))
+
+    def unclaimed(self, index: int) -> int | None:
+        """Bytes of the device that no process holds."""
+        return int(self.module.mem_get_info(index)[0]) if self.started(index) else None
+
+    def free(self, index: int) -> int | None:
+        """Unclaimed bytes, and those that torch has cached and can use again."""
+        unclaimed = self.unclaimed(index)
+        if unclaimed is None:
+            return None
+        return unclaimed + self._statistic(index, "reserved_bytes", "current") - self._held(index)
+
+    def _held(self, index: int) -> int:
+        return self._statistic(index, "allocated_bytes", "current")
+
+
+class Cuda(Backend):
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        self._has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+
+    @property
+    def shows_contexts(self) -> bool:
+        return self._has_context is not None
+
+    def started(self, index: int) -> bool:
+        return bool(self._has_context(index)) if self._has_context else super().started(index)
+
+    def uuid(self, index: int) -> str:
+        return str(getattr(self.module.get_device_properties(index), "uuid", ""))
+
+    def unclaimed(self, index: int) -> int | None:
+        from . import nvml
+
+        # Asking CUDA would create a context, so a device without one needs NVML.
+        return super().unclaimed(index) if self.started(index) else nvml.free(self.uuid(index))
+
+    def free(self, index: int) -> int | None:
+        free = super().free(index)
+        if free is None or not self.started(index):
+            return free
+        total = self.module.get_device_properties(index).total_memory
+        allowed = int(self.module.get_per_process_memory_fraction(index) * total)
+        return max(0, min(free, allowed - self._held(index)))
+
+
+class Mps(Backend):
+    """Apple's one device. It has no lazy start, no stream to query and no running totals."""
+
+    def __init__(self) -> None:
+        super().__init__("mps")
+
+    def running(self) -> bool:
+        return bool(torch.backends.mps.is_available())
+
+    def indices(self) -> range:
+        return range(self.running())
+
+    def current(self) -> int:
+        return 0
+
+    def name(self, index: int) -> str:
+        return str(getattr(torch.backends.mps, "get_name", lambda: "Apple GPU")())
+
+    def started(self, index: int) -> bool:
+        return self.allocated(index) > 0
+
+    def activity(self, index: int) -> int:
+        return self.allocated(index)
+
+    def allocated(self, index: int) -> int:
+        return int(self.module.current_allocated_memory())
+
+    def busy(self, index: int) -> bool:
+        """It cannot be asked, so it may be whenever it holds tensors."""
+        return self.started(index)
+
+    def synchronize(self, index: int) -> None:
+        self.module.synchronize()
+
+    def events(self) -> None:
+        return None
+
+    def free(self, index: int) -> int | None:
+        return max(0, int(self.module.recommended_max_memory()) - self.allocated(index))
+
+
+def built_in() -> list[Backend]:
+    """The backends that this build of torch has. Asking does not start a driver."""
+    backends: list[Backend] = []
+    if getattr(torch._C, "_has_cuda", False):
+        backends.append(Cuda())
+    if getattr(torch._C, "_has_xpu", False):
+        backends.append(Backend("xpu"))
+    if getattr(torch._C, "_has_mps", False):
+        backends.append(Mps())
+    return backends

@@ -1,0 +1,182 @@
+"""Times what starting a device costs, wherever the test's code triggers it.
+
+The driver and torch's runtime start in functions that can be wrapped. A context is created later,
+inside whichever operator first reaches its device, and a kernel is compiled inside its first
+launch. Those show only afterwards, so a thread looks for their signs and books the call in which
+the test was stuck until then. Creating contexts ahead of time would be simpler, but which device
+the work wants is not known, and a context takes hundreds of megabytes of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from . import binaries
+from .backends import Backend, Cuda
+
+#: Between looks while a first context is due, and while a further one is merely possible.
+_KEEN_S, _RELAXED_S = 0.004, 0.02
+#: How long after the runtime's start a context counts as due.
+_DUE_S = 5.0
+#: A look this late was kept waiting for the interpreter's lock, not for a processor.
+_LOCKED_OUT_S = 0.1
+#: A wrapped call that returns sooner found its work already done.
+_NOTHING_S = 0.001
+
+
+def _position(thread: int) -> object:
+    """The instruction at which a thread stands; if it waits for other threads, theirs."""
+    frames = sys._current_frames()
+    own = frames.get(thread)
+    if own is not None and own.f_globals.get("__name__") != "threading":
+        frames = {thread: own}
+    frames.pop(threading.get_ident(), None)
+    return {key: (id(frame), frame.f_lasti) for key, frame in frames.items()}
+
+
+class Starts:
+    """Books each start through `book`, and passes a device that got a context to `found`."""
+
+    def __init__(
+        self,
+        backends: Sequence[Backend],
+        book: Callable[[float, str], None],
+        found: Callable[[Backend, int], None],
+    ) -> None:
+        self._backends, self._book, self._found = backends, book, found
+        self._cuda = next((each for each in backends if isinstance(each, Cuda)), None)
+        self._process, self._test_thread = os.getpid(), threading.get_ident()
+        self._wrapped: list[tuple[Any, str, object, object]] = []
+        self._inside = self._posted = False
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._lookout: threading.Thread | None = None
+        self._awaited: list[int] = []
+        self._compiles = False
+        self._stamp: object = None
+        self._position: object = None
+        self._looked = self._stuck_since = self._due_until = 0.0
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            for backend in self._backends:
+                if backend.kind != "mps" and not backend.running():
+                    self._wrap_runtime(backend)
+            self._post_lookout()
+            yield
+        finally:
+            self._unwrap(*(wrapper for *_, wrapper in self._wrapped))
+            self._closed.set()
+            if self._lookout is not None and os.getpid() == self._process:
+                self._lookout.join()
+            self._awaited, self._compiles = [], False
+
+    def _wrap_runtime(self, backend: Backend) -> None:
+        name, module = backend.kind.upper(), backend.module
+        # Operators look `_lazy_init` up on the module, from C++; two submodules import it by name.
+        owners = [module, getattr(module, "memory", None), getattr(module, "random", None)]
+        self._wrap(owners, "_lazy_init", f"initializing {name}")
+        self._wrap([torch._C], f"_{backend.kind}_getDeviceCount", f"starting the {name} driver")
+
+    def _wrap(self, owners: Sequence[Any], name: str, what: str) -> None:
+        original = getattr(owners[0], name, None)
+        if original is None:
+            return
+
+        @functools.wraps(original)
+        def timed() -> Any:
+            __tracebackhide__ = True
+            if self._inside or self._closed.is_set() or os.getpid() != self._process:
+                return original()
+            self._inside, began = True, perf_counter()
+            try:
+                result = original()
+            finally:
+                self._inside = False
+            if (spent := perf_counter() - began) >= _NOTHING_S:
+                self._book(spent, what)
+            self._unwrap(timed)
+            self._due_until = perf_counter() + _DUE_S
+            self._post_lookout()
+            return result
+
+        for owner in owners:
+            if getattr(owner, name, None) is original:
+                setattr(owner, name, timed)
+                self._wrapped.append((owner, name, original, timed))
+
+    def _unwrap(self, *wrappers: object) -> None:
+        for owner, name, original, wrapper in self._wrapped:
+            if wrapper in wrappers and getattr(owner, name) is wrapper:
+                setattr(owner, name, original)
+
+    def _post_lookout(self) -> None:
+        cuda = self._cuda
+        if cuda is None or self._posted or not cuda.shows_contexts or not cuda.running():
+            return
+        self._posted = True  # first, since counting the devices may pass through a wrapper
+        self._awaited = [index for index in cuda.indices() if not cuda.started(index)]
+        running = (index for index in cuda.indices() if index not in self._awaited)
+        self._compiles = any(binaries.compiles(index) for index in running)
+        self._stamp = binaries.cache_stamp()
+        self._looked = self._stuck_since = perf_counter()
+        if self._awaited or self._compiles:
+            self._lookout = threading.Thread(
+                target=self._keep, name="torchperf-devices", daemon=True
+            )
+            self._lookout.start()
+
+    def _keep(self) -> None:
+        while self._awaited or self._compiles:
+            if self._closed.wait(_KEEN_S if perf_counter() < self._due_until else _RELAXED_S):
+                return
+            try:
+                self._look(_position(self._test_thread))
+            except RuntimeError:  # the test's own next call to the driver reports this
+                self._awaited, self._compiles = [], False
+
+    def settle(self) -> None:
+        """At the edge of a timing: book what came before it, so that none lands across it."""
+        if self._awaited or self._compiles:
+            self._look(None)
+
+    def _look(self, position: object) -> None:
+        with self._lock:
+            assert self._cuda is not None
+            started = [index for index in self._awaited if self._cuda.started(index)]
+            signs, now = self._signs(started), perf_counter()
+            moved = position is None or position != self._position
+            if signs:
+                locked_out = moved and now - self._looked > _LOCKED_OUT_S
+                began = self._looked if locked_out else self._stuck_since
+                self._book(now - began, " and ".join(signs))
+            if signs or position is None:
+                self._stuck_since = now
+            elif moved:
+                self._stuck_since = self._looked if now - self._looked < _LOCKED_OUT_S else now
+            self._position, self._looked = position, now
+            # Last, since `settle` skips the lock once nothing is awaited.
+            self._awaited = [index for index in self._awaited if index not in started]
+
+    def _signs(self, started: list[int]) -> list[str]:
+        assert self._cuda is not None
+        signs = []
+        for index in started:
+            signs.append(f"creating the CUDA context on cuda:{index}")
+            self._compiles = self._compiles or binaries.compiles(index)
+            self._found(self._cuda, index)
+            self._due_until = 0.0
+        if self._compiles and (stamp := binaries.cache_stamp()) != self._stamp:
+            self._stamp = stamp
+            signs.append("compiling CUDA kernels")
+        return signs

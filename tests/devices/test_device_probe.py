@@ -1,0 +1,362 @@
+"""The device probe against the stand-in. Lower bounds rest on sleeps, so load cannot break them."""
+
+import contextlib
+import ctypes
+import functools
+import multiprocessing
+import operator
+import os
+import sys
+import threading
+import time
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from standin import GIB, Card, Driver
+
+from pytest_torchperf._probes.devices import Devices
+from pytest_torchperf._probes.devices.binaries import support
+
+pytestmark = pytest.mark.skipif(torch.cuda._is_compiled(), reason="the stand-in needs a CPU build")
+
+
+@contextlib.contextmanager
+def one_test():
+    booked = []
+    devices = Devices(lambda seconds, what: booked.append((what, seconds)))
+    with devices.watching():
+        yield devices, booked
+
+
+def timed(devices, work):
+    began = time.perf_counter()
+    devices.start()
+    work()
+    on_device = devices.stop()
+    return time.perf_counter() - began, on_device
+
+
+def test_a_cpu_test_starts_nothing_and_leaves_no_patch(monkeypatch):
+    Driver(monkeypatch)
+    before = torch.cuda._lazy_init, torch.cuda.memory._lazy_init, torch._C._cuda_getDeviceCount
+    threads = threading.active_count()
+    with one_test() as (devices, booked):
+        devices.touch([torch.device("cpu"), torch.device("cuda:0")])
+        assert timed(devices, lambda: None)[1] is None
+        assert threading.active_count() == threads
+        assert (devices.allocated(), devices.describe(), devices.free("cuda:0")) == ({}, {}, None)
+        assert (devices.disturbances(), devices.startup_causes(), booked) == ((), [], [])
+    assert not torch.cuda.is_initialized()
+    after = torch.cuda._lazy_init, torch.cuda.memory._lazy_init, torch._C._cuda_getDeviceCount
+    assert after == before
+
+
+def test_a_cpu_test_after_a_cuda_test_waits_for_nothing(monkeypatch):
+    driver = Driver(monkeypatch)
+    driver.allocate(1024)
+    driver.launch(60)
+    with one_test() as (devices, _):
+        began = time.perf_counter()
+        for _ in range(1000):
+            timed(devices, devices.allocated)
+        scans = 70 + (time.perf_counter() - began) / 0.05
+        assert driver.statistics_read <= scans
+        assert (driver.cards[0].waits, devices.describe()) == (0, {})
+
+
+def test_a_device_that_an_earlier_test_broke_does_not_fail_a_cpu_test(monkeypatch):
+    driver = Driver(monkeypatch)
+    driver.allocate(1024)
+    driver.broken = True
+    with one_test() as (devices, _):
+        assert timed(devices, lambda: None)[1] is None
+
+
+def test_time_covers_each_device_that_works_and_no_other(monkeypatch):
+    driver = Driver(monkeypatch, Card(), Card(), Card(), Card())
+    driver.allocate(1024, 3)
+
+    def work():
+        driver.launch(0.01, 1)
+        driver.launch(0.05, 2)
+
+    with one_test() as (devices, _):
+        assert timed(devices, work)[0] >= 0.05
+        wall, on_device = timed(devices, work)
+        assert 0.05 <= on_device <= wall
+        assert list(devices.allocated()) == ["cuda:1", "cuda:2"]
+    assert not driver.cards[0].has_context
+    assert driver.cards[3].waits == 0
+
+
+def test_work_that_allocates_nothing_or_runs_on_a_side_stream_is_awaited(monkeypatch):
+    driver = Driver(monkeypatch)
+    driver.allocate(1024)
+    with one_test() as (devices, _):
+        assert timed(devices, lambda: driver.launch(0.05))[0] >= 0.05
+    with one_test() as (devices, _):
+        wall, _ = timed(devices, lambda: (driver.allocate(8), driver.launch(0.05, stream="side")))
+        assert wall >= 0.05
+
+
+def test_work_queued_before_a_call_is_finished_before_its_clock(monkeypatch):
+    driver = Driver(monkeypatch)
+    driver.allocate(1024)
+    with one_test() as (devices, _):
+        driver.launch(0.1)
+        devices.start()
+        assert driver.cards[0].ends["default"] <= time.perf_counter()
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_runtime_and_the_context_are_booked_and_the_work_is_not(monkeypatch, index):
+    driver = Driver(monkeypatch, Card(context_s=0.3), Card(context_s=0.3), init_s=0.05)
+    with one_test() as (devices, booked):
+        wall, _ = timed(devices, lambda: driver.launch(0.2, index))
+    seconds = dict(booked)
+    assert seconds["initializing CUDA"] >= 0.05
+    assert seconds[f"creating the CUDA context on cuda:{index}"] >= 0.2
+    assert wall - sum(seconds.values()) >= 0.1
+    assert not driver.cards[1 - index].has_context
+
+
+@pytest.mark.parametrize("how", ["operator", "thread", "holding the interpreter's lock"])
+def test_a_further_device_is_booked_without_what_came_before(monkeypatch, how):
+    driver = Driver(monkeypatch, Card(), Card(context_s=0.4))
+    driver.launch(0)
+    if how.startswith("holding") and sys.platform == "win32":
+        pytest.skip("needs usleep")
+
+    def work():
+        time.sleep(0.3)
+        if how == "operator":
+            driver.launch(0, 1)
+        elif how == "thread":
+            thread = threading.Thread(target=driver.launch, args=(0, 1))
+            thread.start()
+            thread.join()
+        else:
+            # Both calls are made from C, so no other thread runs between them.
+            sleep = functools.partial(ctypes.PyDLL(None).usleep, 400_000)
+            mark = functools.partial(setattr, driver.cards[1], "has_context", True)
+            list(map(operator.methodcaller("__call__"), [sleep, mark]))
+
+    with one_test() as (devices, booked):
+        wall, _ = timed(devices, work)
+    ((what, seconds),) = booked
+    assert what == "creating the CUDA context on cuda:1"
+    assert 0.25 <= seconds <= wall - 0.15
+
+
+def test_the_driver_started_by_is_available_is_booked_once(monkeypatch):
+    Driver(monkeypatch)
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", lambda: time.sleep(0.02) or 1)
+    with one_test() as (_, booked):
+        assert torch.cuda.is_available()
+        assert torch.cuda.is_available()
+    assert [what for what, _ in booked] == ["starting the CUDA driver"]
+
+
+def test_a_start_from_cpp_is_booked(pytester):
+    script = pytester.makepyfile(
+        f"""
+        import sys; sys.path.insert(0, {os.path.dirname(__file__)!r})
+        import contextlib, pytest, standin, torch
+        from pytest_torchperf._probes.devices import Devices
+        standin.Driver(pytest.MonkeyPatch(), init_s=0.02)
+        with Devices(lambda seconds, what: print(what)).watching(), contextlib.suppress(Exception):
+            torch.empty(1, device="cuda")  # starts CUDA, then finds that this build has no kernel
+        """
+    )
+    assert pytester.runpython(script).outlines == ["initializing CUDA"]
+
+
+def test_compiled_kernels_are_booked_and_explained(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_CACHE_PATH", str(tmp_path))
+    driver = Driver(monkeypatch, Card(capability=(12, 0)))
+    driver.launch(0)
+    with one_test() as (devices, booked):
+        timed(devices, lambda: (driver.allocate(8), driver.compile_kernel(0.3, tmp_path)))
+        causes = "\n".join(devices.startup_causes())
+    assert dict(booked)["compiling CUDA kernels"] >= 0.2
+    assert "no binary for Stand-in 0 (sm_120; it was built for sm_80, sm_86, compute_86)" in causes
+    assert str(tmp_path) in causes
+
+
+def test_an_error_leaves_no_thread_and_no_patch(monkeypatch):
+    driver = Driver(monkeypatch, Card(), Card())
+    original, threads = torch.cuda._lazy_init, threading.active_count()
+
+    def body():
+        with one_test():
+            driver.launch(0)
+            assert threading.active_count() == threads + 1
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        body()
+    assert (torch.cuda._lazy_init, threading.active_count()) == (original, threads)
+
+
+def test_a_graph_capture_is_left_alone(monkeypatch):
+    driver = Driver(monkeypatch)
+    with one_test() as (devices, _):
+        timed(devices, lambda: driver.allocate(64))
+        devices.start()
+        driver.capturing = True
+        assert devices.stop() is None
+        assert timed(devices, devices.synchronize)[1] is None
+        assert (devices.allocated(), devices.free("cuda:0")) == ({"cuda:0": 64}, None)
+        driver.capturing = False
+        assert timed(devices, lambda: driver.launch(0.01))[1] >= 0.01
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_leaves_the_devices_alone(monkeypatch):
+    driver = Driver(monkeypatch)
+    with one_test() as (devices, _):
+        timed(devices, lambda: driver.allocate(64))
+        child = multiprocessing.get_context("fork").Process(target=timed, args=(devices, int))
+        child.start()
+        child.join()
+    assert child.exitcode == 0
+
+
+def test_without_the_private_context_probe_the_allocator_finds_devices(monkeypatch):
+    driver = Driver(monkeypatch, Card(), Card())
+    monkeypatch.delattr(torch._C, "_cuda_hasPrimaryContext")
+    with one_test() as (devices, _):
+        assert timed(devices, lambda: (driver.allocate(8, 1), driver.launch(0.05, 1)))[0] >= 0.05
+    assert not driver.cards[0].has_context
+
+
+def test_free_memory_counts_the_cache_and_the_cap_and_creates_no_context(monkeypatch):
+    driver = Driver(monkeypatch, Card(), Card(prefix="MIG-"))
+    driver.allocate(3 * GIB)
+    driver.allocate(-GIB)
+    with one_test() as (devices, _):
+        assert devices.free("cuda:0") == devices.free("cuda") == 6 * GIB
+        driver.fraction = 0.5
+        assert devices.free("cuda:0") == 2 * GIB
+        assert devices.free("cuda:1") == 7 * GIB
+        assert devices.free("cuda:2") is devices.free("cpu") is None
+    assert not driver.cards[1].has_context
+
+
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [
+        (Card(throttle=0x3), []),
+        (Card(throttle=0x64), ["throttled by its power cap and its temperature"]),
+        (
+            Card(processes=[(os.getpid(), 1), (0, GIB)]),
+            ["shared with 1 other process holding 1 GiB"],
+        ),
+        (Card(processes=[(os.getpid(), None), (0, None)]), ["shared with 1 other process"]),
+        (Card(processes=[(0, GIB)]), []),
+        (Card(processes=[(0, GIB)] * 3), ["shared with 2 other processes"]),
+        (Card(prefix="MIG-", throttle=0x8), ["throttled by a hardware slowdown"]),
+    ],
+)
+def test_disturbances(monkeypatch, card, expected):
+    driver = Driver(monkeypatch, Card(throttle=0x4), card)
+    with one_test() as (devices, _):
+        driver.allocate(8, 1)
+        assert devices.disturbances() == tuple(f"cuda:1 is {each}" for each in expected)
+    assert driver.nvml_users == 0
+
+
+@pytest.mark.parametrize("library", [None, pynvml], ids=["not installed", "no driver"])
+def test_without_nvml_nothing_is_claimed(monkeypatch, library):
+    driver = Driver(monkeypatch, Card(throttle=0x4), Card())
+    monkeypatch.setitem(sys.modules, "pynvml", library)
+    with one_test() as (devices, _):
+        driver.allocate(8)
+        assert (devices.disturbances(), devices.free("cuda:1")) == ((), None)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "enabled", "shapes_change", "words"),
+    [
+        (True, True, True, "shapes change"),
+        (True, False, False, "cuDNN is disabled"),
+        (True, True, False, None),
+        (False, True, True, None),
+    ],
+)
+def test_cudnn_advice_needs_a_card_in_use(monkeypatch, tuning, enabled, shapes_change, words):
+    driver = Driver(monkeypatch)
+    monkeypatch.setattr(torch.backends, "cudnn", SimpleNamespace(benchmark=tuning, enabled=enabled))
+    with one_test() as (devices, _):
+        assert devices.advice(shapes_change=shapes_change) == []
+        driver.allocate(8)
+        notes = devices.advice(shapes_change=shapes_change)
+    assert [words in note for note in notes] == ([True] if words else [])
+
+
+def test_xpu_is_timed_even_where_its_events_are_not(monkeypatch):
+    driver = Driver(monkeypatch, Card(), Card())
+    monkeypatch.setattr(torch._C, "_has_cuda", False)
+    monkeypatch.setattr(torch._C, "_has_xpu", True)
+    monkeypatch.setattr(torch, "xpu", torch.cuda)
+    driver.init_s = 0.02
+    with one_test() as (devices, booked):
+        driver.allocate(8, 1)
+        assert timed(devices, lambda: driver.launch(0.03, 1))[1] >= 0.03
+
+        def unsupported(*_):
+            raise RuntimeError("the device does not support profiling")
+
+        monkeypatch.setattr(torch.xpu.Event, "elapsed_time", unsupported)
+        wall, on_device = timed(devices, lambda: driver.launch(0.03, 1))
+        assert (wall >= 0.03, on_device) == (True, None)
+        assert devices.describe() == {"xpu:1": "Stand-in 1"}
+    assert [what for what, _ in booked] == ["initializing XPU"]
+
+
+def test_mps_is_awaited_only_while_it_holds_tensors(monkeypatch):
+    state = SimpleNamespace(held=0, waits=0)
+    monkeypatch.setattr(torch._C, "_has_mps", True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    for name, value in {
+        "_mps_currentAllocatedMemory": lambda: state.held,
+        "_mps_recommendedMaxMemory": lambda: GIB,
+        "_mps_deviceSynchronize": lambda: setattr(state, "waits", state.waits + 1),
+    }.items():
+        monkeypatch.setattr(torch._C, name, value, raising=False)
+    with one_test() as (devices, _):
+        timed(devices, int)
+        assert (state.waits, devices.allocated()) == (0, {})
+        timed(devices, lambda: setattr(state, "held", 512))
+        assert (state.waits, devices.allocated()) == (1, {"mps:0": 512})
+        assert devices.free("mps") == GIB - 512
+    with one_test() as (devices, _):
+        timed(devices, int)
+        assert (state.waits, devices.allocated()) == (3, {})
+
+
+@pytest.mark.parametrize(
+    ("card", "built", "expected"),
+    [
+        ((8, 9), "sm_86", "binary"),
+        ((8, 0), "sm_86 compute_86", "none"),
+        ((8, 7), "sm_80 sm_86 compute_80", "compiled"),
+        ((12, 0), "sm_86 sm_90 compute_90", "compiled"),
+        ((12, 0), "sm_86 sm_90", "none"),
+        ((10, 3), "sm_100a compute_100a", "none"),
+        ((10, 3), "sm_100f", "binary"),
+        ((9, 4), "gfx90a gfx942", "binary"),
+    ],
+)
+def test_support(card, built, expected):
+    assert support(card, built.split()) == expected
+
+
+@given(st.integers(3, 15), st.integers(0, 9), st.lists(st.text()), st.sampled_from(["", "a", "f"]))
+def test_a_card_runs_its_own_binary_whatever_else_is_listed(major, minor, others, suffix):
+    assert support((major, minor), [*others, f"sm_{major}{minor}{suffix}"]) == "binary"
