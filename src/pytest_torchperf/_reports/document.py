@@ -61,10 +61,15 @@ def _environment(data: object) -> list[Environment]:
         return []
 
 
+def _whole(digits: str) -> float:
+    """An integer too long for any float becomes infinity, which is then refused by its place."""
+    return int(digits) if len(digits) < 300 else float("inf")
+
+
 def from_json(content: bytes, name: str) -> Report:
     """Read a `results.json`. `name` is what an error calls it."""
     try:
-        data = json.loads(content)
+        data = json.loads(content, parse_int=_whole)
     except (ValueError, RecursionError) as error:
         raise ReportError(f"{name} is not valid JSON, and may be truncated: {error}") from None
     version = data.get("format") if isinstance(data, dict) else None

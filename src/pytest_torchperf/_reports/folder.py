@@ -9,9 +9,10 @@ from pathlib import Path
 
 from .document import GENERATOR, Report, ReportError, to_json
 from .markdown import to_markdown
+from .page import to_html
 
 DEFAULT = "torchperf-report"
-_FORMATS = {"results.json": to_json, "summary.md": to_markdown}
+_FORMATS = {"results.json": to_json, "summary.md": to_markdown, "index.html": to_html}
 #: Each of our files names its generator within this many bytes.
 _HEAD_BYTES = 400
 

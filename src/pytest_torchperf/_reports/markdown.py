@@ -92,7 +92,8 @@ def _paired(tests: list[Entry]) -> _Section:
         for paired in each.details.intervals
     ]
     lines = [
-        f"| {_code(test)} | {_code(name)} | {_code(paired.metric)} | {text.change(paired.estimate)} "
+        f"| {_code(test)} | {_code(name)} | {_code(paired.metric)} "
+        f"| {text.change(paired.estimate)} "
         f"| {text.change(paired.low)} to {text.change(paired.high)} | {paired.pairs} |\n"
         for test, name, paired in sorted(rows, key=lambda row: -row[2].estimate)
     ]

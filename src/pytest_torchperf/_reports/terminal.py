@@ -18,6 +18,8 @@ Tone = Literal["", "bold", "red", "yellow", "cyan"]
 #: Without the table, a list stops after this many tests, so that it cannot bury pytest's own.
 _BRIEF_TESTS = 10
 _LONGEST_NAME = 22
+#: Lines after which the header is repeated, so that one is always on screen.
+_HEADER_EVERY = 40
 _GAP = "  "
 _WORDS: dict[Verdict | None, tuple[str, Tone]] = {
     "fail": ("FAIL", "red"),
@@ -109,9 +111,12 @@ def _size_line(grid: _Grid, row: SizeResult) -> Line:
 def _table(tests: list[Entry], width: int) -> Iterator[Line]:
     measurements = [each for entry in tests for each in entry.test.measurements]
     grid = _Grid(measurements, width)
-    if measurements:
-        yield from grid.header()
+    since_header = _HEADER_EVERY if measurements else 0
     for entry in tests:
+        if since_header >= _HEADER_EVERY:
+            yield from grid.header()
+            since_header = 0
+        since_header += 1 + len(entry.test.measurements) if measurements else 0
         outcome = "" if entry.test.outcome == "passed" else f" ({text.plain(entry.test.outcome)})"
         name = _shortened(text.plain(entry.test.id), width - len(outcome))
         yield Line(name + outcome, "red" if entry.standing == "failed" else "bold")

@@ -17,7 +17,7 @@ STANDINGS = {
     "warned": "would fail",
     "inconclusive": "inconclusive",
     "unjudged": "not judged",
-    "noted": "passed with notes",
+    "noted": "with notes",
     "passed": "passed",
     "xfailed": "failed as expected",
     "skipped": "skipped",

@@ -1,0 +1,211 @@
+"""Which figures a measurement or a test gets, and what goes into each."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from .._model import units
+from .._model.results import Details, MeasurementResult, SizeResult, TestResult
+from . import svg, text
+
+#: Times that spread further than this over their median would flatten the steady calls.
+_LOG_SPREAD = 8
+#: A flat series is drawn against at least this, so that a few bytes do not look like a climb.
+_LEAST_BYTES = 4096
+_MOST_BARS = 12
+_HOST_SERIES = ("heap", "resident", "mapped")
+_SWEPT = ("time", "peak_memory", "flops")
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: str
+    #: Per cent of the track.
+    start: float
+    length: float
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    plot: Markup | None = None
+    #: Style and label of each series or mark.
+    legend: Sequence[tuple[str, str]] = ()
+    bars: Sequence[Bar] = ()
+    remark: str = ""
+
+
+def _finite(points: Iterable[svg.Point]) -> list[svg.Point]:
+    return sorted(point for point in points if math.isfinite(point[1]))
+
+
+def _unit_of_work(measurement: MeasurementResult) -> str:
+    return {"forward": "call", "epochs": "epoch"}.get(measurement.kind, "step")
+
+
+def _time_limit(measurement: MeasurementResult) -> float | None:
+    limits = (
+        each.limit for each in measurement.findings if (each.metric, each.unit) == ("time", "s")
+    )
+    return min((limit for limit in limits if limit and 0 < limit < math.inf), default=None)
+
+
+def _timing(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
+    calls = [point for point in _finite(measurement.details.calls) if point[1] > 0]
+    if len(calls) < 2:
+        return
+    noun, times = _unit_of_work(measurement), [seconds for _, seconds in calls]
+    median = statistics.median(times)
+    limit = _time_limit(measurement)
+    # A limit far above every call would squash them into a line along the axis.
+    limit = limit if limit and limit < 3 * max(times) else None
+    span = [*times, limit or median]
+    log = max(span) > _LOG_SPREAD * median
+    y = (svg.logarithmic if log else svg.linear)(span, units.seconds)
+    plot = svg.Plot(svg.counting([number for number, _ in calls]), y, noun)
+    legend = []
+    if warmup := measurement.details.warmup_calls:
+        plot.band(warmup + 0.5, f"warm-up: {units.plural(warmup, noun)}")
+    if limit:
+        plot.level(limit, "limit")
+        legend.append(("limit", f"limit {units.seconds(limit)}"))
+    plot.line(svg.thinned(calls, most), "first")
+    title = f"Time per {noun}" + (", log scale" if log else "")
+    summary = f"{title}: {units.seconds(times[0])} at first, median {units.seconds(median)}"
+    yield Figure(title, plot.render(summary), legend)
+
+
+def _memory(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
+    details = measurement.details
+    places: dict[str, dict[str, list[svg.Point]]] = {}
+    for name, series in details.memory.items():
+        if len(points := _finite(series)) > 1:
+            place = "main process" if name in _HOST_SERIES else name
+            places.setdefault(place, {})[name] = points
+    for place, group in places.items():
+        every = [point for points in group.values() for point in points]
+        y = svg.linear([_LEAST_BYTES, *(value for _, value in every)], units.size, binary=True)
+        x = svg.counting([step for step, _ in every])
+        plot = svg.Plot(x, y, "call" if measurement.kind == "forward" else "step")
+        legend = []
+        for style, (name, points) in zip(("first", "second", "third"), group.items(), strict=False):
+            plot.line(svg.thinned(points, most), style)
+            legend.append((style, f"{name} {_signed(points[-1][1])}"))
+        ends = ", ".join(label for _, label in legend)
+        if epochs := [step for step in details.epochs if x.low <= step <= x.high]:
+            plot.boundaries(epochs)
+            legend.append(("boundary", "new epoch"))
+        title = f"Memory gained: {place}"
+        yield Figure(title, plot.render(f"{title}. At the end: {ends}"), legend)
+
+
+def _signed(gain: float) -> str:
+    return ("+" if gain > 0 else "") + units.size(gain)
+
+
+def _denormals(details: Details) -> Iterator[Figure]:
+    for group, layers in details.denormals.items():
+        shares = sorted(layers.items(), key=lambda pair: -pair[1])
+        bars = [
+            Bar(name, units.percent(share), 0, min(share, 1) * 100)
+            for name, share in shares
+            if 0 < share < math.inf
+        ]
+        if bars:
+            rest = len(bars) - _MOST_BARS
+            remark = f"{rest:,} more with smaller shares." if rest > 0 else ""
+            yield Figure(f"Denormal share: {group}", bars=bars[:_MOST_BARS], remark=remark)
+
+
+def _devices(details: Details) -> Iterator[Figure]:
+    peaks = details.device_peaks if len(details.device_peaks) > 1 else {}
+    for title, sizes in (("Peak memory by device", peaks), ("Copied", details.device_copies)):
+        if (largest := max(sizes.values(), default=0)) > 0:
+            bars = [Bar(name, units.size(n), 0, 100 * n / largest) for name, n in sizes.items()]
+            yield Figure(title, bars=bars[:_MOST_BARS])
+
+
+def _extent(row: SizeResult) -> int:
+    return math.prod(row.size)
+
+
+def _sweep(details: Details) -> Iterator[Figure]:
+    rows = sorted((row for row in details.sizes if _extent(row) > 0), key=_extent)
+    for metric in _SWEPT:
+        known = [row for row in rows if 0 < row.metrics.get(metric, 0) < math.inf]
+        if len(known) < 2:
+            continue
+        ticks = [(_extent(row), text.size_label(row)) for row in rows]
+        y = svg.logarithmic(
+            [row.metrics[metric] for row in known],
+            lambda value, metric=metric: units.show(metric, value),  # type: ignore[misc]
+            binary=metric == "peak_memory",
+        )
+        plot = svg.Plot(svg.Axis(ticks[0][0], ticks[-1][0], ticks, log=True), y, "size")
+        points = [(_extent(row), row.metrics[metric]) for row in known]
+        legend = [("first", "measured")]
+        if any(row.predicted for row in known):
+            plot.line(points, "first guess")
+            legend.append(("hollow", "predicted"))
+        plot.line([at for at, row in zip(points, known, strict=True) if not row.predicted], "first")
+        for at, row in zip(points, known, strict=True):
+            label = f"{text.size_label(row)}: {units.show(metric, at[1])}"
+            plot.dot(at, "hollow" if row.predicted else "", label + " (predicted)" * row.predicted)
+        if failed := [_extent(row) for row in rows if row.error]:
+            plot.boundaries(failed)
+            legend.append(("boundary", "failed size"))
+        title = f"{metric} by size, log axes"
+        yield Figure(title, plot.render(f"{title}; the table has the values"), legend)
+
+
+def of_measurement(measurement: MeasurementResult, most_points: int) -> list[Figure]:
+    details = measurement.details
+    return [
+        *_timing(measurement, most_points),
+        *_memory(measurement, most_points),
+        *_denormals(details),
+        *_sweep(details),
+        *_devices(details),
+    ]
+
+
+def _first_call(test: TestResult) -> float:
+    for each in test.measurements:
+        if each.kind == "forward":
+            first = dict(each.details.calls).get(1, each.metrics.get("time", 0))
+            return first if math.isfinite(first) else 0
+    return 0
+
+
+def cold_start(test: TestResult) -> Figure | None:
+    """From nothing to the first answer, as a waterfall. None for a test that builds no model."""
+    # A watched test's `test` is the whole body, which holds the other measurements.
+    parts = [each for each in test.measurements if each.kind in ("construct", "load", "forward")]
+
+    def total(metric: str, kind: str | None = None) -> float:
+        chosen = (each for each in parts if kind in (None, each.kind))
+        return sum(text.finite(each.metrics).get(metric, 0) for each in chosen)
+
+    reading, copying = total("read_time"), total("copy_time")
+    stages = {
+        "start-up": total("startup"),
+        "construction": total("time", "construct"),
+        "reading": reading,
+        "copying": copying,
+        "loading": 0 if reading or copying else total("time", "load"),
+        "first call": _first_call(test),
+    }
+    stages = {name: seconds for name, seconds in stages.items() if seconds > 0}
+    if len(stages) < 2:
+        return None
+    whole, bars, start = sum(stages.values()), [], 0.0
+    for name, seconds in stages.items():
+        bars.append(Bar(name, units.seconds(seconds), start, 100 * seconds / whole))
+        start += bars[-1].length
+    return Figure(f"Cold start: {units.seconds(whole)}", bars=bars)

@@ -1,0 +1,163 @@
+"""`index.html`: one file that needs no network, and no script except to filter and sort."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import math
+import re
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from .._model import units
+from .._model.metrics import METRICS
+from .._model.results import Change, MeasurementResult, Verdict
+from . import figures, text, triage
+from .document import GENERATOR, Report
+
+#: Plots are added, worst test first, while the page stays under this size.
+MOST_BYTES = 9_500_000
+#: Points to a series: about one for every two pixels, and fewer for the passes of a large run.
+_FINE_POINTS, _COARSE_POINTS = 160, 40
+_LARGE_RUN = 300
+#: So many failures start unfolded; more would only slow the page down.
+_OPEN_TESTS = 12
+_MOST_CHANGES = 20
+#: Where a test's plots go. Text from a test cannot hold it, because `<` is escaped.
+_SLOT = "<!--plots-->"
+_LEFT_OUT = '<p class="remark">Plots are left out of a report this large; see results.json.</p>'
+
+
+@dataclass(frozen=True)
+class Tile:
+    metric: str
+    value: str
+    verdict: Verdict | None
+    limit: str
+
+
+def _tiles(measurement: MeasurementResult) -> list[Tile]:
+    tiles = []
+    for metric, value in text.finite(measurement.metrics).items():
+        own = [found for found in measurement.findings if found.metric == metric]
+        verdict = triage.verdict(own)
+        limit = next((text.limit(found) for found in own if found.verdict == verdict), "")
+        tiles.append(Tile(metric, text.show(metric, value), verdict, limit))
+    return tiles
+
+
+def _prose(line: str) -> Markup:
+    """A line of a message, with what it puts in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text.plain(line)))))
+
+
+def _difference(change: Change) -> str:
+    gain = change.after - change.before
+    share = f" ({text.change(gain / change.before)})" if change.before else ""
+    return f"{'+' if gain > 0 else ''}{text.show(change.metric, gain)}{share}"
+
+
+def _changes(measurement: MeasurementResult) -> list[Change]:
+    """The largest for each metric and scope; their units differ, so they are ranked apart."""
+    groups: dict[tuple[str, str], list[Change]] = {}
+    for change in measurement.details.changes:
+        groups.setdefault((change.metric, change.scope), []).append(change)
+    ranked = (sorted(each, key=lambda c: -abs(c.after - c.before)) for each in groups.values())
+    return [change for group in ranked for change in group[:_MOST_CHANGES]]
+
+
+def _largest(entry: triage.Entry, metric: str) -> float | None:
+    values = (each.metrics.get(metric, math.nan) for each in entry.test.measurements)
+    return max(filter(math.isfinite, values), default=None)
+
+
+def _swept(measurement: MeasurementResult) -> list[str]:
+    names = {name for row in measurement.details.sizes for name in row.metrics}
+    return [name for name in METRICS if name in names]
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _as_text(value: object) -> object:
+    """Applied to everything that the template prints, before it is escaped."""
+    return text.plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    def source(name: str) -> str:
+        # Indentation is a third of a large page.
+        return re.sub(r"\n\s*", "\n", _asset(name))
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(source),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["prose"] = _prose
+    environment.globals.update(
+        text=text,
+        plural=units.plural,
+        standings=triage.STANDINGS,
+        metrics=METRICS,
+        tiles=_tiles,
+        changes=_changes,
+        difference=_difference,
+        largest=_largest,
+        swept=_swept,
+        slot=Markup(_SLOT),
+    )
+    return environment
+
+
+def _skeleton(report: Report, tests: list[triage.Entry], order: dict[int, int]) -> str:
+    script = _asset("report.js")
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            generator=GENERATOR,
+            report=report,
+            tests=[(entry, order[id(entry)]) for entry in tests],
+            headline=triage.headline(tests),
+            tally=triage.tally(tests),
+            gaps=triage.comparison_gaps(tests),
+            measurements=sum(len(entry.test.measurements) for entry in tests),
+            open_tests=_OPEN_TESTS,
+            cold_start=figures.cold_start,
+            style=Markup(_asset("report.css")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
+    ran = triage.entries(report)
+    tests = sorted(ran, key=triage.severity)
+    order = {id(entry): number for number, entry in enumerate(ran)}
+    first, *pieces = _skeleton(report, tests, order).split(_SLOT)
+    slots = [(entry, each) for entry in tests for each in entry.test.measurements]
+    room = most_bytes - sum(len(each.encode()) for each in (first, *pieces))
+    room -= len(slots) * len(_LEFT_OUT)
+    parts: Any = _templates().get_template("parts.html").module
+    page = [first]
+    for (entry, measurement), piece in zip(slots, pieces, strict=True):
+        plots = _LEFT_OUT
+        if room > 0:
+            coarse = len(slots) > _LARGE_RUN and entry.standing == "passed"
+            drawn = figures.of_measurement(measurement, _COARSE_POINTS if coarse else _FINE_POINTS)
+            full = str(parts.evidence(measurement, drawn))
+            room -= len(full.encode()) - len(_LEFT_OUT)
+            plots = full if room >= 0 else plots
+        page += [plots, piece]
+    return "".join(page)
