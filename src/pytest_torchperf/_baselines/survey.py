@@ -1,0 +1,96 @@
+"""What a run collected, from which an update tells tests that are gone from tests left out."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from .._checks.saved_time import TimeRule
+from .._model.metrics import Tolerance
+
+#: Gone for every environment; gone for this one, though another may still collect it; or neither.
+Fate = Literal["gone", "gone here", "kept"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A selected test that is measured."""
+
+    source: str
+    test: str
+    named: bool = False
+    unmarked: bool = False
+    #: The relative and absolute tolerance of its saved time, if it has one.
+    saved_time: tuple[float, float] | None = None
+    own_tolerance: bool = False
+    #: Measurements whose time is switched off, or on against the rest; "" stands for the rest.
+    timed: dict[str, bool] = field(default_factory=dict)
+
+    def rule(self, name: str) -> TimeRule | None:
+        if self.saved_time is None or not self.timed.get(name, self.timed.get("", True)):
+            return None
+        return TimeRule(Tolerance(*self.saved_time), self.own_tolerance)
+
+
+@dataclass(frozen=True)
+class Survey:
+    #: By node id.
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    #: By test file, then by each collector that succeeded ("" is the file): its children's ids.
+    children: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    #: By test file, the selected tests that have neither the marker nor the fixture.
+    unmeasured: dict[str, list[str]] = field(default_factory=dict)
+    #: The files and directories that were collected whole; "." is the root directory.
+    scope: tuple[str, ...] = ()
+
+    def covers(self, source: str) -> bool:
+        return any(PurePosixPath(source).is_relative_to(path) for path in self.scope)
+
+
+def _definitions(node: ast.AST, prefix: str = "") -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ClassDef):
+            yield prefix + child.name
+            yield from _definitions(child, f"{prefix}{child.name}::")
+        elif isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            yield prefix + child.name
+        elif isinstance(child, ast.alias):
+            yield prefix + (child.asname or child.name)
+        elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            yield prefix + child.id
+        else:
+            yield from _definitions(child, prefix)
+
+
+def _defines(path: Path, name: str) -> bool:
+    """Whether the file has the test under a condition that does not hold here. In doubt it has."""
+    try:
+        return name in _definitions(ast.parse(path.read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return True
+
+
+def fate(survey: Survey, root: Path, source: str, test: str) -> Fate:
+    if not survey.covers(source):
+        return "kept"
+    if not (root / source).exists():
+        return "gone"
+    function = test.partition("[")[0]
+    parts = function.split("::")
+    tree = survey.children.get(source, {})
+    for depth in range(len(parts)):
+        siblings = tree.get("::".join(parts[:depth]))
+        path = "::".join(parts[: depth + 1])
+        if siblings is None or test in siblings:
+            return "kept"
+        if path != function and path in siblings:
+            continue
+        if f"{path}[NOTSET]" in siblings:  # an empty list of parameters, which pytest skips
+            return "kept"
+        if any(sibling.partition("[")[0] == path for sibling in siblings):
+            return "gone here"
+        return "kept" if _defines(root / source, path) else "gone"
+    return "kept"

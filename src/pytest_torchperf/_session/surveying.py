@@ -1,0 +1,119 @@
+"""Where a test's baseline lies, and what this run collected."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from .._baselines.survey import Subject, Survey
+from .._checks.saved_time import time_rule
+from .._model.settings import Layer, Settings
+from .configuration import is_marked, uses_fixture
+from .gate import GATE
+
+
+def _relative(path: Path, root: Path) -> str | None:
+    for inner, outer in ((path, root), (path.resolve(), root.resolve())):
+        if inner.is_relative_to(outer):
+            return inner.relative_to(outer).as_posix()
+    return None
+
+
+def place_of(node: pytest.Item | pytest.Collector) -> tuple[str, str] | None:
+    """The node's file, and its id within it. Unlike a node id, this is the same in every run."""
+    chain = node.listchain()
+    for depth, file in enumerate(chain):
+        if isinstance(file, pytest.File):
+            source = _relative(file.path, node.config.rootpath)
+            test = "::".join(each.name for each in chain[depth + 1 :])
+            return None if source is None else (source, test)
+    return None
+
+
+def _is_unmarked(item: pytest.Item) -> bool:
+    return not (item.get_closest_marker("torchperf") or uses_fixture(item))
+
+
+def accept_command(item: pytest.Item) -> str:
+    place, target = place_of(item), item.nodeid
+    if place is not None:
+        file = item.config.rootpath / place[0]
+        start = item.config.invocation_params.dir
+        path = os.path.relpath(file, start) if file.drive == start.drive else str(file)
+        target = f"{Path(path).as_posix()}::{place[1]}"
+    words = ["pytest", target, "--torchperf-update"]
+    words += ["--torchperf-all"] if _is_unmarked(item) else []
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _arguments(config: pytest.Config) -> Iterator[tuple[str, str]]:
+    """What was asked for under the root directory: a path, and the id that follows it."""
+    for argument in config.args:
+        name, _, test = argument.partition("::")
+        path = Path(os.path.abspath(config.invocation_params.dir / name))
+        if config.rootpath.is_relative_to(path):
+            yield ".", test
+        elif os.path.exists(path) and (source := _relative(path, config.rootpath)):
+            yield source, test
+
+
+def _subject(item: pytest.Item, place: tuple[str, str], settings: Settings, named: bool) -> Subject:
+    names = {
+        name or "" for layer in settings.layers for metric, name in layer.limits if metric == "time"
+    }
+    tolerances = (Layer(tolerances=layer.tolerances, own=layer.own) for layer in settings.layers)
+    rule = time_rule("", Settings(tuple(tolerances)))
+    return Subject(
+        *place,
+        named=named,
+        unmarked=_is_unmarked(item),
+        saved_time=None if rule is None else (rule.tolerance.relative, rule.tolerance.absolute),
+        own_tolerance=rule is not None and rule.own,
+        timed={name: not settings.is_off("time", name) for name in names},
+    )
+
+
+class Surveyor:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._children: dict[str, dict[str, list[str]]] = {}
+
+    # Innermost, to see each collector's children before another plugin filters them.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        place = place_of(collector)
+        if place is not None and report.passed:
+            source, parent = place
+            ids = [f"{parent}::{child.name}" if parent else child.name for child in report.result]
+            self._children.setdefault(source, {}).setdefault(parent, []).extend(ids)
+        return report
+
+    def survey(self, items: list[pytest.Item]) -> Survey:
+        gate, arguments = self._config.stash[GATE], set(_arguments(self._config))
+        subjects: dict[str, Subject] = {}
+        unmeasured: dict[str, list[str]] = {}
+        for item in items:
+            place = place_of(item)
+            if place is not None and gate.measures(item):
+                named = place in arguments or (place[0], place[1].partition("[")[0]) in arguments
+                subjects[item.nodeid] = _subject(item, place, gate.settings(item), named)
+            elif place is not None and not is_marked(item):
+                unmeasured.setdefault(place[0], []).append(place[1])
+        # --last-failed reports the files that it passes over as empty.
+        partial = self._config.getoption("lf", False)
+        scope = () if partial else tuple(sorted(path for path, test in arguments if not test))
+        unmeasured = {
+            source: tests
+            for source, tests in unmeasured.items()
+            if Survey(scope=scope).covers(source)
+        }
+        return Survey(subjects, self._children, unmeasured, scope)
