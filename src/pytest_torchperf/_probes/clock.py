@@ -1,0 +1,80 @@
+"""The clock, and the ledger of time that does not belong to the code being measured."""
+
+from __future__ import annotations
+
+# Bound at import, so that a test that mocks `time` cannot bend them.
+from time import perf_counter as _perf_counter
+from time import thread_time as _thread_time
+from typing import NamedTuple
+
+from .compilation import Compilations
+
+# freezegun replaces module attributes that are the real clock, but not those inside a class.
+
+
+class Clock:
+    now = staticmethod(_perf_counter)
+    processor = staticmethod(_thread_time)
+
+
+class Mark(NamedTuple):
+    """The ledger at one moment. The difference of two is a `Lap`."""
+
+    wall_s: float
+    own_s: float
+    startup_s: float
+    compile_s: float
+    inspected_ops: int
+    compiled: tuple[int, int]
+
+
+class Lap(NamedTuple):
+    #: Without the plugin's own time, start-up and compilation.
+    net_s: float
+    startup_s: float
+    compile_s: float
+    #: Operators that ran under inspection. If there are any, `net_s` is an upper estimate.
+    inspected_ops: int
+
+
+def lap(start: Mark, end: Mark) -> Lap:
+    startup_s, compile_s = end.startup_s - start.startup_s, end.compile_s - start.compile_s
+    net_s = end.wall_s - start.wall_s - (end.own_s - start.own_s) - startup_s - compile_s
+    return Lap(max(net_s, 0.0), startup_s, compile_s, end.inspected_ops - start.inspected_ops)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.own_s = 0.0
+        self.startup_s = 0.0
+        self.inspected_ops = 0
+        self.compilations = Compilations()
+        #: What start-up went on: `startup_s` after each item, its seconds, and its name.
+        self.startups: list[tuple[float, float, str]] = []
+        #: Above zero while the plugin's own code runs.
+        self.busy = 0
+        self._entered = 0.0
+
+    def mark(self) -> Mark:
+        """Inside `with ledger`, the clock stands at the moment that block began."""
+        wall_s = self._entered if self.busy else Clock.now()
+        compile_s = self.compilations.seconds()
+        position = self.compilations.position
+        return Mark(wall_s, self.own_s, self.startup_s, compile_s, self.inspected_ops, position)
+
+    def book_startup(self, seconds: float, what: str) -> None:
+        if not self.busy:
+            self.startup_s += seconds
+            if seconds > 0.01:
+                self.startups.append((self.startup_s, seconds, what))
+
+    def __enter__(self) -> None:
+        """The block is the plugin's own time."""
+        if not self.busy:
+            self._entered = Clock.now()
+        self.busy += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.busy -= 1
+        if not self.busy:
+            self.own_s += Clock.now() - self._entered

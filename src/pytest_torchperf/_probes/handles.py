@@ -1,0 +1,77 @@
+"""Things other than memory that a loop can leak: hooks, descriptors, threads and processes."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+import psutil
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def hooks_on(module: nn.Module) -> int:
+    """Hooks on the module itself and on its own parameters."""
+    state = vars(module)
+    own = sum(len(state.get(name, ())) for name in _MODULE_HOOKS)
+    weights = state.get("_parameters", {})
+    weights = weights.values() if isinstance(weights, dict) else ()
+    return own + sum(len(getattr(w, name, None) or ()) for w in weights for name in _TENSOR_HOOKS)
+
+
+def global_hooks() -> int:
+    return sum(len(getattr(nn.modules.module, f"_global{name}", ())) for name in _MODULE_HOOKS)
+
+
+class Hooks:
+    """Counts again only after a hook has been registered somewhere."""
+
+    def __init__(self, modules: Callable[[], Iterable[nn.Module]]) -> None:
+        self._modules = modules
+        self._registered = RemovableHandle.next_id
+        self._count = 0
+        self._first: int | None = None
+
+    def __call__(self) -> dict[str, int]:
+        if RemovableHandle.next_id != self._registered:
+            self._registered = RemovableHandle.next_id
+            count = global_hooks() + sum(map(hooks_on, self._modules()))
+            self._first = count if self._first is None else self._first
+            self._count = count - self._first
+        return {"hooks": self._count}
+
+
+def descriptors() -> dict[str, int]:
+    if sys.platform == "win32":
+        return {"descriptors": psutil.Process().num_handles()}
+    else:
+        try:
+            return {"descriptors": len(os.listdir("/proc/self/fd"))}
+        except FileNotFoundError:
+            return {"descriptors": psutil.Process().num_fds()}
+
+
+def threads() -> dict[str, int]:
+    return {"threads": threading.active_count()}
+
+
+def processes() -> dict[str, int]:
+    return {"processes": len(psutil.Process().children())}
+
+
+def descriptor_targets() -> Counter[str]:
+    """What the open descriptors point at. Empty where the system does not tell."""
+    targets: Counter[str] = Counter()
+    try:
+        for name in os.listdir("/proc/self/fd"):
+            if os.path.islink(path := f"/proc/self/fd/{name}"):
+                targets[os.readlink(path)] += 1
+    except OSError:
+        targets.update(file.path for file in psutil.Process().open_files())
+    return targets

@@ -1,0 +1,137 @@
+"""The models that a test has shown, and names for their parts."""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch import nn
+
+_MOST_OBJECTS = 2000
+
+
+def clean(path: str) -> str:
+    """A path without the wrapper that torch.compile adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+def label(model: nn.Module) -> str:
+    return type(vars(model).get("_modules", {}).get("_orig_mod", model)).__name__
+
+
+def is_built(module: nn.Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def roots(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    """Those of the modules that are not part of another of them, in their order."""
+    distinct = list({id(each): each for each in modules if is_built(each)}.values())
+    inner: set[int] = set()
+    for module in distinct:
+        if id(module) not in inner:
+            inner.update(id(part) for part in module.modules() if part is not module)
+    return [module for module in distinct if id(module) not in inner]
+
+
+def prefixes(models: list[nn.Module]) -> list[str]:
+    """What goes before each model's paths: nothing, unless several models have parts."""
+    if sum(bool(model._modules) for model in models) <= 1:
+        alone = len(models) == 1
+        return ["" if model._modules or alone else f"{label(model)}." for model in models]
+    labels = [label(model) for model in models]
+    ranks = [labels[: index + 1].count(name) for index, name in enumerate(labels)]
+    return [f"{n}{f'#{rank}' if rank > 1 else ''}." for n, rank in zip(labels, ranks, strict=True)]
+
+
+def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, str]:
+    """A dotted path by `id` for each used module; a root goes by its class."""
+    used = list(used)
+    ids = {id(module) for module in used}
+    models = [m for m in roots([*used, *known]) if any(id(part) in ids for part in m.modules())]
+    # A slice of a Sequential is a root too, so the largest model names what they share.
+    named: dict[int, str] = {}
+    owners = []
+    for model in sorted(models, key=lambda model: -sum(1 for _ in model.modules())):
+        parts = [id(part) for part in model.modules() if part is not model]
+        if not parts or any(part not in named for part in parts):
+            owners.append(model)
+        named.update(dict.fromkeys(parts, ""))
+    owners = [model for model in models if any(model is owner for owner in owners)]
+    named = {id(model): label(model) for model in models}
+    for model, prefix in zip(owners, prefixes(owners), strict=True):
+        named[id(model)] = prefix.rstrip(".") or label(model)
+        for path, part in model.named_modules():
+            named.setdefault(id(part), prefix + clean(path) if clean(path) else named[id(model)])
+    return named
+
+
+def _leads(value: Any) -> Iterator[Any]:
+    kind = type(value)
+    if kind is types.MethodType:
+        yield from (value.__self__, value.__func__)
+    elif kind is functools.partial:
+        yield from (value.func, *value.args, *value.keywords.values())
+    elif kind is types.FunctionType:
+        for cell in value.__closure__ or ():
+            try:
+                yield cell.cell_contents
+            except ValueError:
+                continue
+        yield from (value.__globals__.get(name) for name in value.__code__.co_names)
+        yield from (*(value.__defaults__ or ()), vars(value).get("__wrapped__"))
+    elif kind in (list, tuple):
+        yield from value[:32]
+    elif kind is dict:
+        yield from list(value.values())[:32]
+    elif kind.__dictoffset__ and not issubclass(kind, (type, types.ModuleType)):
+        try:
+            yield from list(object.__getattribute__(value, "__dict__").values())[:64]
+        except AttributeError:
+            return
+
+
+def reachable(*values: Any) -> list[nn.Module]:
+    """The models that a callable or its arguments lead to, within a few references."""
+    found, seen, level = [], set(), list(values)
+    for _ in range(4):
+        following: list[Any] = []
+        for value in level[:_MOST_OBJECTS]:
+            if id(value) not in seen:
+                seen.add(id(value))
+                if issubclass(type(value), nn.Module):
+                    found.append(value)
+                else:
+                    following.extend(_leads(value))
+        level = following
+    return roots(found)
+
+
+class Models:
+    """Holds its models weakly, and by identity: a module may define `__eq__`."""
+
+    def __init__(self) -> None:
+        self._references: dict[int, weakref.ref[nn.Module]] = {}
+
+    def add(self, module: nn.Module) -> bool:
+        """Returns whether it is new."""
+        if module in self:
+            return False
+        references, key = self._references, id(module)
+        references[key] = weakref.ref(module, lambda _: references.pop(key, None))
+        return True
+
+    def __contains__(self, module: nn.Module) -> bool:
+        return id(module) in self._references
+
+    def alive(self) -> list[nn.Module]:
+        found = (reference() for reference in list(self._references.values()))
+        return [module for module in found if module is not None and is_built(module)]
+
+    def roots(self) -> list[nn.Module]:
+        return roots(self.alive())
+
+    def parts(self) -> Iterator[nn.Module]:
+        return (part for model in self.roots() for part in model.modules())

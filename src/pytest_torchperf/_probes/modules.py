@@ -1,0 +1,100 @@
+"""Which module is running. Global hooks would disable fused paths, and warn under torch.compile."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from threading import get_ident
+from typing import Any, Protocol
+
+from torch import nn
+from torch.compiler import is_compiling
+
+from . import dynamo
+from .taps import RAISED, Listening, replaced
+
+
+class Follower(Protocol):
+    """Told of every module call, nested ones too."""
+
+    def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+
+    def leave(self, module: nn.Module, raised: bool) -> None: ...
+
+
+class ModuleCalls:
+    def __init__(self, listening: Listening) -> None:
+        self._listening = listening
+        self.thread = listening.thread
+        #: Told of outermost calls only.
+        self.top: Follower | None = None
+        self.followers: list[Follower] = []
+        self.depth = 0
+        self._holders = 0
+        self._installed = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """The tap is in place while anyone holds it."""
+        if not self._holders:
+            self._install()
+        self._holders += 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            if not self._holders:
+                self._installed.close()
+
+    @contextlib.contextmanager
+    def followed_by(self, follower: Follower) -> Iterator[None]:
+        with self.held():
+            self.followers.append(follower)
+            try:
+                yield
+            finally:
+                self.followers.remove(follower)
+
+    def _install(self) -> None:
+        if hasattr(nn.Module, "_compiled_call_impl"):
+            _CURRENT.append(self)
+            self._installed.callback(_CURRENT.remove, self)
+            self._installed.enter_context(replaced(nn.Module, "_compiled_call_impl", _call))
+
+    def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if not self.depth and self.top is not None:
+            self.top.enter(module, args, kwargs)
+        for follower in self.followers:
+            follower.enter(module, args, kwargs)
+        return True
+
+    def _leave(self, module: nn.Module, raised: bool) -> None:
+        for follower in self.followers:
+            follower.leave(module, raised)
+        if not self.depth and self.top is not None:
+            self.top.leave(module, raised)
+
+
+_CURRENT: list[ModuleCalls] = []
+
+
+@dynamo.see_through
+def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    run: Callable[..., Any] = module._call_impl
+    if is_compiling() or not _CURRENT:
+        return run(*args, **kwargs)
+    calls = _CURRENT[-1]
+    if (calls.depth and not calls.followers) or calls.thread.ident != get_ident():
+        return run(*args, **kwargs)
+    tell = calls._listening.tell
+    if not tell("watching modules", calls._enter, module, args, kwargs):
+        return run(*args, **kwargs)
+    calls.depth += 1
+    result = RAISED
+    try:
+        result = run(*args, **kwargs)
+        return result
+    finally:
+        calls.depth -= 1
+        tell("watching modules", calls._leave, module, result is RAISED)

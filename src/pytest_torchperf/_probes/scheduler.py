@@ -1,0 +1,88 @@
+"""What the machine did to a timing: waits for a processor, page faults, and its own speed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from .clock import Clock
+
+_TASKS = "/proc/self/task"
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    #: Run-queue wait of all threads, where the kernel reports it.
+    stalled_s: float | None
+    page_faults: int
+
+
+def _stalled_s() -> float | None:
+    waits = []
+    with contextlib.suppress(OSError):
+        for task in os.listdir(_TASKS):
+            with (
+                contextlib.suppress(OSError, IndexError),
+                open(f"{_TASKS}/{task}/schedstat") as file,
+            ):
+                waits.append(int(file.read().split()[1]))
+    return sum(waits) / 1e9 if any(waits) else None
+
+
+def _page_faults() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().num_page_faults)
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def usage() -> Usage:
+    return Usage(Clock.now(), Clock.processor(), _stalled_s(), _page_faults())
+
+
+def used(start: Usage, end: Usage) -> tuple[float, float, int]:
+    """Processor seconds, stalled seconds and page faults between two readings."""
+    wall_s, cpu_s = end.wall_s - start.wall_s, end.cpu_s - start.cpu_s
+    if start.stalled_s is None or end.stalled_s is None:
+        stalled_s = wall_s - cpu_s
+    else:
+        stalled_s = min(end.stalled_s - start.stalled_s, wall_s)
+    return cpu_s, max(stalled_s, 0.0), end.page_faults - start.page_faults
+
+
+def yardstick() -> float:
+    """Seconds for a fixed task that needs neither memory nor other threads."""
+    times = []
+    for _ in range(5):
+        started = Clock.now()
+        sum(range(5000))
+        times.append(Clock.now() - started)
+    return sorted(times)[2]
+
+
+def _quota() -> float:
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = (_CGROUP / "cpu.max").read_text().split()
+        return int(quota) / int(period)
+    with contextlib.suppress(OSError, ValueError):
+        allowed = int((_CGROUP / "cpu/cpu.cfs_quota_us").read_text())
+        if allowed > 0:
+            return allowed / int((_CGROUP / "cpu/cpu.cfs_period_us").read_text())
+    return math.inf
+
+
+def usable_cores() -> int:
+    """What the machine, the affinity mask and a container's quota allow."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return math.ceil(min(cores, _quota()))

@@ -1,0 +1,150 @@
+"""A light sampler: where the measured thread is, and how much memory is resident."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+
+from . import host
+from .clock import Clock, Ledger
+from .taps import Thread
+
+#: Innermost first.
+Stack = tuple[CodeType, ...]
+
+_INTERVAL_S = 0.02
+_KEEN_INTERVAL_S = 0.002
+_RESTING_INTERVAL_S = 0.5
+_PROGRESS_S = 10.0
+_MOST_STACKS = 1000
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RUNNERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy"))
+
+
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
+def _stack(frame: FrameType | None) -> Stack:
+    codes = []
+    while frame is not None and not any(part in frame.f_code.co_filename for part in _RUNNERS):
+        if not is_ours(frame.f_code):
+            codes.append(frame.f_code)
+        frame = frame.f_back
+    return tuple(codes)
+
+
+@dataclass(eq=False)
+class Profile:
+    """What the sampler saw during one measurement."""
+
+    name: str
+    #: The part of the measurement that is running. Stacks are kept by it; None keeps none.
+    part: str | None = "all"
+    #: For the progress line.
+    status: Callable[[], str] | None = None
+    seconds: dict[str, dict[Stack, float]] = field(default_factory=dict)
+    peak_ram: int = 0
+    announce_at: float = 0.0
+    opened_at: float = 0.0
+
+    def add(self, stack: Stack, seconds: float) -> None:
+        part = self.part
+        if part is not None:
+            table = self.seconds.setdefault(part, {})
+            if stack in table or len(table) < _MOST_STACKS:
+                table[stack] = table.get(stack, 0.0) + seconds
+
+
+class Sampler:
+    """Its thread is unknown to `threading`, so a test that counts threads does not see it."""
+
+    def __init__(self, ledger: Ledger, thread: Thread, announce: Callable[[str], None]) -> None:
+        self._ledger, self._thread, self._announce = ledger, thread, announce
+        self._open: list[Profile] = []
+        self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
+        self._running = False
+        #: Set when a limit depends on catching a short peak of resident memory.
+        self.keen = False
+        #: Set while repeats are timed, which even a light sampler would disturb.
+        self.resting = False
+
+    def open(self, profile: Profile) -> None:
+        profile.opened_at = Clock.now()
+        profile.announce_at = profile.opened_at + _PROGRESS_S
+        self._open = [*self._open, profile]
+        if not self._running:
+            self._stop.acquire()
+            self._stopped.acquire()
+            _thread.start_new_thread(self._run, ())
+            self._running = True
+
+    def close(self, profile: Profile) -> None:
+        self._open = [each for each in self._open if each is not profile]
+
+    def stop(self) -> None:
+        if self._running and self._thread.ident is not None:
+            self._running = False
+            self._stop.release()
+            if self._stopped.acquire(timeout=5):
+                self._stopped.release()
+
+    def _run(self) -> None:
+        last = sampled = Clock.now()
+        try:
+            while not self._stop.acquire(timeout=_KEEN_INTERVAL_S if self.keen else _INTERVAL_S):
+                now = Clock.now()
+                if not self.resting or now - sampled > _RESTING_INTERVAL_S:
+                    with contextlib.suppress(Exception):
+                        self._sample(now, now - last)
+                    sampled = now
+                last = now
+            self._stop.release()
+        finally:
+            self._stopped.release()
+
+    def _current(self) -> Stack:
+        # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
+        pauses = sys.version_info < (3, 12) and gc.isenabled()
+        if pauses:
+            gc.disable()
+        try:
+            frames = sys._current_frames()
+        finally:
+            if pauses:
+                gc.enable()
+        return _stack(frames.pop(self._thread.ident or 0, None))
+
+    def _sample(self, now: float, seconds: float) -> None:
+        profiles = self._open
+        if not profiles:
+            return
+        theirs = not (self._ledger.busy or self._thread.importing)
+        parts = [each.part for each in profiles]
+        stack = self._current()
+        for profile, part in zip(profiles, parts, strict=True):
+            if theirs and profile.part == part:
+                profile.add(stack, min(seconds, now - profile.opened_at))
+        resident = host.resident_set()
+        for profile in profiles:
+            profile.peak_ram = max(profile.peak_ram, resident)
+        due = [each for each in profiles if now >= each.announce_at]
+        for profile in due:
+            profile.announce_at = now + max(_PROGRESS_S, (now - profile.opened_at) / 2)
+        if due and (profiles[-1] in due or now - profiles[-1].opened_at < _PROGRESS_S):
+            self._announce(_progress(due[-1], stack, now))
+
+
+def _progress(profile: Profile, stack: Stack, now: float) -> str:
+    text = f"{profile.name} has run for {now - profile.opened_at:.0f} s"
+    if profile.status is not None:
+        text += f", {profile.status()}"
+    if stack:
+        text += f", now in {stack[0].co_name} ({os.path.basename(stack[0].co_filename)})"
+    return text

@@ -1,0 +1,57 @@
+"""Coverage tools and debuggers, which slow the Python that they follow."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+#: Line coverage slows pure Python up to five times. Nothing bounds a debugger.
+_COVERAGE_SHARE = 0.8
+_MONITORS = {0: "a debugger", 1: "coverage", 2: "a profiler"}
+
+
+def _monitors() -> list[int]:
+    monitoring: Any = getattr(sys, "monitoring", None)
+    return [tool for tool in _MONITORS if monitoring and monitoring.get_tool(tool)]
+
+
+def active() -> str | None:
+    tracer = sys.gettrace()
+    if tracer is not None:
+        owner = type(getattr(tracer, "__self__", tracer)).__module__
+        return "coverage" if owner.startswith("coverage") else "a debugger"
+    if sys.getprofile() is not None:
+        return "a profiler"
+    return next((_MONITORS[tool] for tool in _monitors()), None)
+
+
+def could_explain(tracer: str | None, wall_s: float, cpu_s: float) -> float:
+    if tracer is None:
+        return 0.0
+    return _COVERAGE_SHARE * min(cpu_s, wall_s) if tracer == "coverage" else wall_s
+
+
+def run_untraced(work: Callable[[], None]) -> None:
+    """Tracers keep a stack of calls, so they stop and resume within this one frame."""
+    __tracebackhide__ = True
+    monitoring: Any = getattr(sys, "monitoring", None)
+    events = {tool: monitoring.get_events(tool) for tool in _monitors()}
+    tracer, profiler = sys.gettrace(), sys.getprofile()
+    # cProfile's hook cannot be set again from Python.
+    pauses_profiler = callable(profiler)
+    if tracer is not None:
+        sys.settrace(None)
+    if pauses_profiler:
+        sys.setprofile(None)
+    for tool in events:
+        monitoring.set_events(tool, 0)
+    try:
+        work()
+    finally:
+        for tool, wanted in events.items():
+            monitoring.set_events(tool, wanted)
+        if pauses_profiler:
+            sys.setprofile(profiler)
+        if tracer is not None:
+            sys.settrace(tracer)
