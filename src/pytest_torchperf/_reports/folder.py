@@ -66,8 +66,9 @@ def _replace(file: Path, text: str) -> None:
 def write(report: Report, folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, render in _FORMATS.items():
+        for name in _FORMATS:
             _refuse_foreign(folder / name)
+        for name, render in _FORMATS.items():
             _replace(folder / name, render(report))
     except OSError as error:
         raise _unwritable(folder, error) from None

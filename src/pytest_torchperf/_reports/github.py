@@ -51,7 +51,7 @@ def _annotation(kind: str, entry: Entry, prefix: str) -> str:
     return _command(kind, message, file=file, line=_line(entry, message), title=title)
 
 
-def annotations(report: Report, prefix: str = "") -> list[str]:
+def annotate(report: Report, prefix: str = "") -> list[str]:
     """Workflow commands, worst first. `prefix` leads from the repository to pytest's root."""
     tests = sorted(triage.entries(report), key=triage.severity)
     commands = []
@@ -85,7 +85,7 @@ def publish(report: Report, root: Path, environ: Mapping[str, str]) -> list[str]
     if environ.get("GITHUB_ACTIONS") == "true":
         workspace = Path(environ.get("GITHUB_WORKSPACE") or root).resolve()
         inside = root.resolve().is_relative_to(workspace)
-        lines = annotations(report, str(root.resolve().relative_to(workspace)) if inside else "")
+        lines = annotate(report, str(root.resolve().relative_to(workspace)) if inside else "")
     summary = environ.get("GITHUB_STEP_SUMMARY")
     if summary and (reason := _append_summary(report, Path(summary))):
         lines.append(text.for_terminal(f"Not added to the step summary {summary}: {reason}."))

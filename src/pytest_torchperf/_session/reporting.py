@@ -53,11 +53,6 @@ class Reporter:
         if report.failed and reason not in self._incomplete:  # each xdist worker reports it
             self._incomplete.append(reason)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # xdist reports a crash under no phase, and the test's results are lost with its process.
-        if report.failed and report.when not in ("setup", "call", "teardown"):
-            self._incomplete.append(f"the process that ran {report.nodeid} crashed")
-
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = str(excinfo.value) or "interrupted"
 
