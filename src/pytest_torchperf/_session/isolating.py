@@ -1,5 +1,44 @@
+"""Sends tests marked `isolate=True` to a process of their own."""
+
+from __future__ import annotations
+
 import pytest
+
+from .gate import GATE
+
+#: Set in a process that the plugin started, which starts no others.
+CHILD = pytest.StashKey[bool]()
+#: Set on a test whose side of a pair died, and which might take pytest down with it.
+CRASHES = pytest.StashKey[bool]()
+#: Set on a test whose side of a pair hung: what to report instead of running it again.
+HANGS = pytest.StashKey[str]()
+
+
+def _leaves(item: pytest.Item) -> bool:
+    gate = item.config.stash[GATE]
+    if not gate.measures(item) or item.config.getoption("setuponly", False):
+        return False
+    return gate.settings(item).isolate or CRASHES in item.stash or HANGS in item.stash
+
+
+class Isolator:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if not _leaves(item):
+            return None
+        from .isolated import run_isolated
+
+        run_isolated(item, nextitem)
+        return True
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        """The child keeps pytest-timeout's time, so that its start is not counted."""
+        return _leaves(item) or None
 
 
 def register(config: pytest.Config) -> None:
-    pass
+    if CHILD not in config.stash:
+        config.pluginmanager.register(Isolator(), "torchperf-isolator")

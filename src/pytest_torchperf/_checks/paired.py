@@ -1,0 +1,124 @@
+"""Decides from pairs of processes whether one version is slower than another.
+
+A process keeps its luck (memory layout, thread placement) for life, so more calls in one pair
+cannot average it out. Each pair gives one reading, and intervals are taken across pairs.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .student import critical
+
+#: The chance that a run of unchanged code fails any test on a clock.
+RUN_RISK = 0.01
+#: The part of that risk kept for one-off times when the run has steady ones too.
+_ONE_OFF_SHARE = 0.2
+#: The chance, at each look, of passing a slowdown that is exactly at the tolerance.
+_PASS_RISK = 0.05
+#: A slowdown that has been shown is reported with its 99% interval.
+_SIZE_RISK = 0.005
+#: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 6.
+_SPENDING = {3: 0.1, 4: 0.25, 5: 0.2, 6: 0.12, 7: 0.08, 8: 0.05}
+_SPENDING |= dict.fromkeys(range(9, 25), 0.2 / 16)
+MOST_PAIRS = max(_SPENDING)
+
+#: Seconds of the calls in one block of the reference, and in the adjacent block of the change.
+Round = tuple[Sequence[float], Sequence[float]]
+_TICK_S = 1e-9
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one pair of processes says."""
+
+    #: The logarithm of the ratio of their times.
+    change: float
+    #: Its standard error as seen within the pair, which leaves out the processes' own luck.
+    error: float = 0.0
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A verdict with its interval, as log ratios."""
+
+    verdict: Literal["pass", "fail", "inconclusive"]
+    estimate: float
+    low: float
+    high: float
+    pairs: int
+
+
+def read_rounds(rounds: Sequence[Round]) -> Reading:
+    """The typical log ratio of adjacent blocks, which share whatever the machine was doing."""
+    ratios = sorted(
+        math.log(max(statistics.median(after), _TICK_S) / max(statistics.median(before), _TICK_S))
+        for before, after in rounds
+    )
+    count = len(ratios)
+    cut = (count + 1) // 4
+    kept = ratios[cut : count - cut]
+    # The mean of the middle half ignores disturbed blocks as a median does, with less scatter.
+    centre = statistics.fmean(kept)
+    if len(kept) < 2:
+        return Reading(centre, (ratios[-1] - ratios[0]) / 2)
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    return Reading(centre, statistics.stdev(winsorized) * math.sqrt(count) / len(kept))
+
+
+def share_risk(steady: int, one_offs: int) -> tuple[float, float]:
+    """The false-alarm risk of each steady question, and of each one-off."""
+    kept = _ONE_OFF_SHARE if steady and one_offs else float(not steady)
+    return RUN_RISK * (1 - kept) / max(steady, 1), RUN_RISK * kept / max(one_offs, 1)
+
+
+def decide(readings: Sequence[Reading], allowed: float, risk: float) -> Decision:
+    """One look. Over all looks, unchanged code fails with a chance of at most `risk`."""
+    pairs = len(readings)
+    estimate = statistics.fmean(each.change for each in readings)
+    if pairs < 2:
+        return Decision("inconclusive", estimate, -math.inf, math.inf, pairs)
+    # A few pairs can agree by luck, more closely than their own noise would let them.
+    noise = statistics.median(each.error for each in readings)
+    error = max(statistics.stdev(each.change for each in readings), noise) / math.sqrt(pairs)
+    reach = error * critical(_PASS_RISK, pairs - 1)
+    if estimate + reach <= allowed:
+        return Decision("pass", estimate, estimate - reach, estimate + reach, pairs)
+    if pairs in _SPENDING:
+        reach = error * critical(risk * _SPENDING[pairs], pairs - 1)
+        if estimate > max(reach, allowed):
+            # The look stops as soon as that interval clears zero, so it says little about size.
+            reach = min(reach, error * critical(_SIZE_RISK, pairs - 1))
+            return Decision("fail", estimate, estimate - reach, estimate + reach, pairs)
+    return Decision("inconclusive", estimate, estimate - reach, estimate + reach, pairs)
+
+
+#: A module is named if it explains this much of the slowdown, at this risk among all such modules.
+_MODULE_SHARE = 0.15
+_MODULE_RISK = 0.05
+
+
+def slowed_modules(
+    profiles: Sequence[tuple[Mapping[str, float], Mapping[str, float]]], slowdown_s: float
+) -> list[tuple[str, float, float]]:
+    """Name and own seconds before and after, where the rise stands clear of noise; largest first.
+
+    `profiles` holds both sides' seconds by module, for each pair that took them.
+    """
+    if len(profiles) < 2:
+        return []
+    least = _MODULE_SHARE * slowdown_s
+    names = {name for _, after in profiles for name, own in after.items() if own >= least}
+    slowed = []
+    for name in sorted(names):
+        rises = [after.get(name, 0.0) - before.get(name, 0.0) for before, after in profiles]
+        rise = statistics.fmean(rises)
+        error = statistics.stdev(rises) / math.sqrt(len(rises))
+        if rise >= max(least, error * critical(_MODULE_RISK / len(names), len(rises) - 1)):
+            was = statistics.fmean(before.get(name, 0.0) for before, _ in profiles)
+            slowed.append((name, was, was + rise))
+    return sorted(slowed, key=lambda each: each[1] - each[2])

@@ -1,0 +1,165 @@
+"""One test's evidence from its pairs of processes, and which of its questions are still open."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+from .._model.evidence import Snapshot
+from .._model.metrics import Tolerance
+from .._model.settings import Settings
+from .paired import Decision, Reading, Round, decide, read_rounds
+
+#: Default tolerances of what a process can do only once, and so cannot be interleaved.
+#: `benchmarks/one_off_noise.py` measures how far identical code differs; docs/against.md has it.
+ONE_OFF_TOLERANCES = {
+    "time": Tolerance(relative=0.25, absolute=0.01),
+    "warmup": Tolerance(relative=0.5, absolute=0.05),
+    "compile_time": Tolerance(relative=0.5, absolute=0.05),
+    "startup": Tolerance(relative=0.5, absolute=0.05),
+}
+#: With fewer rounds a loop is too short to interleave, and counts as a one-off.
+LEAST_ROUNDS = 3
+_LEAST_OFFSET_S = 1e-4
+
+
+@dataclass
+class PairRun:
+    """What one pair of processes measured in one test. The reference comes first throughout."""
+
+    rounds: dict[str, list[Round]] = field(default_factory=dict)
+    snapshots: tuple[dict[str, Snapshot], dict[str, Snapshot]] = field(
+        default_factory=lambda: ({}, {})
+    )
+    #: Both ran the test to its end, so their one-offs are whole.
+    complete: bool = True
+
+
+@dataclass
+class Question:
+    """Is one clock of one measurement slower?"""
+
+    steady: bool
+    tolerance: Tolerance
+    readings: list[Reading] = field(default_factory=list)
+    befores: list[float] = field(default_factory=list)
+    decision: Decision | None = None
+
+    @property
+    def open(self) -> bool:
+        return self.decision is None or self.decision.verdict == "inconclusive"
+
+    @property
+    def before(self) -> float:
+        return statistics.median(self.befores)
+
+    @property
+    def offset(self) -> float:
+        """Added to both times, this turns "25% and 10 ms" into a plain ratio, and admits zero."""
+        if self.steady:
+            return 0.0
+        relative, absolute = self.tolerance
+        return max(absolute / relative if relative else absolute, _LEAST_OFFSET_S)
+
+    @property
+    def allowed(self) -> float:
+        limit = self.tolerance.limit(self.before)
+        return math.log((limit + self.offset) / (self.before + self.offset))
+
+    def rise(self, change: float) -> float:
+        """A log ratio as seconds gained."""
+        return max((self.before + self.offset) * math.expm1(min(change, 20)), -self.before)
+
+
+class Case:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.runs: list[PairRun] = []
+        #: By measurement name and metric.
+        self.questions: dict[tuple[str, str], Question] = {}
+
+    def _question(self, name: str, metric: str, *, steady: bool) -> Question | None:
+        """The question that takes such a reading, unless it is closed or switched off."""
+        known = self.questions.get((name, metric))
+        # Sides that differ in their measurements fall out of step once, until both are known.
+        if known is None or (steady and not known.steady and known.open):
+            default = None if steady else ONE_OFF_TOLERANCES[metric]
+            tolerance = self.settings.tolerance(metric, default)
+            if tolerance is None or self.settings.is_off(metric, name):
+                return None
+            known = self.questions[name, metric] = Question(steady, tolerance)
+        return known if known.open and known.steady == steady else None
+
+    def add(self, run: PairRun) -> None:
+        self.runs.append(run)
+        for name, rounds in run.rounds.items():
+            if len(rounds) >= LEAST_ROUNDS and (asked := self._question(name, "time", steady=True)):
+                asked.readings.append(read_rounds(rounds))
+                calls = [call for before, _ in rounds for call in before]
+                asked.befores.append(max(statistics.median(calls), 1e-9))
+        if not run.complete:
+            return
+        before, after = run.snapshots
+        for name in before.keys() & after.keys():
+            for metric in ONE_OFF_TOLERANCES:
+                # In a shared process, start-up goes to whichever test happens to come first.
+                if metric == "startup" and not self.settings.isolate:
+                    continue
+                old, new = before[name].metrics.get(metric), after[name].metrics.get(metric)
+                if old is None or new is None or not alike(before[name], after[name]):
+                    continue
+                if asked := self._question(name, metric, steady=False):
+                    ratio = (max(new, 0) + asked.offset) / (max(old, 0) + asked.offset)
+                    asked.readings.append(Reading(math.log(ratio)))
+                    asked.befores.append(max(old, 0))
+
+    def look(self, steady_risk: float, one_off_risk: float) -> None:
+        for asked in self.questions.values():
+            if asked.open:
+                risk = steady_risk if asked.steady else one_off_risk
+                asked.decision = decide(asked.readings, asked.allowed, risk)
+
+    @property
+    def open(self) -> bool:
+        return not self.runs or any(asked.open for asked in self.questions.values())
+
+    def wanted(self, name: str) -> float | None:
+        """The rise, as a log ratio, that the steady time of `name` still has to be told from."""
+        asked = self.questions.get((name, "time"))
+        if asked is not None:
+            return asked.allowed if asked.open else None
+        tolerance = self.settings.tolerance("time")
+        if tolerance is None or self.settings.is_off("time", name):
+            return None
+        return math.log1p(tolerance.relative)
+
+    def suspected(self) -> bool:
+        """Whether a steady time looks slower so far, which makes its modules worth timing."""
+        return any(
+            asked.open and asked.steady and asked.decision.estimate > asked.allowed
+            for asked in self.questions.values()
+            if asked.decision is not None
+        )
+
+    def enough_after(self) -> set[str] | None:
+        """The measurements after whose sampling the test may be cut short. None: it must end."""
+        waiting = {name: asked for (name, _), asked in self.questions.items() if asked.open}
+        if not waiting or any(each.open and not each.steady for each in self.questions.values()):
+            return None
+        for name, asked in waiting.items():
+            # A loop whose late steps changed more than its early ones has to be seen whole.
+            rounds = max((run.rounds.get(name, []) for run in self.runs), key=len)
+            third = len(rounds) // 3
+            if third < LEAST_ROUNDS:
+                return None
+            early, late = read_rounds(rounds[:third]), read_rounds(rounds[third:])
+            if abs(early.change - late.change) > max(asked.allowed / 2, 2 * early.error):
+                return None
+        return set(waiting)
+
+
+def alike(before: Snapshot, after: Snapshot) -> bool:
+    """Whether both clocks timed the same kind of thing. A limit can put one under inspection."""
+    inspected = {bool(side.timing and side.timing.inspected) for side in (before, after)}
+    return before.kind == after.kind and len(inspected) == 1

@@ -1,0 +1,142 @@
+"""Words for what the pairs of processes showed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .._model.evidence import Snapshot
+from .._model.metrics import Tolerance
+from .._model.results import Change, Finding, Interval, Verdict, finding
+from .._model.units import percent, plural, seconds
+from .comparable import new_inputs
+from .counts import compare_counts
+from .paired import slowed_modules
+from .paired_case import Case, Question, alike
+
+_MODULES_SHOWN = 5
+_FILES_SHOWN = 4
+
+
+@dataclass
+class Judged:
+    """What the comparison adds to one measurement."""
+
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    intervals: list[Interval] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One test's comparison."""
+
+    measurements: dict[str, Judged] = field(default_factory=dict)
+    #: What is said of a measurement that is not among them.
+    verdict: Verdict = "no_baseline"
+    reason: str = ""
+    #: The working tree's side died or hung, as the test might in pytest's own process.
+    died: bool = False
+    hung: bool = False
+
+
+def unseen_line(files: Sequence[str], reference: str) -> str:
+    more = f" and {len(files) - _FILES_SHOWN} more" if len(files) > _FILES_SHOWN else ""
+    return (
+        f"Both sides share the installed packages and built extensions, so the comparison cannot "
+        f"see what changed since {reference} in {', '.join(files[:_FILES_SHOWN])}{more}."
+    )
+
+
+def _allowance(tolerance: Tolerance) -> str:
+    parts = [percent(tolerance.relative)] if tolerance.relative or not tolerance.absolute else []
+    return " plus ".join(parts + [seconds(tolerance.absolute)] * bool(tolerance.absolute))
+
+
+def _extent(asked: Question, rises: Sequence[float]) -> str:
+    """As "6.1% slower (5.2 to 7.0)"; in seconds where the reference took next to no time."""
+    estimate, low, high = rises if rises[0] >= 0 else (-rises[0], -rises[2], -rises[1])
+    way = "slower" if rises[0] >= 0 else "faster"
+    if asked.before < asked.offset:
+        amount, bounds = seconds(estimate), f"{seconds(low)} to {seconds(high)}"
+    else:
+        amount = f"{estimate / asked.before:.1%}"
+        bounds = f"{100 * low / asked.before:.1f} to {100 * high / asked.before:.1f}"
+    return f"{amount} {way}" + (f" ({bounds})" if len(asked.readings) > 1 else "")
+
+
+def _causes(case: Case, name: str, slowdown_s: float, judged: Judged) -> list[str]:
+    sides = [
+        (before[name], after[name])
+        for before, after in (run.snapshots for run in case.runs)
+        if name in before and name in after
+    ]
+    profiles = [(old.module_times, new.module_times) for old, new in sides]
+    slowed = slowed_modules([each for each in profiles if all(each)], slowdown_s)
+    judged.changes += [Change("time", "module", *each) for each in slowed]
+    lines = [
+        f"`{module}` takes {seconds(new)} of its own, up from {seconds(old)}."
+        for module, old, new in slowed[:_MODULES_SHOWN]
+    ]
+    for old, new in sides[:1]:
+        if shapes := new_inputs(old, new):
+            lines.append(f"The work is not the same: {shapes}.")
+        if old.timing and new.timing and old.timing.threads != new.timing.threads:
+            lines.append(f"Threads went from {old.timing.threads} to {new.timing.threads}.")
+    return lines
+
+
+def _clock(case: Case, key: tuple[str, str], reference: str, stop: str, judged: Judged) -> Finding:
+    (name, metric), asked = key, case.questions[key]
+    decision, before = asked.decision, asked.before
+    assert decision is not None
+    rises = [asked.rise(each) for each in (decision.estimate, decision.low, decision.high)]
+    if math.isfinite(decision.high) and before >= asked.offset:
+        estimate, low, high = (rise / before for rise in rises)
+        judged.intervals.append(Interval(metric, estimate, low, high, decision.pairs))
+    after, limit = before + rises[0], asked.tolerance.limit(before)
+    lines = [
+        f"{metric} {_extent(asked, rises)} than {reference}: {seconds(after)}, was "
+        f"{seconds(before)} (tolerance {_allowance(asked.tolerance)}, "
+        f"{plural(decision.pairs, 'pair')} of processes)"
+    ]
+    if decision.verdict == "fail":
+        if metric == "time":
+            lines += _causes(case, name, rises[0], judged)
+        share = rises[0] / before if before >= asked.offset else None
+        wider = f"{math.ceil(share * 150)}%" if share else f"{math.ceil(rises[0] * 1500)}ms"
+        lines.append(f'If that is intended, mark the test tolerance={{"{metric}": "{wider}"}}.')
+    elif decision.verdict == "inconclusive":
+        lines.append(f"Undecided, because {stop}.")
+    return finding(metric, decision.verdict, *lines, value=after, limit=limit)
+
+
+def _unpaired(case: Case, name: str, old: Snapshot, new: Snapshot, reference: str) -> list[Finding]:
+    if (name, "time") in case.questions or alike(old, new) or case.wanted(name) is None:
+        return []
+    why = f"it is a {old.kind} at {reference}"
+    if old.kind == new.kind:
+        why = "only one side ran it under inspection, as a limit on a count makes it"
+    return [finding("time", "not_comparable", f"time not compared: {why}")]
+
+
+def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> dict[str, Judged]:
+    """`stop` says why no more pairs were added, for the questions that are still open."""
+    before, after = case.runs[0].snapshots
+    measurements = {name: Judged() for name in after if name in before}
+    for key in sorted(case.questions, key=lambda key: key[1] != "time"):
+        judged = measurements.setdefault(key[0], Judged())
+        judged.findings.append(_clock(case, key, reference, stop, judged))
+    for name in before.keys() & after.keys():
+        old, new, judged = before[name], after[name], measurements[name]
+        judged.findings += _unpaired(case, name, old, new, reference)
+        findings, changes = compare_counts(
+            name, old, new, case.settings, reference=reference, accept=None
+        )
+        judged.findings += findings
+        judged.changes += changes
+    if unseen and measurements:
+        note = finding("time", "note", unseen_line(unseen, reference))
+        next(iter(measurements.values())).findings.append(note)
+    return measurements

@@ -1,0 +1,177 @@
+"""A child process that takes orders, and that cannot hang or outlive its parent."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import psutil
+
+from .._model.units import seconds
+from .janitor import end_tree
+from .link import Message, pack
+from .scratch import DETACHED, Scratch
+
+_POLL_S = 0.5
+#: A process tree that uses less of one processor than this is waiting, not working.
+_WORKING_SHARE = 0.02
+_LOG_LINES = 25
+CAN_PAUSE = hasattr(signal, "SIGSTOP")
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    folder: Path
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long a child may stay silent: in all, and while using no processor time."""
+
+    total_s: float = math.inf
+    idle_s: float = math.inf
+
+
+class LostError(Exception):
+    """A child died or hung. The text completes a sentence that begins with its name."""
+
+    def __init__(self, child: Child, text: str, *, hung: bool = False) -> None:
+        super().__init__(text)
+        self.child, self.hung, self.output = child, hung, child.output()
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status if status < 256 else hex(status)}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        return f"was killed by signal {-status}"
+    hint = ", which is how the system ends a process when memory runs out"
+    return f"was killed by {name} (signal {-status}{hint if name == 'SIGKILL' else ''})"
+
+
+class Child:
+    def __init__(self, launch: Launch, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._log = scratch.folder() / "output"
+        self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._closed = False
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                launch.command,
+                cwd=launch.folder,
+                env=launch.environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                **DETACHED,
+            )
+        scratch.adopt(self._process.pid)
+        self._reader = threading.Thread(target=self._read, name="torchperf-child", daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
+                # A site hook may print before the child has taken its output over.
+                if line.startswith(b'{"') and line.endswith(b"}\n"):
+                    self._messages.put(line)
+        self._messages.put(b"")
+
+    def tell(self, **message: Any) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):  # `hear` says how it died
+            self._process.stdin.write(pack(message))
+            self._process.stdin.flush()
+
+    def hear(self, patience: Patience) -> Message:
+        started = working = monotonic()
+        used_s, ended = 0.0, False
+        while True:
+            with contextlib.suppress(queue.Empty):
+                line = self._messages.get(timeout=_POLL_S)
+                if line:
+                    message: Message = json.loads(line)
+                    return message
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_POLL_S)
+                ended = self._process.returncode is not None
+            if ended:
+                raise LostError(self, _ending(self._process.returncode))
+            # Its workers may hold the pipe open. One more round collects its last words.
+            ended = self._process.poll() is not None
+            now = monotonic()
+            if now - working > patience.idle_s / 4:
+                before_s, used_s = used_s, self._processor_time()
+                if abs(used_s - before_s) > _WORKING_SHARE * (now - working):
+                    working = now
+            if now - started > patience.total_s or now - working > patience.idle_s:
+                text = f"hung, and was stopped after {seconds(now - started)}"
+                raise LostError(self, text, hung=True)
+
+    def _processor_time(self) -> float:
+        total = 0.0
+        with contextlib.suppress(psutil.Error):
+            top = psutil.Process(self._process.pid)
+            for process in (top, *top.children(recursive=True)):
+                total += sum(process.cpu_times()[:4])
+        return total
+
+    def pause(self) -> None:
+        """Stop its spinning threads and prefetching workers too, where the system can."""
+        if CAN_PAUSE and sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        if CAN_PAUSE and sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGCONT)
+
+    def output(self) -> str:
+        """The end of what it printed. After a crash, the top of the stack that Python dumped."""
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - 2**16))
+            text = log.read().decode(errors="replace")
+        _, crash, stack = text.rpartition("Fatal Python error")
+        if not crash:
+            return "\n".join(text.strip().splitlines()[-_LOG_LINES:])
+        lines = (crash + stack).partition("Extension modules")[0].strip().splitlines()
+        ours = [f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy", "pytest_torchperf")]
+        theirs = [line for line in lines if not any(name in line for name in (*ours, "runpy"))]
+        return "\n".join(theirs[:_LOG_LINES])
+
+    def close(self, grace_s: float = 0.0) -> None:
+        """Give it this long to leave by itself, then kill it and all that it started."""
+        if self._closed:
+            return
+        try:
+            if grace_s:
+                self.resume()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(grace_s)
+        finally:
+            self._closed = True
+            end_tree(self._process.pid)
+            self._process.wait()
+            self._scratch.release(self._process.pid)
+            assert self._process.stdin is not None
+            with contextlib.suppress(OSError):
+                self._process.stdin.close()
+            self._reader.join(_POLL_S)

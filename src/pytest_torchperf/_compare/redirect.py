@@ -1,0 +1,123 @@
+"""Makes a process import the ref's checkout wherever it would import the working tree."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import json
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+#: Names the file that describes the redirection, for the child and the workers that it spawns.
+VARIABLE = "PYTEST_TORCHPERF_REDIRECT"
+#: Both sides are measured by the same plugin, even in the plugin's own repository.
+_OWN = __name__.partition(".")[0]
+
+
+class Redirect:
+    def __init__(self, tree: str, root: str, shared: Sequence[str], changed: Sequence[str]) -> None:
+        """`shared` and `changed` are relative to both `tree` and `root`, its checkout."""
+        self.tree, self.root = Path(tree), Path(root)
+        self._fields = [tree, root, list(shared), list(changed)]
+        installed = [*site.getsitepackages(), *map(sysconfig.get_path, ("stdlib", "scripts"))]
+        self._common = {self.tree / path for path in shared} | {self.root}
+        self._common |= {Path(path).resolve() for path in installed}
+        self._common -= {self.tree, *self.tree.parents}
+        self._changed = [path for path in changed if path.endswith(".py")]
+        self._checked: set[str] = set()
+
+    def save(self, file: Path) -> None:
+        file.write_text(json.dumps(self._fields), encoding="utf-8")
+
+    def moved(self, path: str) -> str | None:
+        """The checkout's counterpart of an absolute path, if that is the working tree's own."""
+        if not os.path.isabs(path):
+            return None
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(self.tree) or not self._common.isdisjoint((real, *real.parents)):
+            return None
+        return str(self.root / real.relative_to(self.tree))
+
+    def install(self) -> None:
+        sys.path[:] = [self.moved(entry) or entry for entry in sys.path]
+        sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Catches what rewriting `sys.path` cannot: editable finders, and paths added later."""
+        if name.partition(".")[0] == _OWN or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                return self._move(spec)
+        return None
+
+    def _move(self, spec: ModuleSpec) -> ModuleSpec:
+        origin = self.moved(spec.origin) if spec.origin and spec.has_location else None
+        if origin is None:
+            return spec
+        folders = spec.submodule_search_locations
+        if os.path.isfile(origin):
+            folders = folders and [self.moved(folder) or folder for folder in folders]
+            found = spec_from_file_location(spec.name, origin, submodule_search_locations=folders)
+        else:  # a module may have become a package since, or the reverse
+            found = PathFinder.find_spec(spec.name, [str(Path(origin).parents[bool(folders)])])
+        if found is None:
+            raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
+        return found
+
+    def _copy_of(self, name: str, file: str) -> str | None:
+        """The changed file of which this module is an installed copy."""
+        parts = Path(file).parts[-(name.count(".") + 1 + file.endswith("__init__.py")) :]
+        ending = "/" + "/".join(parts)
+        for path in self._changed:
+            if not f"/{path}".endswith(ending):
+                continue
+            if (self.tree / path[: 1 - len(ending)] / "__init__.py").exists():
+                continue  # there it has a longer name, as vendored code does
+            if len(parts) > 1:
+                return path
+            for version in (self.tree / path, self.root / path):
+                with contextlib.suppress(OSError):
+                    if filecmp.cmp(version, file, shallow=False):
+                        return path
+        return None
+
+    def stray(self) -> str | None:
+        """Why this process does not run the ref's code, if an imported module shows that."""
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in (_OWN, "__main__", "__mp_main__"):
+                continue
+            try:
+                # Plain attribute access would wake lazy modules.
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+            except AttributeError:
+                continue
+            if not isinstance(file, str) or file in self._checked:
+                continue
+            if self.moved(file) is not None:
+                return (
+                    f"it imported `{name}` from the working tree ({file}), in a way that cannot be "
+                    "redirected. Import it by name, or by a path relative to the test's file"
+                )
+            if not Path(file).is_relative_to(self.root) and (path := self._copy_of(name, file)):
+                return (
+                    f"both sides import `{name}` from an installed copy ({file}), so neither runs "
+                    f"its own {path}. Install the project with `pip install -e .`"
+                )
+            self._checked.add(file)
+        return None
+
+
+def from_environment() -> Redirect | None:
+    file = os.environ.get(VARIABLE)
+    return Redirect(*json.loads(Path(file).read_text("utf-8"))) if file else None

@@ -1,0 +1,132 @@
+"""The plugin inside a child process: it collects the given files, and runs tests when told."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from .._compare.link import Link, Message
+from .._compare.redirect import Redirect
+from .._model.pacing import Pacer
+from . import roles
+from .children import key_of
+from .extension import Extension
+from .gate import GATE
+from .isolating import CHILD
+
+
+def last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """One line on why a test did not pass, or a file was not collected."""
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2]
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = (crash.message if crash else report.longreprtext).strip().splitlines() or ["no reason"]
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return (errors[-1] if errors else lines[0])[:300]
+
+
+class ChildPlugin(Extension):
+    def __init__(self, link: Link, orders: Message, redirect: Redirect | None) -> None:
+        self._link, self._orders, self._redirect = link, orders, redirect
+        #: By the parent's name for the file; under "" for a folder's conftest.
+        self._errors: dict[str, str] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        config.stash[roles.FOLLOWER] = config.stash[CHILD] = True
+        for name, value in self._orders["options"].items():
+            if hasattr(config.option, name):
+                setattr(config.option, name, value)
+        config.args = [file for file in self._orders["files"] if os.path.exists(file)]
+        return (yield)
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        session.config.stash[GATE].extensions.insert(0, self)
+        for name in ("lfplugin", "nfplugin"):  # they would write the parent's cache
+            session.config.pluginmanager.unregister(name=name)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if not report.passed:
+            self._errors[self._orders["files"].get(str(collector.path), "")] = last_words(report)
+        return report
+
+    def _key(self, item: pytest.Item) -> str:
+        if self._redirect is None:
+            return key_of(item)
+        return key_of(item).replace(str(self._redirect.root), str(self._redirect.tree))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        items = {self._key(item): item for item in session.items}
+        order = self._link.ask(collected=list(items), errors=self._errors)
+        while order["run"] is not None:
+            item = items[order["run"]]
+            self.begin(item, order)
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(order["next"]))
+            order = self._link.ask(**self.ending())
+        return True
+
+    def begin(self, item: pytest.Item, order: Message) -> None:
+        raise NotImplementedError
+
+    def ending(self) -> Message:
+        raise NotImplementedError
+
+
+class _Relay(Pacer):
+    """Has the parent hold each section, so that it takes this test's turn and knows its phase."""
+
+    def __init__(self, link: Link, crowded: bool) -> None:
+        self._link, self.crowded = link, crowded
+
+    @contextlib.contextmanager
+    def section(self, name: str) -> Iterator[None]:
+        self._link.ask(enter=name)
+        try:
+            yield
+        finally:
+            self._link.ask(leave=name)
+
+
+class IsolatedChild(ChildPlugin):
+    """Runs the one test of `isolate=True`, and sends its reports to the parent."""
+
+    def begin(self, item: pytest.Item, order: Message) -> None:
+        self._config, self._crowded = item.config, order["crowded"]
+        if order["outcome"] is not None:
+            from .reviewing import adopt
+
+            adopt(item, order["outcome"])
+
+    def ending(self) -> Message:
+        return {"done": True}
+
+    def pacer(self, item: pytest.Item) -> Pacer | None:
+        others = (each.pacer(item) for each in item.config.stash[GATE].extensions[1:])
+        # Ranks have to agree with each other, which the parent cannot do for them.
+        return next(filter(None, others), None) or _Relay(self._link, self._crowded)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        hook = self._config.hook
+        data = hook.pytest_report_to_serializable(config=self._config, report=copy.copy(report))
+        self._link.say(report=data)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":  # the parent has seen those of collection itself
+            what: list[Any] = [warning_message.category.__name__, str(warning_message.message)]
+            self._link.say(warning=[*what, warning_message.filename, warning_message.lineno])
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        status = getattr(excinfo.value, "returncode", None)
+        self._link.say(exit=str(excinfo.value) or excinfo.typename, status=status)

@@ -1,0 +1,91 @@
+"""One side of a pair: it makes its calls when the parent gives it a turn."""
+
+from __future__ import annotations
+
+import random
+import sys
+
+import pytest
+
+from .._compare.link import Link, Message
+from .._model.codec import encode
+from .._model.pacing import Pacer
+from .child import ChildPlugin, last_words
+from .transport import Payload, payload_of
+
+
+class _Cut(BaseException):
+    """Ends a test whose loop has given all that is wanted of it."""
+
+
+class _Turns(Pacer):
+    paired = True
+
+    def __init__(self, link: Link, order: Message) -> None:
+        self._link = link
+        self.inspects, self.profiled = order["inspects"], order["profiled"]
+        self.times: dict[str, list[float]] = {}
+        self.cut = False
+        self._name = ""
+        self._left = 0
+        self._enough = self._cutting = False
+        self._sampled: set[str] = set()
+
+    def turn(self, name: str, last_s: float | None) -> bool:
+        if self.cut or self._link.inherited:
+            return False
+        if last_s is not None:
+            self.times.setdefault(name, []).append(last_s)
+            self._sampled.add(name)
+        if self._cutting and name == self._name:
+            self.cut = True
+            raise _Cut
+        if name != self._name or self._left <= 0:
+            order = self._link.ask(turn=name, times=self.times)
+            self.times, self._name, self._left = {}, name, order["calls"]
+            self._enough = order["enough"]
+            self._cutting = order.get("cut", False)
+        self._left -= 1
+        return not (self._enough and name in self._sampled)
+
+
+def _seed(seed: int) -> None:
+    """Both sides draw the same weights and data, unless the test seeds them itself."""
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+
+
+class PairedChild(ChildPlugin):
+    def begin(self, item: pytest.Item, order: Message) -> None:
+        self._turns = _Turns(self._link, order)
+        self._payload: Payload | None = None
+        self._problem: str | None = None
+        _seed(order["seed"])
+
+    def pacer(self, item: pytest.Item) -> Pacer:
+        return self._turns
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """pytest-timeout would count the other side's turns. The parent keeps the time instead."""
+        return True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        payload = payload_of(report)
+        self._payload = payload or self._payload
+        ran = self._turns.cut or (payload is not None and payload.body_passed)
+        if not report.passed and not ran and self._problem is None:
+            skipped = report.skipped and not hasattr(report, "wasxfail")
+            self._problem = f"{'skips' if skipped else 'fails'} the test: {last_words(report)}"
+
+    def ending(self) -> Message:
+        return {
+            "times": self._turns.times,
+            "cut": self._turns.cut,
+            "snapshots": encode(self._payload.snapshots if self._payload else {}),
+            "problem": self._problem,
+            "stray": self._redirect and self._redirect.stray(),
+        }

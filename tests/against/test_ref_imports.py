@@ -1,0 +1,82 @@
+"""The ref's side imports the ref's code, or says why it cannot."""
+
+import importlib
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+
+import pytest
+from repos import write
+
+from pytest_torchperf._compare.redirect import Redirect
+
+
+@pytest.fixture
+def sides(tmp_path, monkeypatch):
+    tree, root = tmp_path.resolve() / "tree", tmp_path.resolve() / "ref"
+    for folder in (tree, root):
+        names = [
+            "src/shop/__init__.py",
+            "src/shop/net.py",
+            "src/shop_space/part.py",
+            "src/shop_one.py",
+        ]
+        write(folder, dict.fromkeys(names, f"SIDE = {folder.name!r}"))
+    write(tree, {"src/shop_new.py": "", ".venv/shop_tool.py": "SIDE = 'common'"})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    changed = ["src/shop/net.py", "src/shop_one.py", "scripts/json.py"]
+    yield tree, Redirect(str(tree), str(root), [".venv"], changed)
+    for name in [name for name in sys.modules if name.startswith("shop")]:
+        del sys.modules[name]
+
+
+def side_of(name):
+    return importlib.import_module(name).SIDE
+
+
+@pytest.mark.parametrize("added", ["before", "after"])
+def test_path_entries_lead_to_the_ref(sides, added):
+    tree, redirect = sides
+    sys.path += [str(tree / ".venv")] + [str(tree / "src")] * (added == "before")
+    redirect.install()
+    sys.path.insert(0, str(tree / "src") if added == "after" else "nowhere")
+    assert [side_of(name) for name in ("shop", "shop.net", "shop_space.part")] == ["ref"] * 3
+    assert side_of("shop_tool") == "common"
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("shop_new")
+    assert redirect.stray() is None
+
+
+def test_an_editable_finder_leads_to_the_ref(sides):
+    tree, redirect = sides
+
+    class Editable:
+        @staticmethod
+        def find_spec(name, path=None, target=None):
+            if name == "shop":
+                return spec_from_file_location(name, tree / "src/shop/__init__.py")
+
+    sys.meta_path.append(Editable)
+    redirect.install()
+    assert [side_of("shop"), side_of("shop.net")] == ["ref", "ref"]
+    assert redirect.stray() is None
+
+
+def test_a_module_loaded_by_its_path_is_found_out(sides):
+    tree, redirect = sides
+    redirect.install()
+    sys.modules["shop"] = module_from_spec(
+        spec_from_file_location("shop", tree / "src/shop/net.py")
+    )
+    assert "`shop` from the working tree" in redirect.stray()
+
+
+@pytest.mark.parametrize("name", ["shop.net", "shop_one"])
+def test_an_installed_copy_is_found_out(sides, name):
+    tree, redirect = sides
+    names = ["shop/__init__.py", "shop/net.py", "shop_one.py"]
+    write(tree.parent / "site", dict.fromkeys(names, "SIDE = 'tree'"))
+    sys.path.append(str(tree.parent / "site"))
+    redirect.install()
+    assert side_of(name) == "tree"
+    assert f"`{name}` from an installed copy" in redirect.stray()
