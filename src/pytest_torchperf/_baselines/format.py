@@ -115,6 +115,11 @@ def _check(tests: Tests) -> None:
         for name, entries in measurements.items():
             if len({entry.platform for entry in entries}) < len(entries):
                 raise ShapeError(f"{name!r} of {test!r} has two entries for one environment")
+            for entry in entries:
+                figures = [*entry.counts.items(), *(("time", each.time) for each in entry.times)]
+                for metric, value in figures:
+                    if float(value) < 0 and not metric.endswith("_exponent"):
+                        raise ShapeError(f"{metric} in {name!r} of {test!r} is negative")
 
 
 class NewerFormat(BaselineError):
@@ -132,5 +137,5 @@ def parse(data: bytes) -> Tests:
             raise ShapeError(f"format should be {FORMAT}, not {version}")
         _check(tests)
         return _with_modules(tests, ungroup)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, OverflowError, RecursionError) as error:
         raise BaselineError(f"it is not a valid baseline: {error}") from None

@@ -80,7 +80,8 @@ def _roll_up(path: str, pairs: _Pairs, depth: int) -> Iterator[tuple[str, _Pairs
     largest = sorted(map(_moved, branches.values()), reverse=True)[:_FEW]
     # With three like blocks, "all of them" says more than three lines do.
     even = len(largest) == _FEW and largest[-1] >= _MOST * largest[0]
-    if even or sum(largest) < _MOST * _moved(pairs):
+    added_or_removed = len(branches) > 1 and not all(map(any, zip(*pairs.values(), strict=True)))
+    if even or added_or_removed or sum(largest) < _MOST * _moved(pairs):
         yield path, pairs
         return
     for name, branch in branches.items():

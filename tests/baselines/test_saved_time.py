@@ -1,0 +1,95 @@
+import pytest
+from baseline_samples import counted, settings, timed
+
+from pytest_torchperf._baselines.entry import entry_of
+from pytest_torchperf._baselines.verdicts import Judge
+from pytest_torchperf._model.record import Record
+
+
+def record_of(now):
+    return Record("m", now.kind, now.metrics, now.timing, now.work, environment=now.environment)
+
+
+def judged(then, now, own=True, **arguments):
+    record = record_of(now)
+    Judge({"m": [entry_of(then)]}, settings(own, **arguments), "ACCEPT").review(
+        [record], strict=True
+    )
+    return [found for found in record.findings if found.metric == "time"]
+
+
+@pytest.mark.parametrize(
+    ("now", "verdict", "words"),
+    [
+        (timed(0.0149), "pass", "limit 15 ms"),
+        (timed(0.02), "fail", "ACCEPT"),
+        (timed(0.004), "note", "can be tightened"),
+        (timed(0.03, fastest_s=0.011), "inconclusive", "fastest call took 11 ms"),
+        (timed(0.03, stalled_s=0.02), "inconclusive", "busy"),
+        (timed(0.05, stalled_s=0.02), "fail", "up 400%"),
+        (timed(0.02, yardstick_s=1.9e-4), "inconclusive", "1.90x slower"),
+        (timed(0.02, page_faults=2000), "inconclusive", "allocator"),
+        (timed(0.05, page_faults=2000), "fail", "up 400%"),
+        (timed(0.05, inspected=True), "inconclusive", "inspected"),
+        (timed(0.05, tracer="coverage"), "inconclusive", "coverage"),
+        (timed(0.05, disturbances=("thermal throttling",)), "inconclusive", "thermal"),
+        (timed(0.02, kind="batches", samples=5), "inconclusive", "too short"),
+        (timed(0.02, kind="batches"), "fail", "up 100%"),
+        (timed(0.05, counted({"ops": 10}, varies=True)), "inconclusive", "chance"),
+        (timed(0.05, threads=2), "not_comparable", "with 2 threads"),
+        (timed(0.05, counted({"ops": 10}, {"processor": "Xeon"})), "not_comparable", "Xeon"),
+        (timed(0.05, counted({"ops": 10}, {"cores": 2})), "not_comparable", "2 cores"),
+        (timed(0.05, counted({"ops": 10}, inputs=("9x9",))), "not_comparable", "shapes"),
+    ],
+)
+def test_verdict_against_ten_milliseconds(now, verdict, words):
+    [found] = judged(timed(0.01), now)
+    assert found.verdict == verdict
+    assert words in found.message
+
+
+def test_a_tiny_difference_passes():
+    assert judged(timed(10e-6), timed(40e-6))[0].verdict == "pass"
+
+
+def test_a_time_saved_on_a_busy_machine_does_not_blind_the_gate():
+    busy = timed(0.03, fastest_s=0.0095, stalled_s=0.02)
+    assert judged(busy, timed(0.02))[0].verdict == "fail"
+    assert judged(busy, timed(0.011))[0].verdict == "pass"
+
+
+def test_a_time_saved_in_a_slow_spell_is_no_plain_pass():
+    assert judged(timed(0.02, yardstick_s=2e-4), timed(0.02))[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "cpu_s", "verdict"),
+    [
+        (0.1, 0.4, 0.4, "inconclusive"),
+        (0.1, 2.0, 0.1, "inconclusive"),  # a cold disk
+        (0.001, 2.0, 2.0, "inconclusive"),  # an earlier test had filled a cache
+        (0.1, 2.0, 2.0, "fail"),
+    ],
+)
+def test_what_runs_once_fails_only_beyond_doubt(then, now, cpu_s, verdict):
+    [found] = judged(timed(then, kind="load"), timed(now, kind="load", samples=1, cpu_s=cpu_s))
+    assert found.verdict == verdict
+
+
+def test_a_tolerance_on_the_test_itself_judges_what_runs_once():
+    then, now = timed(0.1, kind="phase"), timed(0.3, kind="phase", samples=1, cpu_s=0.0)
+    tolerance = {"saved_time": "100%"}
+    assert judged(then, now, tolerance=tolerance)[0].verdict == "fail"
+    assert judged(then, now, own=False, tolerance=tolerance)[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("arguments", [{"max_time": None}, {"tolerance": {"saved_time": None}}])
+def test_it_can_be_switched_off(arguments):
+    assert judged(timed(0.01), timed(1.0), **arguments) == []
+
+
+def test_forward_is_told_when_to_measure_again():
+    judge = Judge({"m": [entry_of(timed(0.01))]}, settings(), "")
+    record = record_of(counted({"ops": 10}))
+    assert judge.time_limit(record, threads=1) == pytest.approx(0.015)
+    assert judge.time_limit(record, threads=2) is None
