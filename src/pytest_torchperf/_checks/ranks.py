@@ -1,0 +1,142 @@
+"""Joins the ranks' records of one test: each metric and each verdict is the worst rank's."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from .._model import units
+from .._model.record import Record
+from .._model.results import Finding, finding
+
+_SEVERITY = ("pass", "no_baseline", "not_comparable", "inconclusive", "note", "fail")
+#: A rank is called the slowest when it trails by this share of the time, and by this much at least.
+_TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
+#: Ranks that take turns at being last are noise: one has to trail this many times as far in all.
+_DOMINANCE = 3
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one rank has to say of one test."""
+
+    records: list[Record] = field(default_factory=list)
+    #: By measurement, the nanosecond at which the rank reached each collective.
+    arrivals: dict[str, dict[str, int]] = field(default_factory=dict)
+    #: Why the test's own code failed there.
+    error: str | None = None
+
+
+def _weight(findings: list[Finding]) -> tuple[int, float]:
+    return max((_SEVERITY.index(each.verdict), each.value or 0.0) for each in findings)
+
+
+def _named(ranks: list[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
+
+
+def _worst(metric: str, records: Mapping[int, Record]) -> list[Finding]:
+    found = {
+        rank: own
+        for rank, record in records.items()
+        if (own := [each for each in record.findings if each.metric == metric])
+    }
+    worst = max(found, key=lambda rank: _weight(found[rank]))
+    joined = []
+    for each in found[worst]:
+        if each.verdict == "pass":
+            joined.append(each)
+            continue
+        headline, *rest = each.message.splitlines() or [""]
+        others = [rank for rank in found if rank != worst]
+        alike = [rank for rank in others if _weight(found[rank])[0] == _weight(found[worst])[0]]
+        clean = [rank for rank in others if _weight(found[rank])[0] == 0]
+        rest += [f"Also on {_named(alike)}."] if alike else []
+        rest += [f"Not on {_named(clean)}."] if clean else []
+        joined.append(replace(each, message="\n".join([f"{headline} on rank {worst}", *rest])))
+    return joined
+
+
+def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, float] | None:
+    """The rank that the others wait for, and how long they usually do."""
+    late: dict[int, list[float]] = {rank: [] for rank in arrivals}
+    for key in {key for own in arrivals.values() for key in own}:
+        order = sorted((own[key], rank) for rank, own in arrivals.items() if key in own)
+        if len(order) > 1:
+            late[order[-1][1]].append((order[-1][0] - order[0][0]) / 1e9)
+    # Without its longest wait, so that one late start or one hiccup names nobody.
+    totals = {rank: sum(sorted(waits)[:-1]) for rank, waits in late.items()}
+    last, second = sorted(totals, key=totals.__getitem__, reverse=True)[:2]
+    if totals[last] <= _DOMINANCE * totals[second]:
+        return None
+    # The upper quartile, since after one long wait a step's other collectives are on time.
+    return last, statistics.quantiles(late[last], n=4, method="inclusive")[-1]
+
+
+def _slowest(times: Mapping[int, float], arrivals: Mapping[int, Mapping[str, int]]) -> str | None:
+    if len(times) < 2:
+        return None
+    slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
+    margin = max(_TRAILING_S, _TRAILING_SHARE * times[slowest])
+    if sum(bool(own) for own in arrivals.values()) > 1:
+        rank, wait = _last_to_arrive(arrivals) or (0, 0.0)
+        waited = f"rank {rank} is the slowest: the others wait {units.seconds(wait)} for it"
+        return f"{waited} at a collective" if wait > margin else None
+    if times[slowest] - times[fastest] <= margin:
+        return None
+    return (
+        f"rank {slowest} is the slowest: {units.seconds(times[slowest])} "
+        f"against {units.seconds(times[fastest])} on rank {fastest}"
+    )
+
+
+def _name_slowest(joined: Record, slowest: str) -> None:
+    for index, each in enumerate(joined.findings):
+        if each.metric == "time" and each.verdict != "pass":
+            line = f"{slowest[0].upper()}{slowest[1:]}."
+            joined.findings[index] = replace(each, message=f"{each.message}\n{line}")
+            return
+    time = joined.metrics["time"]
+    headline = f"time {units.seconds(time)}; {slowest}"
+    joined.findings.append(finding("time", "note", headline, value=time))
+
+
+def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+    def most(*metrics: str) -> Record:
+        return max(records.values(), key=lambda each: [each.metrics.get(m, 0) for m in metrics])
+
+    everyone = list(records.values())
+    metrics: dict[str, float] = {}
+    for each in everyone:
+        metrics |= {key: max(value, metrics.get(key, value)) for key, value in each.metrics.items()}
+    judged = dict.fromkeys(found.metric for each in everyone for found in each.findings)
+    failures = {
+        rank: sum(f.verdict == "fail" for f in each.findings) for rank, each in records.items()
+    }
+    shown = records[max(failures, key=failures.__getitem__)] if any(failures.values()) else None
+    joined = replace(
+        most("time"),
+        metrics=metrics,
+        findings=[found for metric in judged for found in _worst(metric, records)],
+        work=most("flops", "ops").work,
+        details=(shown or most("time")).details,
+        # The first rank's, so that a baseline's key does not depend on which was slowest.
+        environment=everyone[0].environment,
+    )
+    times = {rank: each.metrics["time"] for rank, each in records.items() if "time" in each.metrics}
+    if slowest := _slowest(times, arrivals):
+        _name_slowest(joined, slowest)
+    return joined
+
+
+def join(shares: Mapping[int, Share]) -> list[Record]:
+    """Measurements are matched by name. The result is the same on every rank."""
+    by_name: dict[str, dict[int, Record]] = {}
+    for rank in sorted(shares):
+        for record in shares[rank].records:
+            by_name.setdefault(record.name, {})[rank] = record
+    return [
+        _join(records, {rank: shares[rank].arrivals.get(name, {}) for rank in records})
+        for name, records in by_name.items()
+    ]

@@ -1,0 +1,53 @@
+import torch
+
+from pytest_torchperf._checks.ranks import Share, join
+from pytest_torchperf._model.record import Record
+from pytest_torchperf._model.results import finding
+from pytest_torchperf._probes.collectives import arrivals
+
+MS = 1_000_000
+
+
+def share(*findings, late_ms=(), name="forward", **metrics):
+    reached = {str(step): (step * 100 + late) * MS for step, late in enumerate(late_ms)}
+    return Share([Record(name, "forward", metrics, findings=list(findings))], {name: reached})
+
+
+def messages(*shares):
+    return [each.message for record in join(dict(enumerate(shares))) for each in record.findings]
+
+
+def test_each_metric_is_the_worst_ranks_and_the_failing_rank_is_named():
+    clean = finding("ram_growth", "pass", "flat", value=0)
+    leaks = [finding("ram_growth", "fail", f"grows {n}", "`kept`", value=n) for n in (9, 5)]
+    shares = [share(clean, ops=7, ram_growth=0), *(share(f, ram_growth=f.value) for f in leaks)]
+    assert join(dict(enumerate(shares)))[0].metrics == {"ops": 7, "ram_growth": 9}
+    assert messages(*shares) == ["grows 9 on rank 1\n`kept`\nAlso on rank 2.\nNot on rank 0."]
+
+
+def test_a_measurement_of_one_rank_is_kept():
+    joined = join({0: share(time=1), 1: share(name="load", time=2)})
+    assert [(each.name, each.metrics["time"]) for each in joined] == [("forward", 1), ("load", 2)]
+
+
+def test_the_slowest_is_the_one_waited_for_although_its_own_time_is_lower():
+    (text,) = messages(share(time=0.031, late_ms=[0] * 20), share(time=0.03, late_ms=[20] * 20))
+    assert "rank 1 is the slowest: the others wait 20 ms" in text
+
+
+def test_ranks_that_take_turns_at_being_late_or_were_late_once_are_not_named():
+    assert not messages(share(time=0.03, late_ms=[9, 0] * 9), share(time=0.03, late_ms=[0, 9] * 9))
+    assert not messages(share(time=0.03, late_ms=[0] * 3), share(time=0.03, late_ms=[90, 0, 0]))
+
+
+def test_without_collectives_the_times_decide():
+    assert not messages(share(time=0.0100), share(time=0.0105))
+    over = finding("time", "fail", "time is over", value=0.03)
+    assert messages(share(time=0.01), share(over, time=0.03)) == [
+        "time is over on rank 1\nRank 1 is the slowest: 30 ms against 10 ms on rank 0."
+    ]
+
+
+def test_without_the_flight_recorder_there_are_no_arrivals(monkeypatch):
+    monkeypatch.delattr(torch._C, "_distributed_c10d", raising=False)
+    assert arrivals({"forward": (0, 2**63)}) == {"forward": {}}
