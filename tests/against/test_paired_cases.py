@@ -4,7 +4,7 @@ import pytest
 
 from pytest_torchperf._checks.paired_case import Case, PairRun
 from pytest_torchperf._checks.paired_findings import conclude
-from pytest_torchperf._model.evidence import Environment, Snapshot
+from pytest_torchperf._model.evidence import Environment, Snapshot, Work
 from pytest_torchperf._model.settings import Settings, read_layer
 
 MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
@@ -91,6 +91,14 @@ def test_startup_is_compared_only_in_a_process_of_its_own():
     runs = [one_off(0.1, 2 + wobble / 1000, "startup") for wobble in range(6)]
     assert findings(case_of(runs)) == {}
     assert findings(case_of(runs, isolate=True))["load", "startup"].verdict == "fail"
+
+
+def test_a_test_whose_inputs_changed_is_not_called_slower():
+    sides = (Snapshot("forward", {}, MACHINE, Work(inputs=(each,))) for each in ("[8]", "[16]"))
+    run = PairRun(steady(2, 2, 2).rounds, tuple({"forward": side} for side in sides))
+    found = findings(case_of([run] * 5))["forward", "time"]
+    assert found.verdict == "not_comparable"
+    assert "[16]" in found.message
 
 
 def test_a_loop_that_slows_late_is_never_cut_short():

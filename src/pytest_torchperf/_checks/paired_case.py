@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from .._model.evidence import Snapshot
 from .._model.metrics import Tolerance
 from .._model.settings import Settings
+from .comparable import new_inputs
 from .paired import Decision, Reading, Round, decide, read_rounds
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
@@ -78,9 +79,13 @@ class Case:
         self.runs: list[PairRun] = []
         #: By measurement name and metric.
         self.questions: dict[tuple[str, str], Question] = {}
+        #: By measurement name, why its times cannot be compared.
+        self.mismatched: dict[str, str] = {}
 
     def _question(self, name: str, metric: str, *, steady: bool) -> Question | None:
         """The question that takes such a reading, unless it is closed or switched off."""
+        if name in self.mismatched:
+            return None
         known = self.questions.get((name, metric))
         # Sides that differ in their measurements fall out of step once, until both are known.
         if known is None or (steady and not known.steady and known.open):
@@ -92,6 +97,10 @@ class Case:
         return known if known.open and known.steady == steady else None
 
     def add(self, run: PairRun) -> None:
+        before, after = run.snapshots
+        if not self.runs:
+            reasons = {name: _mismatch(before[name], after[name]) for name in before.keys() & after}
+            self.mismatched = {name: why for name, why in reasons.items() if why}
         self.runs.append(run)
         for name, rounds in run.rounds.items():
             if len(rounds) >= LEAST_ROUNDS and (asked := self._question(name, "time", steady=True)):
@@ -100,14 +109,13 @@ class Case:
                 asked.befores.append(max(statistics.median(calls), 1e-9))
         if not run.complete:
             return
-        before, after = run.snapshots
         for name in before.keys() & after.keys():
             for metric in ONE_OFF_TOLERANCES:
                 # In a shared process, start-up goes to whichever test happens to come first.
                 if metric == "startup" and not self.settings.isolate:
                     continue
                 old, new = before[name].metrics.get(metric), after[name].metrics.get(metric)
-                if old is None or new is None or not alike(before[name], after[name]):
+                if old is None or new is None:
                     continue
                 if asked := self._question(name, metric, steady=False):
                     ratio = (max(new, 0) + asked.offset) / (max(old, 0) + asked.offset)
@@ -130,7 +138,7 @@ class Case:
         if asked is not None:
             return asked.allowed if asked.open else None
         tolerance = self.settings.tolerance("time")
-        if tolerance is None or self.settings.is_off("time", name):
+        if tolerance is None or self.settings.is_off("time", name) or name in self.mismatched:
             return None
         return math.log1p(tolerance.relative)
 
@@ -159,7 +167,10 @@ class Case:
         return set(waiting)
 
 
-def alike(before: Snapshot, after: Snapshot) -> bool:
-    """Whether both clocks timed the same kind of thing. A limit can put one under inspection."""
-    inspected = {bool(side.timing and side.timing.inspected) for side in (before, after)}
-    return before.kind == after.kind and len(inspected) == 1
+def _mismatch(before: Snapshot, after: Snapshot) -> str | None:
+    """Why the two sides did not time the same thing."""
+    if before.kind != after.kind:
+        return f"it was a `{before.kind}` and is now a `{after.kind}`"
+    if len({bool(side.timing and side.timing.inspected) for side in (before, after)}) > 1:
+        return "only one side ran it under inspection, which a limit on a count asks for"
+    return new_inputs(before, after)

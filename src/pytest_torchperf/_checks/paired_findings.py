@@ -6,14 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._model.evidence import Snapshot
 from .._model.metrics import Tolerance
 from .._model.results import Change, Finding, Interval, Verdict, finding
 from .._model.units import percent, plural, seconds
-from .comparable import new_inputs
 from .counts import compare_counts
 from .paired import slowed_modules
-from .paired_case import Case, Question, alike
+from .paired_case import Case, Question
 
 _MODULES_SHOWN = 5
 _FILES_SHOWN = 4
@@ -80,8 +78,6 @@ def _causes(case: Case, name: str, slowdown_s: float, judged: Judged) -> list[st
         for module, old, new in slowed[:_MODULES_SHOWN]
     ]
     for old, new in sides[:1]:
-        if shapes := new_inputs(old, new):
-            lines.append(f"The work is not the same: {shapes}.")
         if old.timing and new.timing and old.timing.threads != new.timing.threads:
             lines.append(f"Threads went from {old.timing.threads} to {new.timing.threads}.")
     return lines
@@ -112,15 +108,6 @@ def _clock(case: Case, key: tuple[str, str], reference: str, stop: str, judged: 
     return finding(metric, decision.verdict, *lines, value=after, limit=limit)
 
 
-def _unpaired(case: Case, name: str, old: Snapshot, new: Snapshot, reference: str) -> list[Finding]:
-    if (name, "time") in case.questions or alike(old, new) or case.wanted(name) is None:
-        return []
-    why = f"it is a {old.kind} at {reference}"
-    if old.kind == new.kind:
-        why = "only one side ran it under inspection, as a limit on a count makes it"
-    return [finding("time", "not_comparable", f"time not compared: {why}")]
-
-
 def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> dict[str, Judged]:
     """`stop` says why no more pairs were added, for the questions that are still open."""
     before, after = case.runs[0].snapshots
@@ -130,7 +117,9 @@ def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> di
         judged.findings.append(_clock(case, key, reference, stop, judged))
     for name in before.keys() & after.keys():
         old, new, judged = before[name], after[name], measurements[name]
-        judged.findings += _unpaired(case, name, old, new, reference)
+        if name in case.mismatched and not case.settings.is_off("time", name):
+            text = f"time not compared with {reference}, because {case.mismatched[name]}"
+            judged.findings.append(finding("time", "not_comparable", text))
         findings, changes = compare_counts(
             name, old, new, case.settings, reference=reference, accept=None
         )

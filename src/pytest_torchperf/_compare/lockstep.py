@@ -99,7 +99,7 @@ def _behind(sides: tuple[Side, Side], shared: str | None) -> Side:
     for side in waiting:
         if side.at == shared:  # its loop is the longer one
             return side
-    for side, other in (sides, sides[::-1]):
+    for side, other in (sides[::-1], sides):  # a change adds more often than it removes
         if side.at is not None and side.at not in other.known:
             return side
     return waiting[-1]

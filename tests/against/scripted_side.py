@@ -1,0 +1,50 @@
+"""A side of a pair with a made-up clock and no torch. It takes turns as a real one does.
+
+Its argument is JSON: for each test, a list of [what, measurement name, seconds, steps].
+"""
+
+import json
+import sys
+import time
+
+from pytest_torchperf._compare.link import Link
+from pytest_torchperf._compare.turns import Cut, Turns
+from pytest_torchperf._model.codec import encode
+from pytest_torchperf._model.evidence import Environment, Snapshot
+
+MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
+side, journal, tests = json.loads(sys.argv[1])
+
+
+def note(name):
+    with open(journal, "a") as file:
+        print(side, name, file=file)
+
+
+def perform(turns, what, name, seconds=0, steps=10**6):
+    last_s = None
+    for step in range(steps):
+        if not turns.turn(name, last_s) and what != "loop":
+            return
+        if what == "die" and step == 2:
+            sys.exit("out of luck")
+        if what == "hang" and step == 2:
+            time.sleep(300)
+        note(name)
+        last_s = seconds
+
+
+link = Link()
+order = link.ask(collected=list(tests), errors={})
+while order["run"]:
+    turns = Turns(link, order)
+    snapshots = {
+        name: Snapshot(what, {"time": seconds}, MACHINE)
+        for what, name, seconds, *_ in tests[order["run"]]
+    }
+    try:
+        for action in tests[order["run"]]:
+            perform(turns, *action)
+    except Cut:
+        note("cut")
+    order = link.ask(times=turns.times, cut=turns.cut, snapshots=encode(snapshots))

@@ -1,0 +1,166 @@
+"""`--torchperf-against` as users meet it. Work is a sleep, so no verdict needs a quiet machine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from repos import commit, eventually, git, gone, write
+
+SHOP = """\
+import os, time, torch
+
+PAUSE, LAYERS, BROKEN = {}
+
+class Nap(torch.nn.Module):
+    def forward(self, x):
+        time.sleep(PAUSE)
+        return x
+
+def napping():
+    return torch.nn.Sequential(torch.nn.Identity(), Nap())
+
+def deep(x):
+    time.sleep(0.002)
+    for _ in range(LAYERS):
+        x = x + 1
+
+def build():
+    time.sleep(PAUSE * 20)
+    return torch.nn.Identity()
+"""
+TESTS = """\
+import os, pathlib, time, pytest, torch, shop
+
+X = torch.ones(2)
+pytestmark = pytest.mark.torchperf(tolerance={"time": "100%", "warmup": None})
+
+def test_slower(torchperf):
+    torchperf.forward(shop.napping(), X)
+
+def test_slower_loop(torchperf):
+    for _ in torchperf.batches(range(30)):
+        time.sleep(shop.PAUSE)
+
+def test_slower_construct(torchperf):
+    torchperf.construct(shop.build)
+
+def test_same(torchperf):
+    assert pathlib.Path(__file__).with_name("weights.pt").read_text() == "ignored"
+    torchperf.forward(time.sleep, 0.002)
+
+def test_more_operators(torchperf):
+    torchperf.forward(shop.deep, X)
+
+def test_mended(torchperf):
+    assert not shop.BROKEN, "it was broken"
+    torchperf.forward(time.sleep, 0.002)
+
+def test_not_measured():
+    pass
+"""
+NEW = "\ndef test_new(torchperf):\n    torchperf.forward(time.sleep, 0.002)\n"
+
+
+def findings(folder):
+    tests = json.loads((folder / "torchperf-report" / "results.json").read_text("utf-8"))["tests"]
+    return {
+        (test["id"].rpartition("::")[2], found["metric"]): (found["verdict"], found["message"])
+        for test in tests
+        for each in test["measurements"]
+        for found in each["findings"]
+        if found["verdict"] != "note"
+    }
+
+
+def test_each_side_runs_its_own_code_and_failures_land_on_their_tests(pytester, monkeypatch):
+    tests = TESTS.replace(
+        "def test_not_measured", "@pytest.mark.torchperf(mode='off')\ndef test_off"
+    )
+    files = {"part/src/shop.py": SHOP.format((0.001, 2, True)), "part/test_shop.py": tests}
+    files |= {".gitignore": "*.pt\n", "part/pytest.ini": "[pytest]", "requirements.txt": "torch"}
+    tree = commit(pytester.path / "repo", files)
+    changed = {"part/src/shop.py": SHOP.format((0.02, 4, False)), "part/test_shop.py": tests + NEW}
+    write(tree, {**changed, "part/weights.pt": "ignored", "requirements.txt": "torch>2"})
+    monkeypatch.setenv("PYTHONPATH", str(tree / "part" / "src"))
+    monkeypatch.chdir(tree / "part")
+    result = pytester.runpytest_subprocess(
+        "--torchperf-against=main", "--torchperf-report", tree / "part" / "test_shop.py"
+    )
+    result.assert_outcomes(failed=4, passed=4)
+    found = findings(tree / "part")
+    for test in ("test_slower", "test_slower_loop", "test_slower_construct"):
+        assert found[test, "time"][0] == "fail"
+    assert "`1` takes" in found["test_slower", "time"][1]
+    assert found["test_same", "time"][0] == "pass"
+    assert found["test_more_operators", "ops"][0] == "fail"
+    assert found["test_new", "time"][0] == found["test_mended", "time"][0] == "no_baseline"
+    assert "the test is new" in found["test_new", "time"][1]
+    assert "it was broken" in found["test_mended", "time"][1]
+    result.stdout.fnmatch_lines(["*forward: time *% slower (* to *) than main*"])
+    result.stdout.fnmatch_lines(["*cannot see what changed since main in requirements.txt*"])
+    assert git(tree, "worktree", "list").count("\n") == 0
+
+
+TROUBLE = """\
+import importlib.util, os, sys, time, pytest
+
+CRASH = {crash}
+
+def test_crashes(torchperf):
+    with torchperf.phase("risky"):
+        if CRASH:
+            os._exit(7)
+
+@pytest.mark.torchperf(isolate=True, max_time=None, max_startup=None)
+def test_escapes(torchperf):
+    spec = importlib.util.spec_from_file_location("lib", os.environ["LIB"])
+    sys.modules["lib"] = importlib.util.module_from_spec(spec)
+    torchperf.construct(list)
+"""
+
+
+def test_under_xdist_a_crash_and_a_leaked_import_are_reported(pytester, monkeypatch):
+    pytest.importorskip("xdist")
+    tree = commit(pytester.path, {"test_it.py": TROUBLE.format(crash=False), "lib.py": ""})
+    write(tree, {"test_it.py": TROUBLE.format(crash=True)})
+    monkeypatch.setenv("LIB", str(tree / "lib.py"))
+    result = pytester.runpytest("--torchperf-against=HEAD", "--torchperf-report", "-n2")
+    result.assert_outcomes(failed=1, passed=1)
+    result.stdout.fnmatch_lines(["*exited with status 7 in `risky`*", "*compared 0 of 2 tests*"])
+    verdict, message = findings(tree)["test_escapes", "time"]
+    assert verdict == "not_comparable"
+    assert "`lib` from the working tree" in message
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
+def test_ctrl_c_leaves_no_process_and_no_checkout(pytester):
+    marks, temporary = pytester.mkdir("marks"), pytester.mkdir("temporary")
+    source = f"""
+        import os, pathlib, time, pytest
+        pathlib.Path({str(marks)!r}, str(os.getpid())).touch()
+
+        @pytest.fixture
+        def endless():
+            time.sleep(300)
+
+        @pytest.mark.torchperf
+        def test_it(endless):
+            pass
+    """
+    tree = commit(pytester.path / "repo", {"test_it.py": source})
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytest", "--torchperf-against=HEAD"],
+        cwd=tree,
+        env={**os.environ, "TMPDIR": str(temporary)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        started = eventually(lambda: len(list(marks.iterdir())) == 3)
+        run.send_signal(signal.SIGINT)
+    assert started
+    assert run.returncode == pytest.ExitCode.INTERRUPTED
+    assert all(gone(int(mark.name)) for mark in marks.iterdir())
+    assert list(Path(temporary).glob("torchperf-run-*")) == []

@@ -1,0 +1,102 @@
+"""Pairs of scripted processes: taking turns, adding pairs, and losing a side."""
+
+import contextlib
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_torchperf._checks.paired_case import Case
+from pytest_torchperf._compare import campaign, process
+from pytest_torchperf._compare.campaign import Campaign, Entry
+from pytest_torchperf._compare.process import Launch
+from pytest_torchperf._compare.scratch import Scratch
+from pytest_torchperf._model.settings import Settings
+
+SIDE = str(Path(__file__).with_name("scripted_side.py"))
+
+
+@pytest.fixture
+def compare(tmp_path):
+    """`compare(theirs, ours)` gives the outcomes, and the calls in the order they were made."""
+
+    def compare(theirs, ours, timeout_s=None):
+        journal = tmp_path / "journal"
+        journal.touch()
+        launches = tuple(
+            Launch([sys.executable, SIDE, json.dumps([*side])], tmp_path, os.environ)
+            for side in (("ref", str(journal), theirs), ("tree", str(journal), ours))
+        )
+        entries = [Entry(key, "file", Case(Settings()), timeout_s) for key in ours]
+        with contextlib.closing(Scratch()) as scratch:
+            outcomes = Campaign("main", lambda files: launches, scratch, print).run(entries, ())
+        return outcomes, [line.split() for line in journal.read_text().splitlines()]
+
+    return compare
+
+
+def verdicts(outcome):
+    return {name: judged.findings[0].verdict for name, judged in outcome.measurements.items()}
+
+
+@pytest.mark.parametrize("can_pause", [True, False])
+def test_sides_alternate_and_only_open_tests_get_more_pairs(compare, monkeypatch, can_pause):
+    monkeypatch.setattr(process, "CAN_PAUSE", can_pause and process.CAN_PAUSE)
+    same = {"same": [["call", "a", 0.005]]}
+    outcomes, calls = compare(
+        {**same, "slow": [["call", "b", 0.005]]},
+        {**same, "slow": [["call", "b", 0.0053]], "new": [["call", "c", 0.005]]},
+    )
+    assert verdicts(outcomes["same"]) == {"a": "pass"}
+    assert verdicts(outcomes["slow"]) == {"b": "fail"}
+    assert outcomes["same"].measurements["a"].intervals[0].pairs == 2
+    assert outcomes["slow"].measurements["b"].intervals[0].pairs == 3
+    assert outcomes["slow"].measurements["b"].intervals[0].estimate == pytest.approx(0.06)
+    assert (outcomes["new"].verdict, outcomes["new"].measurements) == ("no_baseline", {})
+    assert [name for name, _ in itertools.groupby(call[1] for call in calls)] == list("abab")
+    # Blocks of three in random order: a side runs one block, or two in a row, but never more.
+    streaks = [len(list(run)) for _, run in itertools.groupby(calls)]
+    assert {3, 6} <= set(streaks)
+    assert max(streaks) == 6
+
+
+def test_sides_with_other_measurements_and_lengths_find_each_other(compare):
+    outcomes, _ = compare(
+        {"test": [["call", "old", 0.001], ["loop", "train", 0.005, 40], ["call", "last", 0.002]]},
+        {"test": [["loop", "train", 0.006, 70], ["call", "new", 0.001], ["call", "last", 0.002]]},
+    )
+    assert verdicts(outcomes["test"]) == {"train": "fail", "last": "pass"}
+
+
+def test_a_long_loop_runs_whole_only_once(compare):
+    outcomes, calls = compare(*({"test": [["loop", "train", each, 300]]} for each in (0.01, 0.02)))
+    assert verdicts(outcomes["test"]) == {"train": "fail"}
+    assert 600 < len(calls) < 900
+
+
+@pytest.mark.parametrize("side", ["main's side", "the working tree's side"])
+@pytest.mark.parametrize(("what", "words"), [("die", "exited with status 1"), ("hang", "hung")])
+def test_a_lost_side_is_named_and_the_other_tests_go_on(compare, side, what, words):
+    healthy = {"bad": [["call", "a", 0.001]], "good": [["call", "b", 0.001]]}
+    sides = [{**healthy, "bad": [[what, "a", 0.001]]}, healthy]
+    ours = side != "main's side"
+    outcomes, _ = compare(
+        *(sides[::-1] if ours else sides), timeout_s=1.5 if what == "hang" else 60
+    )
+    bad = outcomes["bad"]
+    assert bad.reason.startswith(f"{side} {words}")
+    assert "in `a`" in bad.reason
+    assert ("out of luck" in bad.reason) == (what == "die")
+    assert (bad.died, bad.hung) == (ours and what == "die", ours and what == "hang")
+    assert verdicts(outcomes["good"]) == {"b": "pass"}
+
+
+def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
+    monkeypatch.setattr(campaign, "BUDGET_S", -1e6)
+    outcomes, _ = compare(*({"test": [["call", "a", each]]} for each in (0.01, 0.02)))
+    found = outcomes["test"].measurements["a"].findings[0]
+    assert found.verdict == "inconclusive"
+    assert "ran out" in found.message
