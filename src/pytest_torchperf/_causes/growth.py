@@ -1,0 +1,217 @@
+"""Explains growth: its owner, what that holds, the cure, and when memory would run out."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from .._model.evidence import Growth, Levels
+from .._model.units import count, plural, size
+from .._probes import handles, host, models
+from .owners import Owner, Search, uncollected
+
+_GRAPH_CURES = {
+    "sum": "Fix: keep loss.item() or loss.detach(), not the tensor with its graph.",
+    "state": "Fix: detach() what you store there, or update it under torch.no_grad().",
+    "no backward": "Fix: run this under torch.no_grad(), or keep .item() or .detach() of it.",
+}
+_DROP = "Fix: keep only what you need (a sum, an argmax), clear it, or bound it with a deque."
+
+
+@dataclass
+class Explanation:
+    lines: list[str] = field(default_factory=list)
+    #: Why the growth will stop by itself, which makes it a note.
+    harmless: str | None = None
+    #: The same for two measurements that saw one leak.
+    culprit: str = ""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A growth, and the means to look into it."""
+
+    growth: Growth
+    levels: Levels
+    search: Callable[[str | None], Search]
+    models: list[nn.Module]
+    free: int | None
+
+    @property
+    def step(self) -> str:
+        return "call" if self.levels.calls else "step"
+
+
+def _named(owner: Owner) -> str:
+    name = f"The memoized function `{owner.name}`" if owner.memoized else f"`{owner.name}`"
+    return f"{name} ({owner.place})" if owner.place else name
+
+
+def _bounded(owner: Owner, free: int | None) -> str | None:
+    if not owner.capacity or not owner.items:
+        return None
+    fits = free is None or owner.size / owner.items * owner.capacity < free
+    return f"it stops at {plural(owner.capacity, 'item')}" if fits else None
+
+
+def _graph(scene: Scene, owner: Owner | None) -> Explanation:
+    nodes = scene.levels.graph_nodes
+    gain = f" that gains {plural(nodes, 'node')} a {scene.step}" if nodes else " that keeps growing"
+    if owner is None:
+        return Explanation([f"Something holds an autograd graph{gain}.", _GRAPH_CURES["sum"]])
+    state = owner.in_module and not owner.items
+    cure = "no backward" if not scene.levels.graph_steps else "state" if state else "sum"
+    lines = [f"{_named(owner)} holds an autograd graph{gain}.", _GRAPH_CURES[cure]]
+    return Explanation(lines, _bounded(owner, scene.free), owner.name)
+
+
+def _kept(scene: Scene, owner: Owner) -> Explanation:
+    items = f" in {plural(owner.items, 'item')}" if owner.items else ""
+    lines = [f"{_named(owner)} keeps {owner.holds}: {size(owner.size)}{items}."]
+    if owner.memoized:
+        lines.append("Fix: give it a small maxsize, and do not key it by tensors: none ever match.")
+    elif owner.in_dataset:
+        lines.append("Fix: bound the Dataset's cache, or load it whole before the loop.")
+    else:
+        lines.append(_DROP)
+    return Explanation(lines, _bounded(owner, scene.free), owner.name)
+
+
+def _workers(scene: Scene) -> Explanation:
+    lines = ["The growth is in the loader's workers, not in the main process."]
+    owner = scene.search(None).longest_in_dataset()
+    if owner is None:
+        lines.append("The Dataset or collate_fn keeps something there, or reads a large list.")
+        lines.append("Fix: run with num_workers=0 to have the owner named.")
+    else:
+        lines.append(
+            f"{_named(owner)} has {plural(owner.items, 'Python object')}. Reading one changes its "
+            "reference count, so each worker ends up copying the pages that it reads."
+        )
+        lines.append("Fix: store them in one numpy array, tensor or Arrow table.")
+    return Explanation(lines, culprit="workers")
+
+
+def _unowned(scene: Scene, gained: float) -> Explanation:
+    name, garbage = uncollected()
+    if garbage > gained / 4:
+        return Explanation(
+            [
+                f"A reference cycle of `{name}` objects holds {size(garbage)} until the garbage "
+                "collector runs, and the collector counts objects, not bytes.",
+                "Fix: break the cycle (a weakref, or del), or call gc.collect() now and then.",
+            ],
+            culprit=name,
+        )
+    if scene.growth.source != "resident":
+        return Explanation(["No Python variable was found to hold it: it may be a native cache."])
+    if host.trim() > gained / 2:
+        lines = [
+            "Resident memory rises while the heap in use is flat: the heap is fragmenting.",
+            "Fix: allocate long-lived results up front, or set MALLOC_MMAP_THRESHOLD_=65536.",
+        ]
+        return Explanation(lines, "the memory is free, and can be used again")
+    return Explanation(
+        [
+            "Resident memory rises while the heap is flat: a native cache, a mapping or fragmentation."
+        ]
+    )
+
+
+def _owned(scene: Scene, device: str | None) -> Explanation:
+    growth, levels = scene.growth, scene.levels
+    search = scene.search(device)
+    last_pass = levels.steps - (levels.passes[-1] if levels.passes else 0)
+    if growth.source == "graph":
+        return _graph(scene, search.graph_owner(min(growth.steps, last_pass) // 2))
+    rate = growth.rate or growth.value / levels.steps
+    expected = [(max(rate * steps, 1.0), steps) for steps in {levels.steps, last_pass} if steps]
+    owner, graph = search.memory_owner(expected), search.graph_owner(2 * last_pass)
+    if graph is not None and (owner is None or owner.name == graph.name):
+        return _graph(scene, graph)
+    if owner is None:
+        return _unowned(scene, rate * last_pass)
+    explanation = _kept(scene, owner)
+    if growth.source == "resident" and owner.holds == "arrays":
+        explanation.lines.insert(0, "Resident memory rises while the heap is flat.")
+    return explanation
+
+
+def memory(scene: Scene, device: str | None = None) -> Explanation:
+    growth = scene.growth
+    explanation = _workers(scene) if growth.source == "workers" else _owned(scene, device)
+    lines = explanation.lines
+    if device is not None:
+        lines.append(f"The growth is on {device}.")
+    elif growth.source != "workers":
+        cleared = "workers" in scene.levels.host
+        tail = "; the Dataset and its workers are not the cause." if cleared else "."
+        lines.append(f"The growth is in the main process{tail}")
+    if scene.levels.calls:
+        lines.append(
+            "If the call is meant to keep state, reset it with torchperf.using(setup=...)."
+        )
+    if scene.free and growth.rate and not explanation.harmless:
+        steps = plural(round(scene.free / growth.rate), scene.step).replace(" M ", " million ")
+        lines.append(f"At this rate the {size(scene.free)} that are free last {steps}.")
+    return explanation
+
+
+def _hooks(scene: Scene) -> list[str]:
+    parts = [part for model in scene.models for part in model.modules()]
+    module = max(parts, key=handles.hooks_on, default=None)
+    cure = "Fix: register each hook once, or call remove() on its handle."
+    if module is None or handles.global_hooks() > handles.hooks_on(module):
+        return [f"{plural(handles.global_hooks(), 'global module hook')} are registered.", cure]
+    name = models.paths([module], scene.models)[id(module)]
+    hooks = plural(handles.hooks_on(module), "hook")
+    return [f"`{name}` ({type(module).__name__}) has {hooks}, and each runs at every call.", cure]
+
+
+def _descriptors(scene: Scene) -> list[str]:
+    targets = handles.descriptor_targets()
+    gained = scene.growth.rate * scene.growth.steps
+    shared = sum(times for target, times in targets.items() if "torch_" in target)
+    cure = "Fix: clone() what you keep of a batch."
+    reason = "Each tensor from a loader's worker keeps a file descriptor open."
+    if shared >= gained / 4:
+        owner = scene.search(None).shared_owner(shared // 2)
+        kept = [f"{_named(owner)} keeps {count(owner.items)} of them."] if owner else []
+        return [reason, *kept, cure]
+    kinds: Counter[str] = Counter()
+    for target, times in targets.items():
+        kinds[target if times > 1 else os.path.dirname(target) or target.partition(":")[0]] += times
+    if kinds and kinds.most_common(1)[0][1] >= gained / 4:
+        target, times = kinds.most_common(1)[0]
+        return [
+            f"{count(times)} descriptors are open on `{target}`.",
+            "Fix: close them, with `with`.",
+        ]
+    if "workers" in scene.levels.host:
+        return [reason, cure]
+    return ["Fix: close each file or socket that a step opens."]
+
+
+def _threads(_: Scene) -> list[str]:
+    names = Counter(
+        getattr(getattr(thread, "_target", None), "__name__", type(thread).__name__)
+        for thread in threading.enumerate()
+    )
+    name, times = names.most_common(1)[0]
+    found = [f"{count(times)} threads are running `{name}`."] if times > 1 else []
+    return [*found, "Fix: join each thread, or start one pool before the loop."]
+
+
+def _processes(_: Scene) -> list[str]:
+    return ["Fix: join each child process, and do not keep unfinished loader iterators."]
+
+
+def handle(scene: Scene) -> Explanation:
+    explain = {"hooks": _hooks, "descriptors": _descriptors, "threads": _threads}
+    source = scene.growth.source
+    return Explanation(explain.get(source, _processes)(scene), culprit=source)

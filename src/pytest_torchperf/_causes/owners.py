@@ -1,0 +1,236 @@
+"""Who holds the memory: a breadth-first search from the test's own variables."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy
+import torch
+from torch.utils.data import Dataset
+
+from .._probes import graphs
+from .._probes.clock import Clock
+from .._probes.operators.storages import storage_of
+from .references import Root, is_cache, references
+
+_BUDGET_S = 2.0
+_MOST_OBJECTS = 400_000
+#: A long container is weighed by this many of its items.
+_SAMPLE = 500
+_CONTAINERS = (list, dict, set, tuple, collections.deque)
+
+Holding = Literal["an autograd graph", "tensors", "arrays", "Python objects"]
+
+
+@dataclass(frozen=True)
+class Owner:
+    #: As the user would write it, and where that is.
+    name: str
+    place: str
+    holds: Holding
+    items: int = 0
+    size: int = 0
+    #: The most items that it will take, if it is bounded.
+    capacity: int | None = None
+    in_dataset: bool = False
+    memoized: bool = False
+    #: It is a module's own attribute.
+    in_module: bool = False
+
+
+@dataclass(slots=True)
+class _Node:
+    value: Any
+    parent: _Node | None
+    step: str
+    #: How many objects it stands for, where its container was sampled.
+    weight: float = 1.0
+    place: str = ""
+    tensors: float = 0.0
+    arrays: float = 0.0
+    objects: float = 0.0
+    graph: int = 0
+    items: int = 0
+
+    def line(self) -> Iterator[_Node]:
+        node: _Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent
+
+    @property
+    def size(self) -> float:
+        return self.tensors + self.arrays + self.objects
+
+
+class Search:
+    def __init__(self, roots: Iterable[Iterable[Root]], device: str | None = None) -> None:
+        """Each group of roots is searched before the next. `device` limits what is weighed."""
+        self._device = device
+        self._nodes: list[_Node] = []
+        self._seen: set[int] = set()
+        self._storages: set[int] = set()
+        self._deadline = Clock.now() + _BUDGET_S
+        with torch._C.DisableTorchFunction():
+            for group in roots:
+                self._explore(group)
+            self._weigh_graphs()
+        for node in reversed(self._nodes):
+            if (parent := node.parent) is not None:
+                parent.tensors += node.tensors
+                parent.arrays += node.arrays
+                parent.objects += node.objects
+                parent.graph += node.graph
+
+    def _add(self, node: _Node) -> None:
+        if id(node.value) not in self._seen:
+            self._seen.add(id(node.value))
+            self._nodes.append(node)
+
+    def _explore(self, roots: Iterable[Root]) -> None:
+        index = len(self._nodes)
+        for root in roots:
+            self._add(_Node(root.value, None, root.name, place=root.place))
+        while index < min(len(self._nodes), _MOST_OBJECTS) and Clock.now() < self._deadline:
+            node = self._nodes[index]
+            index += 1
+            try:
+                self._weigh(node)
+                length, children = references(node.value, _SAMPLE)
+            except Exception:  # any object's own methods may raise
+                continue
+            node.items = length
+            weight = node.weight * max(1.0, length / _SAMPLE)
+            for step, child in children:
+                self._add(_Node(child, node, step, weight))
+
+    def _weigh(self, node: _Node) -> None:
+        value, kind = node.value, type(node.value)
+        if issubclass(kind, torch.Tensor):
+            storage = storage_of(value)
+            wanted = str(value.device) == (self._device or "cpu")
+            if storage is not None and wanted and storage._cdata not in self._storages:
+                self._storages.add(storage._cdata)
+                node.tensors = storage.nbytes() * node.weight
+        elif self._device is not None:
+            return
+        elif issubclass(kind, numpy.ndarray):
+            node.arrays = value.nbytes * node.weight if value.base is None else 0
+        elif kind.__module__ == "mmap":
+            node.arrays = len(value) * node.weight
+        else:
+            node.objects = sys.getsizeof(value) * node.weight
+
+    def _weigh_graphs(self) -> None:
+        held = [n for n in self._nodes if issubclass(type(n.value), torch.Tensor)]
+        seen: set[Any] = set()
+        # The latest loss reaches the same history as the state that keeps it, so it comes last.
+        for node in sorted(held, key=lambda node: (node.value.dim() == 0, node.parent is None)):
+            if Clock.now() < self._deadline + 1 and (root := node.value.grad_fn) is not None:
+                node.graph = round(sum(1 for _ in graphs.walk([root], seen)) * node.weight)
+
+    def graph_owner(self, steps: int) -> Owner | None:
+        """The innermost holder of most graph nodes, if there are enough for that many steps."""
+        total = sum(node.graph for node in self._nodes if node.parent is None)
+        holders = [node for node in self._nodes if node.graph >= max(steps, 0.4 * total)]
+        if not holders:
+            holders = [node for node in self._nodes if node.graph >= max(steps, 0.1 * total)]
+        if not holders:
+            return None
+        node = max(holders, key=lambda node: sum(1 for _ in node.line()))
+        return self._owner(node, "an autograd graph")
+
+    def memory_owner(self, expected: list[tuple[float, int]]) -> Owner | None:
+        """The object that best fits one of the expected pairs of bytes and steps."""
+
+        def misfit(node: _Node) -> float:
+            best = math.inf
+            for size, steps in expected:
+                score = abs(math.log(node.size / size))
+                per_step = max(node.items, 1) / steps
+                best = min(
+                    best, score + 0.3 * (abs(per_step - round(per_step)) > 0.1 or per_step < 0.5)
+                )
+            grown_by_joining = 0.0 if node.items else 0.5
+            return best + grown_by_joining + 0.4 * self._in_dataset(node)
+
+        least = 0.25 * min(size for size, _ in expected)
+        candidates = [node for node in self._nodes if node.size > least and _can_grow(node)]
+        node = min(candidates, key=misfit, default=None)
+        if node is None or misfit(node) > 1.7:
+            return None
+        kinds: dict[Holding, float]
+        kinds = {"tensors": node.tensors, "arrays": node.arrays, "Python objects": node.objects}
+        return self._owner(node, max(kinds, key=kinds.__getitem__))
+
+    def shared_owner(self, least: int) -> Owner | None:
+        """The container that holds at least `least` tensors in shared memory."""
+        counts: collections.Counter[int] = collections.Counter()
+        for node in self._nodes:
+            if type(node.value) is torch.Tensor and node.value.is_cpu and node.value.is_shared():
+                counts.update(id(each) for each in node.line())
+        holders = [n for n in self._nodes if n.items and counts[id(n)] >= min(least, _SAMPLE)]
+        return self._owner(holders[-1], "tensors") if holders else None
+
+    def longest_in_dataset(self) -> Owner | None:
+        inside = [node for node in self._nodes if node.items > 1000 and self._in_dataset(node)]
+        node = max(inside, key=lambda node: node.items, default=None)
+        return node and self._owner(node, "Python objects")
+
+    def name_of(self, value: object) -> str | None:
+        node = next((node for node in self._nodes if node.value is value), None)
+        return node and self._owner(node, "Python objects").name
+
+    @staticmethod
+    def _in_dataset(node: _Node) -> bool:
+        return any(issubclass(type(each.value), Dataset) for each in node.line())
+
+    def _owner(self, node: _Node, holds: Holding) -> Owner:
+        line = list(node.line())
+        cache = next((each for each in line if is_cache(each.value)), None)
+        capacity = node.value.maxlen if isinstance(node.value, collections.deque) else None
+        if cache is not None:
+            node, line = cache, list(cache.line())
+            _, _, capacity, node.items = cache.value.cache_info()
+        return Owner(
+            name="".join(each.step for each in reversed(line)),
+            place=line[-1].place,
+            holds=holds,
+            items=node.items,
+            size=round(node.size),
+            capacity=capacity,
+            in_dataset=self._in_dataset(node),
+            memoized=cache is not None,
+            in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
+        )
+
+
+def _can_grow(node: _Node) -> bool:
+    kind = type(node.value)
+    if issubclass(kind, _CONTAINERS) or is_cache(node.value):
+        return node.items >= 3
+    return kind in (torch.Tensor, numpy.ndarray, bytes, bytearray, str)
+
+
+def uncollected() -> tuple[str, int]:
+    """Runs the collector. Returns the commonest class among its garbage, and that garbage's bytes."""
+    flags, start = gc.get_debug(), len(gc.garbage)
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+        garbage = gc.garbage[start:]
+    finally:
+        gc.set_debug(flags)
+        del gc.garbage[start:]
+    kinds = collections.Counter(type(each) for each in garbage)
+    own = [kind for kind, _ in kinds.most_common() if kind.__module__ not in ("builtins", "torch")]
+    search = Search([(Root("", "", each) for each in garbage)])
+    size = sum(node.size for node in search._nodes if node.parent is None and node.step == "")
+    name = (own or [kind for kind, _ in kinds.most_common(1)] or [object])[0].__name__
+    return name, round(size)

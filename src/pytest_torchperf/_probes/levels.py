@@ -1,0 +1,153 @@
+"""Reads memory and handles between a loop's steps, as often as their cost allows."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._model.evidence import Levels, Series
+from . import handles, host
+from .clock import Clock
+from .devices import Devices
+from .graphs import Graphs
+from .guard import Guard
+from .models import Models
+
+Reading = dict[str, int]
+
+_MOST_POINTS = 512
+_MOST_PASSES = 256
+#: Each reader may take this share of a loop's time,
+_TIME_SHARE = 0.003
+#: but a pass gets enough readings to be judged: no gap is over this part of the steps so far.
+_SPARSEST = 8
+_DENSE_PASSES = 4
+
+
+class Trace:
+    """A series of bounded length. When it is full, the lower of each two neighbours stays."""
+
+    def __init__(self) -> None:
+        self._steps, self._values = array("q"), array("q")
+        self._gap = 1
+
+    def add(self, step: int, value: int) -> None:
+        steps, values = self._steps, self._values
+        if steps and step // self._gap == steps[-1] // self._gap:
+            if value < values[-1]:
+                steps[-1], values[-1] = step, value
+            return
+        steps.append(step)
+        values.append(value)
+        if len(steps) > _MOST_POINTS:
+            self._steps, self._values, self._gap = array("q"), array("q"), 2 * self._gap
+            for point in zip(steps, values, strict=True):
+                self.add(*point)
+
+    def series(self) -> Series:
+        return Series(tuple(self._steps), tuple(self._values))
+
+
+@dataclass
+class _Reader:
+    read: Callable[[], Reading]
+    traces: dict[str, Trace]
+    #: Costly readers only get this many readings for each doubling of the steps.
+    sparsest: int = _SPARSEST
+    last_step: int = 0
+    next_s: float = 0.0
+
+
+class LevelSampler:
+    def __init__(self, guard: Guard, devices: Devices, graphs: Graphs, known: Models) -> None:
+        self._guard, self._devices, self._graphs = guard, devices, graphs
+        self.steps = 0
+        self.passes: list[int] = []
+        self.pass_count = 0
+        #: Memory of the workers, at its highest.
+        self.workers_peak = 0
+        self.graph_streak = 0
+        self._pass_start = 0
+        self._workers: list[int] = []
+        self._longest_streak, self._graph_nodes = 0, 0
+        self._graph_state = (graphs.backward_calls, graphs.alive)
+        self._host: dict[str, Trace] = {}
+        self._device_traces: dict[str, Trace] = {}
+        self._handles: dict[str, Trace] = {}
+        self._readers = [
+            *(_Reader(read, self._host) for read in (host.heap, host.objects, host.resident)),
+            _Reader(self._read_workers, self._host, sparsest=5),
+            _Reader(devices.allocated, self._device_traces),
+            _Reader(handles.Hooks(known.parts), self._handles),
+            _Reader(handles.descriptors, self._handles),
+            _Reader(handles.threads, self._handles),
+            _Reader(handles.processes, self._handles, sparsest=3),
+        ]
+
+    def begin_pass(self) -> None:
+        self.pass_count += 1
+        self._pass_start, self._workers = self.steps, []
+        # In a long run, several passes count as one.
+        stride = 2 ** max(0, ((self.pass_count - 1) // _MOST_PASSES).bit_length())
+        if len(self.passes) >= _MOST_PASSES and (self.pass_count - 1) % stride == 0:
+            self.passes = self.passes[::2]
+        if (self.pass_count - 1) % stride == 0 and self.passes[-1:] != [self.steps]:
+            self.passes.append(self.steps)
+
+    def _read_workers(self) -> Reading:
+        self._workers = self._workers or host.worker_ids()
+        sizes = [host.worker_memory(pid) for pid in self._workers]
+        # A worker that has ended would look like memory given back.
+        if not sizes or not all(sizes):
+            return {}
+        total = sum(size or 0 for size in sizes)
+        self.workers_peak = max(self.workers_peak, total)
+        return {"workers": total}
+
+    def step(self) -> None:
+        self.steps += 1
+        self._follow_graphs()
+        dense = self.pass_count <= _DENSE_PASSES
+        behind = self.steps - (self._pass_start if dense else 0)
+        now = Clock.now()
+        for reader in self._readers:
+            gap = self.steps - reader.last_step
+            if now >= reader.next_s or gap * reader.sparsest >= behind:
+                reading = self._guard.run("reading memory and handles", reader.read) or {}
+                for name, value in reading.items():
+                    if name not in reader.traces:
+                        reader.traces[name] = Trace()
+                    reader.traces[name].add(self.steps, value)
+                started, now = now, Clock.now()
+                reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
+
+    def _follow_graphs(self) -> None:
+        calls, alive = self._graph_state
+        self._graph_state = (self._graphs.backward_calls, self._graphs.alive)
+        if self._graph_state[1] < alive or (
+            self._graph_state[0] > calls and self._graph_state[1] == alive
+        ):
+            self.graph_streak = 0
+        elif self._graph_state[1] > alive:
+            self.graph_streak += 1
+            if self.graph_streak > self._longest_streak:
+                self._longest_streak = self.graph_streak
+                if self.graph_streak == 8:
+                    self._graph_nodes = self._graphs.nodes_kept()
+
+    def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
+        """What has been read, with the present levels as the final ones."""
+        final = {**host.heap(), **host.objects(), **host.resident(), **self._devices.allocated()}
+        return Levels(
+            steps=self.steps,
+            passes=tuple(start for start in self.passes if start < self.steps),
+            host={name: trace.series() for name, trace in self._host.items()},
+            devices={name: trace.series() for name, trace in self._device_traces.items()},
+            handles={name: trace.series() for name, trace in self._handles.items()},
+            final=final,
+            graph_steps=self._longest_streak,
+            graph_nodes=self._graph_nodes,
+            other_steps=other_steps,
+            calls=calls,
+        )

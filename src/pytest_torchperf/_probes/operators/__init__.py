@@ -1,0 +1,1 @@
+"""Inspection: every operator call of a piece of work, counted through a dispatch mode."""

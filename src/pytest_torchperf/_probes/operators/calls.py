@@ -1,0 +1,111 @@
+"""One operator call, and what its schema says about it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+#: These appear only because a dispatch mode is listening, or do no work.
+_BOOKKEEPING = frozenset(
+    ("detach", "alias", "lift_fresh", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset")
+)
+#: These never read the values of their first argument, which may be memory not yet written.
+_WRITES_ONLY = (
+    *("copy_", "fill_", "zero_", "uniform_", "normal_", "random_", "bernoulli_", "exponential_"),
+    *("index_copy", "index_put", "_index_put", "index_fill", "scatter", "masked_fill", "put_"),
+    *(
+        "resize_",
+        "set_",
+        "new_",
+        "slice_scatter",
+        "select_scatter",
+        "_foreach_copy",
+        "_foreach_zero",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    packet: Any
+    counted: bool
+    composite: bool
+    #: Its arguments' values are read, and its result's are computed.
+    computes: bool
+    #: The size of its result depends on values.
+    dynamic: bool
+    random: bool
+
+
+class Call(NamedTuple):
+    operator: Operator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[Tensor]
+    out: Any
+
+
+def _has_kernel(func: Any, key: Any) -> bool:
+    try:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key))
+    except RuntimeError:
+        return False
+
+
+@functools.cache
+def describe(func: Any) -> Operator:
+    packet = getattr(func, "overloadpacket", func)
+    name, namespace = packet.__name__, getattr(func, "namespace", "")
+    if not hasattr(func, "_schema"):  # a higher-order operator
+        return Operator(name, packet, True, False, False, False, False)
+    idle = getattr(func, "is_view", False) or name == "_unsafe_view"
+    blind = "empty" in name or name.endswith("_like") or name.startswith(_WRITES_ONLY)
+    counted = namespace not in ("prim", "profiler") and name not in _BOOKKEEPING
+    return Operator(
+        name=name if namespace == "aten" else f"{namespace}::{name}",
+        packet=packet,
+        counted=counted,
+        composite=counted and _has_kernel(func, _COMPOSITE),
+        computes=counted and not idle and not blind,
+        dynamic=torch.Tag.dynamic_output_shape in func.tags,
+        random=torch.Tag.nondeterministic_seeded in func.tags,
+    )
+
+
+@functools.cache
+def _has_own_kernel(func: Any, device_type: str) -> bool:
+    keys = (torch._C._dispatch_key_for_device(device_type), "CompositeExplicitAutograd")
+    return any(_has_kernel(func, key) for key in keys)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_quantized
+
+
+def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool:
+    """Whether torch itself would run this composite operator as its parts."""
+    if any(kind.__name__ != "FakeTensor" for kind in types) or not all(map(is_dense, inputs)):
+        return False
+    return not _has_own_kernel(func, inputs[0].device.type if inputs else "cpu")
+
+
+def run_parts(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # `func.decompose` prefers Python decompositions, whose results differ in the last bits.
+    return func._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, (list, tuple)):
+        return [found for item in value if isinstance(item, _HOLDERS) for found in tensors(item)]
+    return []
+
+
+_HOLDERS = (Tensor, list, tuple)

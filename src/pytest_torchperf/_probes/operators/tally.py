@@ -1,0 +1,199 @@
+"""The counts of one inspected call or step."""
+
+from __future__ import annotations
+
+import bisect
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..._model.evidence import Cost, Work
+from .. import models
+from . import formulas
+from .calls import Call, is_dense, tensors
+from .reads import Reads
+from .storages import Maker, Storages, key_of
+from .values import Values
+
+_READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
+OPTIMIZER = "(optimizer)"
+_MOST_INPUTS = 12
+
+
+def signature(*values: Any, depth: int = 3) -> str:
+    """The shapes of the tensors among some arguments."""
+    shapes: list[str] = []
+    for value in values:
+        if isinstance(value, Tensor):
+            with torch._C.DisableTorchFunction():
+                shapes.append("ragged" if value.is_nested else str(list(value.shape)))
+        elif depth and isinstance(value, Mapping):
+            shapes.append(signature(*list(value.values())[:_MOST_INPUTS], depth=depth - 1))
+        elif depth and isinstance(value, (list, tuple)):
+            shapes.append(signature(*value[:_MOST_INPUTS], depth=depth - 1))
+    return " ".join(filter(None, shapes))
+
+
+def grad_mode() -> str:
+    if torch.is_inference_mode_enabled():
+        return "inference_mode"
+    return "grad" if torch.is_grad_enabled() else "no_grad"
+
+
+class Tally:
+    def __init__(self, *, scan: bool = False) -> None:
+        self.ops: Counter[Maker] = Counter()
+        self.flops: Counter[Maker] = Counter()
+        self.allocated: Counter[Maker] = Counter()
+        self.storages = Storages()
+        self.reads = Reads()
+        self.values = Values() if scan else None
+        self.copies: Counter[str] = Counter()
+        self.devices: set[torch.device] = set()
+        self.modules: dict[int, nn.Module] = {}
+        #: Shapes given to each outermost module call.
+        self.inputs: list[str] = []
+        self.random = False
+        #: Something went unseen, so the counts are not to be used.
+        self.spoiled = False
+        self._dtypes: set[torch.dtype] = set()
+        self._grad_modes: Counter[str] = Counter()
+        self._uncounted: set[str] = set()
+        self._stack: list[int] = []
+        self._ranges: list[bool] = []
+        # Autograd numbers its nodes in order, which ties backward work to the module that made it.
+        self._node_numbers: list[int] = []
+        self._node_owners: list[int | str] = []
+
+    def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not self._stack and len(self.inputs) < _MOST_INPUTS:
+            self.inputs.append(signature(args, kwargs))
+        self.modules[id(module)] = module
+        self._stack.append(id(module))
+        self._note_owner()
+
+    def leave(self, module: nn.Module, raised: bool) -> None:
+        if self._stack:
+            self._stack.pop()
+            self._note_owner()
+
+    def _note_owner(self) -> None:
+        number = torch._C._autograd._get_sequence_nr()
+        if self._node_numbers and self._node_numbers[-1] >= number:
+            self._node_owners[-1] = self._stack[-1] if self._stack else ""
+        else:
+            self._node_numbers.append(number)
+            self._node_owners.append(self._stack[-1] if self._stack else "")
+
+    def _owner(self, node: Any) -> int | str:
+        if self._stack:
+            return self._stack[-1]
+        if node is not None:
+            index = bisect.bisect_right(self._node_numbers, node._sequence_nr())
+            return self._node_owners[index - 1] if index else ""
+        return OPTIMIZER if any(self._ranges) else ""
+
+    def add(self, call: Call) -> None:
+        operator, name = call.operator, call.operator.name
+        if name.startswith("profiler::_record_function"):
+            if "enter" in name:
+                self._ranges.append(str(call.args[0]).startswith("Optimizer.step"))
+            elif self._ranges:
+                self._ranges.pop()
+        if not operator.counted and name != "lift_fresh":
+            return
+        node = torch._C._current_autograd_node()
+        maker = (self._owner(node), name)
+        if self.values is not None and operator.computes and maker[0] != OPTIMIZER:
+            if node is None:
+                self.values.read(call, self.storages)
+            self.values.computed(call, maker[0])
+        results = tensors(call.out)
+        self._add_memory(call, results, maker)
+        if operator.counted:
+            self._add_work(call, results, maker)
+            if node is None and maker[0] != OPTIMIZER:
+                self._grad_modes[grad_mode()] += 1
+
+    def _add_memory(self, call: Call, results: list[Tensor], maker: Maker) -> None:
+        name = call.operator.name
+        if results and (inside := formulas.scratch(name, call.args)):
+            self.storages.hold_briefly(str(results[0].device), inside, maker)
+        # `torch.tensor` makes its storage first, then shows it through lift_fresh.
+        older = set() if name == "lift_fresh" else set(map(key_of, call.inputs))
+        for tensor in results:
+            if gained := self.storages.add(tensor, older, maker):
+                self.allocated[maker] += gained
+            self.devices.add(tensor.device)
+            if tensor.dtype.is_floating_point and tensor.dim():
+                self._dtypes.add(tensor.dtype)
+        if name in ("_to_copy", "copy_") and results and call.inputs:
+            source, target = call.inputs[-1], results[0]
+            if source.device != target.device:
+                route = f"{source.device} -> {target.device}"
+                self.copies[route] += target.numel() * target.element_size()
+
+    def _add_work(self, call: Call, results: list[Tensor], maker: Maker) -> None:
+        operator = call.operator
+        self.ops[maker] += 1
+        flops = formulas.flops(operator.name, operator.packet, call.args, call.kwargs, call.out)
+        if flops is None:
+            self._uncounted.add(operator.name)
+        elif flops:
+            self.flops[maker] += flops
+        self.random |= operator.random
+        if operator.name in _READS:
+            self.reads.read(call.out)
+        elif operator.dynamic and results and is_dense(results[0]):
+            # Indexing is sized by its data only when it takes a mask.
+            if operator.name != "index" or any(t.dtype is torch.bool for t in call.inputs[1:]):
+                self.reads.sized_by_data(results[0].numel())
+
+    def metrics(self, steps: int = 1) -> dict[str, float]:
+        """Per step, for a tally that covers several."""
+        totals = {
+            "ops": sum(self.ops.values()),
+            "flops": sum(self.flops.values()),
+            "allocated": sum(self.allocated.values()),
+            "syncs": sum(self.reads.lines.values()),
+        }
+        per_step = {name: _share(total, steps) for name, total in totals.items()}
+        return {**per_step, "peak_memory": max(self.storages.peaks.values(), default=0)}
+
+    def names(self, known: Iterable[nn.Module]) -> dict[int | str, str]:
+        paths = models.paths(self.modules.values(), known)
+        return {"": "", OPTIMIZER: OPTIMIZER, **{key: paths.get(key, "") for key in self.modules}}
+
+    def work(self, known: Iterable[nn.Module] = (), steps: int = 1) -> Work:
+        names = self.names(known)
+        columns = (self.ops, self.flops, self.allocated, self.storages.at_peak())
+        by_module: dict[str, list[int]] = {}
+        by_operator: dict[str, list[int]] = {}
+        for index, column in enumerate(columns):
+            for (owner, operator), amount in column.items():
+                by_module.setdefault(names[owner], [0] * 4)[index] += amount
+                by_operator.setdefault(operator, [0] * 4)[index] += amount
+
+        def costs(table: dict[str, list[int]]) -> dict[str, Cost]:
+            return {
+                name: Cost(_share(ops, steps), _share(flops, steps), _share(size, steps), peak)
+                for name, (ops, flops, size, peak) in table.items()
+            }
+
+        return Work(
+            modules=costs(by_module),
+            operators=costs(by_operator),
+            syncs={line: _share(times, steps) for line, times in self.reads.syncs().items()},
+            dtypes=tuple(sorted(str(dtype).removeprefix("torch.") for dtype in self._dtypes)),
+            devices=tuple(sorted({device.type for device in self.devices} - {"meta"})),
+            grad_mode=next((mode for mode, _ in self._grad_modes.most_common(1)), ""),
+            uncounted=tuple(sorted(self._uncounted)),
+            decisions=self.reads.decisions(),
+        )
+
+
+def _share(total: float, steps: int) -> float:
+    return total // steps if total % steps == 0 else round(total / steps, 4)
