@@ -36,6 +36,13 @@ def step(model, optimizer, x, y):
 """
 
 
+@pytest.fixture(autouse=True)
+def outside_github(monkeypatch):
+    """Otherwise this project's own CI would show the inner runs' annotations."""
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
 @dataclass
 class Run:
     result: pytest.RunResult

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import pytest
@@ -37,6 +38,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(f"torchperf_max_{metric.name}", f"limit: {metric.help}", default=None)
     parser.addini("torchperf_tolerance", "allowed rises, as metric=5%", type="linelist")
     parser.addini("torchperf_mode", "gate, warn or off", default=None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    from ._session.roles import ENVIRONMENT
+
+    early_config.stash[ENVIRONMENT] = dict(os.environ)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -45,28 +45,32 @@ def named_tensors(owners: list[nn.Module]) -> Iterator[tuple[str, Tensor]]:
 
 
 def _written(count: Count) -> Count:
+    """A cache, or a weight that was never initialized, may hold memory that was never written."""
     return Count(0, count.total) if count.leftovers else count
 
 
-def of_weights(
-    owners: list[nn.Module], values: Values | None = None, *, ran: bool = True
-) -> Census | None:
+def of_weights(owners: list[nn.Module], values: Values | None = None) -> Census | None:
     """The models' tensors, and whatever else an inspected call read from outside."""
     counts, seen, keys, off_cpu = [], set(), set(), bool(values and values.on_accelerator)
     for name, tensor in named_tensors(owners):
         count = None if id(tensor) in seen else denormals.count(tensor)
         seen.add(id(tensor))
         if count is not None:
-            # A cache, or a model that never ran, may hold memory that was never written.
-            counts.append(
-                (name, count if ran and isinstance(tensor, nn.Parameter) else _written(count))
-            )
+            counts.append((name, _written(count)))
             keys.add(key_of(tensor))
             off_cpu |= bool(count.found) and not tensor.is_cpu
     for key, (count, shape) in values.outside.items() if values else ():
         if key not in keys:
             counts.append((f"an input or other tensor of shape {list(shape)}", _written(count)))
     return _census("weights", counts, off_cpu)
+
+
+def of_trained(optimizers: list[torch.optim.Optimizer]) -> Census | None:
+    """Weights that belong to no model."""
+    weights = [w for each in optimizers for group in each.param_groups for w in group["params"]]
+    counts = ((f"the weight of shape {list(w.shape)}", denormals.count(w)) for w in weights)
+    found = [(name, count) for name, count in counts if count is not None]
+    return _census("weights", found, not all(weight.is_cpu for weight in weights))
 
 
 def of_activations(values: Values, names: Mapping[int | str, str]) -> Census | None:

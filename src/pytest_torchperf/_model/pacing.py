@@ -15,6 +15,8 @@ class Pacer:
     paired = False
     #: `forward` ends with a few calls that time each module, to tell which ones slowed.
     profiled = False
+    #: False where only times are wanted, so no call is inspected or scanned.
+    inspects = True
 
     def section(self, name: str) -> AbstractContextManager[object]:
         """Held while the measurement `name` runs. Sections nest, and may end out of order."""

@@ -39,6 +39,10 @@ class Record:
     recompiled: list[Recompiled] = field(default_factory=list)
     #: By metric, lines that explain it. They are shown if it fails or earns a note.
     causes: dict[str, list[str]] = field(default_factory=dict)
+    #: By metric, what is to blame; the same in each measurement that saw one fault.
+    culprits: dict[str, str] = field(default_factory=dict)
+    #: The work built an autograd graph.
+    recorded_graph: bool = False
     #: Metrics whose findings the workload has written itself; the general checks leave them.
     settled: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)

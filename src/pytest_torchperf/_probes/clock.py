@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from .compilation import Compilations
 
-# freezegun replaces module attributes that are the real clock, but not those inside a class.
-
 
 class Clock:
+    """freezegun replaces module attributes that are the real clock, but not those of a class."""
+
     now = staticmethod(_perf_counter)
     processor = staticmethod(_thread_time)
 
@@ -43,7 +43,7 @@ def lap(start: Mark, end: Mark) -> Lap:
     return Lap(max(net_s, 0.0), startup_s, compile_s, end.inspected_ops - start.inspected_ops)
 
 
-class Ledger:
+class Ledger(Clock):
     def __init__(self) -> None:
         self.own_s = 0.0
         self.startup_s = 0.0
@@ -63,10 +63,13 @@ class Ledger:
         return Mark(wall_s, self.own_s, self.startup_s, compile_s, self.inspected_ops, position)
 
     def book_startup(self, seconds: float, what: str) -> None:
-        if not self.busy:
-            self.startup_s += seconds
-            if seconds > 0.01:
-                self.startups.append((self.startup_s, seconds, what))
+        self.startup_s += seconds
+        if seconds > 0.01:
+            self.startups.append((self.startup_s, seconds, what))
+
+    def give_back(self, seconds: float) -> None:
+        """This much of the running block was the measured work's after all."""
+        self._entered += seconds
 
     def __enter__(self) -> None:
         """The block is the plugin's own time."""

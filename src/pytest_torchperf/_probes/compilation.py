@@ -88,6 +88,11 @@ class Compilations:
             self._breaks.append(f"{line} ({reason})")
 
     @property
+    def ever(self) -> bool:
+        """Whether this process has compiled anything."""
+        return self._last_ns > 0
+
+    @property
     def position(self) -> tuple[int, int]:
         return len(self._compiled), len(self._breaks)
 

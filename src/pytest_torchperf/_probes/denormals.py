@@ -60,17 +60,19 @@ def _chunks(bits: Any) -> Iterator[Any]:
 
 def _count_on_host(bits: Any, mantissa: int) -> Count:
     kind = bits.dtype.type
-    found = small = seen = 0
+    found = small = adjacent = seen = 0
     for chunk in _chunks(bits):
         # The shift drops the sign, and taking one wraps zero round to the largest value.
         denormal = (chunk << kind(1)) - kind(1) < kind(2 ** (mantissa + 1) - 1)
         seen += chunk.size
         if hits := int(numpy.count_nonzero(denormal)):
             found += hits
-            small += int(
-                numpy.count_nonzero(chunk[denormal] < 2 ** min(mantissa, 16 + mantissa // 52 * 32))
-            )
-    leftovers = found > 0 and small >= 0.99 * found and found < 0.9 * seen
+            # Small integers and the upper halves of pointers: positive, tiny, and seldom adjacent.
+            tiny = numpy.count_nonzero(chunk[denormal] < 2 ** (48 if mantissa > 32 else 15))
+            small += int(tiny)
+            adjacent += int(numpy.count_nonzero(denormal[1:] & denormal[:-1]))
+    crowded = found > 0.9 * seen if mantissa > 32 else adjacent > found / 2
+    leftovers = found > 0 and small >= 0.9 * found and not crowded
     return Count(round(found * bits.size / seen), bits.size, leftovers)
 
 

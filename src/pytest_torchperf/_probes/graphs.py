@@ -44,6 +44,8 @@ def is_tagged(node: Any) -> bool:
 class Graphs:
     def __init__(self) -> None:
         self.backward_calls = 0
+        #: Nothing is tagged until a loop wants to know.
+        self.wanted = False
         self._tokens: set[weakref.ref[_Token]] = set()
         self._watchful = _WATCHFUL_CALLS
         self._alive_before = 0
@@ -63,6 +65,8 @@ class Graphs:
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.backward_calls += 1
+        if not self.wanted:
+            return
         alive, started = self.alive, Clock.now()
         if alive > self._alive_before:
             self._watchful = _WATCHFUL_CALLS

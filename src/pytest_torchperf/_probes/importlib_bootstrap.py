@@ -24,7 +24,7 @@ def booking_imports(ledger: Ledger, thread: Thread) -> Iterator[None]:
     @dynamo.see_through
     def timed_import(name: str, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if thread.importing or thread.ident != get_ident() or _compiling():
+        if ledger.busy or thread.importing or thread.ident != get_ident() or _compiling():
             return load(name, *args, **kwargs)
         thread.importing = True
         started, accounted = Clock.now(), ledger.own_s + ledger.startup_s

@@ -55,9 +55,12 @@ class Profile:
     opened_at: float = 0.0
 
     def add(self, stack: Stack, seconds: float) -> None:
-        part = self.part
-        if part is not None:
-            table = self.seconds.setdefault(part, {})
+        if (part := self.part) is not None:
+            self.merge(part, {stack: seconds})
+
+    def merge(self, part: str, samples: dict[Stack, float]) -> None:
+        table = self.seconds.setdefault(part, {})
+        for stack, seconds in list(samples.items()):
             if stack in table or len(table) < _MOST_STACKS:
                 table[stack] = table.get(stack, 0.0) + seconds
 
@@ -70,14 +73,16 @@ class Sampler:
         self._open: list[Profile] = []
         self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
         self._running = False
+        self._announced = -_PROGRESS_S
         #: Set when a limit depends on catching a short peak of resident memory.
         self.keen = False
         #: Set while repeats are timed, which even a light sampler would disturb.
         self.resting = False
 
-    def open(self, profile: Profile) -> None:
+    def open(self, profile: Profile, *, quiet: bool = False) -> None:
+        """A `quiet` profile gets no progress line."""
         profile.opened_at = Clock.now()
-        profile.announce_at = profile.opened_at + _PROGRESS_S
+        profile.announce_at = float("inf") if quiet else profile.opened_at + _PROGRESS_S
         self._open = [*self._open, profile]
         if not self._running:
             self._stop.acquire()
@@ -137,7 +142,8 @@ class Sampler:
         due = [each for each in profiles if now >= each.announce_at]
         for profile in due:
             profile.announce_at = now + max(_PROGRESS_S, (now - profile.opened_at) / 2)
-        if due and (profiles[-1] in due or now - profiles[-1].opened_at < _PROGRESS_S):
+        if due and now - self._announced > _PROGRESS_S / 2:
+            self._announced = now
             self._announce(_progress(due[-1], stack, now))
 
 

@@ -7,6 +7,8 @@ import pytest
 #: Set, before the other features register, in a process whose results another one writes:
 #: a child of `isolate=True` or `--torchperf-against`, or a distributed rank after the first.
 FOLLOWER = pytest.StashKey[bool]()
+#: The environment from before any conftest could change it.
+ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 
 
 def writes(config: pytest.Config) -> bool:

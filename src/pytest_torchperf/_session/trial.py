@@ -12,6 +12,7 @@ from .._model.pacing import Pacer
 from .._model.record import Record
 from .._model.results import describe
 from .._model.settings import Settings
+from .._reports.text import for_terminal
 from .._workloads.meter import Meter
 from .._workloads.watch import Watch
 from .extension import Extension, Measured
@@ -64,12 +65,13 @@ class Trial:
         for extension in self._extensions:
             extension.review(Measured(self._item, self._settings, records, body_passed))
         empty = body_passed and judge_coverage(records, self._settings, strict=strict)
-        text = "\n".join(
+        failures = (
             describe(record.name, found)
             for record in records
             for found in record.findings
             if found.verdict == "fail"
         )
+        text = for_terminal("\n".join(failures))
         fails = bool(text) and body_passed and self._settings.mode == "gate"
         self.aside = "" if fails else text
         snapshots = {record.name: record.snapshot() for record in records}

@@ -1,0 +1,61 @@
+"""Optimizer steps, through torch's global hook."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from torch.compiler import is_compiling
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+
+from . import dynamo
+from .taps import Listening
+
+_NESTING_FRAMES = 16
+
+
+def _is_nested() -> bool:
+    """A wrapper's step, or a subclass's, calls another step, and each fires the hook."""
+    frame: FrameType | None = sys._getframe(1)
+    steps = 0
+    for _ in range(_NESTING_FRAMES):
+        if frame is None:
+            break
+        code = frame.f_code
+        steps += code.co_name == "wrapper" and "_global_optimizer_post_hooks" in code.co_names
+        frame = frame.f_back
+    return steps > 1
+
+
+class Optimizers:
+    def __init__(self, listening: Listening) -> None:
+        self._listening = listening
+        self.steps = 0
+        self.listener: Callable[[Optimizer], None] | None = None
+        #: The value of `steps` at each optimizer's latest step.
+        self._latest: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+
+    def since(self, steps: int) -> list[Optimizer]:
+        """The optimizers that have stepped since `self.steps` had this value."""
+        return [optimizer for optimizer, latest in self._latest.items() if latest > steps]
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        @dynamo.hidden
+        def after_step(optimizer: Optimizer, *_: object) -> None:
+            if not is_compiling():
+                self._listening.tell("watching optimizers", self._stepped, optimizer)
+
+        with register_optimizer_step_post_hook(after_step):
+            yield
+
+    def _stepped(self, optimizer: Optimizer) -> None:
+        if dynamo.in_backward() or _is_nested():
+            return
+        self.steps += 1
+        self._latest[optimizer] = self.steps
+        if self.listener is not None:
+            self.listener(optimizer)

@@ -1,0 +1,108 @@
+"""From inspected calls to a measurement's exact metrics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from .._causes import census
+from .._model.evidence import Census, Work
+from .._model.record import Record
+from .._model.units import size
+from .._probes import models
+from .._probes.operators.tally import Tally
+from .account import note
+from .meter import Meter
+
+_SPREAD = 1.05
+_SHOWN = 3
+#: The metrics whose largest parts explain them, and how to print a part.
+_EXPLAINED = {
+    "peak_memory": size,
+    "allocated": size,
+    "flops": "{:,.0f}".format,
+    "ops": "{:g}".format,
+}
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A tally without its references to the user's objects."""
+
+    metrics: dict[str, float]
+    work: Work
+    inputs: str
+    peaks: dict[str, int]
+    copies: dict[str, int]
+    activations: Census | None
+    #: Chance or data could make the next call differ.
+    steered: bool
+
+
+def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Counted | None:
+    """`inputs` is the arguments' signature; without one, the first module call's is taken."""
+    for model in models.roots(tally.modules.values()):
+        meter.models.add(model)
+    meter.devices.touch(tally.devices)
+    if tally.spoiled:
+        return None
+    known = meter.models.alive()
+    work = tally.work(known, steps)
+    values = tally.values
+    return Counted(
+        metrics=tally.metrics(steps),
+        work=work,
+        inputs=inputs or next(iter(tally.inputs), ""),
+        peaks=dict(tally.storages.peaks),
+        copies={route: total // steps for route, total in tally.copies.items()},
+        activations=values and census.of_activations(values, tally.names(known)),
+        steered=bool(work.decisions) or (tally.random and bool(work.syncs)),
+    )
+
+
+def joined(parts: list[Counted]) -> list[Counted]:
+    """Constructions of layers as one: what each made is still there for the next."""
+    if len(parts) < 2:
+        return parts
+    totals = {metric: sum(part.metrics[metric] for part in parts) for metric in parts[0].metrics}
+    largest = max(parts, key=lambda part: part.metrics["allocated"])
+    return [replace(largest, metrics=totals)]
+
+
+def differ(one: Counted, other: Counted) -> bool:
+    """Whether two calls on inputs of one shape did different work."""
+    pairs = (sorted((one.metrics[m], other.metrics[m])) for m in ("ops", "flops", "allocated"))
+    return one.inputs == other.inputs and any(high > low * _SPREAD for low, high in pairs)
+
+
+def _largest(work: Work, metric: str) -> list[str]:
+    lines = []
+    for title, table in (("modules", work.modules), ("operators", work.operators)):
+        parts = sorted(((getattr(cost, metric), n) for n, cost in table.items() if n), reverse=True)
+        shown = [f"`{name}` {_EXPLAINED[metric](part)}" for part, name in parts[:_SHOWN] if part]
+        if shown:
+            lines.append(f"Largest {title}: {', '.join(shown)}")
+    return lines
+
+
+def apply(meter: Meter, record: Record, inspected: list[Counted]) -> None:
+    if not inspected:
+        return
+    # The middle one leaves out a step that also logged, or still set something up.
+    ranked = sorted(inspected, key=lambda each: (each.metrics["ops"], each.metrics["flops"]))
+    typical = ranked[(len(ranked) - 1) // 2]
+    compared = inspected if any(each.steered for each in inspected) else inspected[-2:]
+    varies = any(differ(one, other) for one in compared for other in compared)
+    inputs = tuple(sorted({each.inputs for each in inspected}))
+    record.work = work = replace(typical.work, inputs=inputs, varies=varies)
+    record.metrics.update(typical.metrics)
+    record.details.device_peaks, record.details.device_copies = typical.peaks, typical.copies
+    for metric in _EXPLAINED:
+        record.causes[metric] = _largest(work, metric)
+    reads = sorted(work.syncs.items(), key=lambda item: -item[1])[:5]
+    record.causes["syncs"] = [f"{times:g} at {line}" for line, times in reads]
+    if work.uncounted:
+        names = ", ".join(work.uncounted)
+        note(meter, record, "flops", f"flops is a lower bound: there is no formula for {names}")
+    if varies or len(inputs) > 1:
+        why = "depends on data or chance" if varies else "follows the inputs' changing shapes"
+        note(meter, record, "ops", f"the work {why}, so the counts are those of one sample")

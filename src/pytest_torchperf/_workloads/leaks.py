@@ -1,0 +1,116 @@
+"""Follows a loop's memory and handles, and looks for the owner while it is still alive."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._causes import growth as causes
+from .._causes.references import Root
+from .._checks.growth import MIN_STEPS, RULES
+from .._model.evidence import Growth, Levels
+from .._model.record import Record
+from .._probes import host
+from .._probes.levels import LevelSampler
+from .meter import Meter
+
+_PLOTTED = 120
+
+
+class Leaks:
+    def __init__(self, meter: Meter, record: Record, *, calls: bool = False) -> None:
+        self._meter, self._record, self._calls = meter, record, calls
+        self.sampler = LevelSampler(meter.guard, meter.devices, meter.graphs, meter.models)
+        #: More places to search for an owner.
+        self.roots: list[Root] = []
+        self._explained: dict[tuple[str, str], causes.Explanation] = {}
+        self._first_step, self.other_steps = meter.steps, 0
+        self._checked_at = 0
+        #: Set where another measurement names the cause.
+        self.quiet = meter.pacer.paired
+        meter.graphs.wanted = True
+
+    def step(self) -> None:
+        self.sampler.step()
+        self.other_steps = self._meter.steps - self._first_step - self.sampler.steps + 1
+        self._meter.steps += 1
+        if (
+            self.sampler.graph_streak == MIN_STEPS
+            and ("ram_growth", "graph") not in self._explained
+        ):
+            self._look()
+
+    def checkpoint(self, spacing: float) -> None:
+        """Look for owners now, if the loop has become `spacing` times longer since the last look."""
+        if self.sampler.steps >= max(MIN_STEPS, spacing * self._checked_at):
+            self._checked_at = self.sampler.steps
+            self._look()
+
+    def _levels(self, *, ended: bool) -> Levels:
+        levels = self.sampler.levels(other_steps=self.other_steps, calls=self._calls)
+        return levels if ended else replace(levels, final={})
+
+    def _assess(self, levels: Levels) -> dict[str, Growth]:
+        settings, name = self._meter.settings, self._record.name
+        found = {}
+        for metric, rule in RULES.items():
+            limit = settings.limit(metric, name)
+            if limit and limit.basis == "epoch" and (self._calls or self._record.kind == "epochs"):
+                limit = replace(limit, basis="value")
+            if metric != "device_growth" or levels.devices:
+                found[metric] = rule(levels, limit)
+        return found
+
+    def is_open(self) -> bool:
+        """Whether more steps could change a verdict."""
+        judged = self._assess(self._levels(ended=False))
+        is_off = self._meter.settings.is_off
+        return any(each.open and not is_off(m, self._record.name) for m, each in judged.items())
+
+    def _look(self) -> None:
+        levels = self._levels(ended=False)
+        for metric, growth in self._assess(levels).items():
+            if growth.verdict == "fail":
+                self._explain(metric, growth, levels)
+
+    def _explain(self, metric: str, growth: Growth, levels: Levels) -> causes.Explanation:
+        meter, key = self._meter, (metric, growth.source)
+        if meter.settings.is_off(metric, self._record.name) or self.quiet:
+            return causes.Explanation()
+        if key not in self._explained:
+            device = growth.source if metric == "device_growth" else None
+            scene = causes.Scene(
+                growth,
+                levels,
+                search=lambda where: meter.search(where, *self.roots),
+                models=meter.models.roots(),
+                free=meter.devices.free(device) if device else host.free_bytes(),
+            )
+            doing = "looking for the cause of growth"
+            if metric == "handle_growth":
+                explanation = meter.guard.run(doing, causes.handle, scene)
+            else:
+                explanation = meter.guard.run(doing, causes.memory, scene, device)
+            self._explained[key] = explanation or causes.Explanation()
+        return self._explained[key]
+
+    def settle(self, *, ended: bool) -> None:
+        """Write the growth metrics. Before the work has `ended`, no cause is looked for."""
+        record, levels = self._record, self._levels(ended=ended)
+        for metric, growth in self._assess(levels).items():
+            if growth.verdict == "fail" and ended:
+                explanation = self._explain(metric, growth, levels)
+                record.causes[metric] = explanation.lines
+                record.culprits[metric] = explanation.culprit
+                if explanation.harmless and self._meter.settings.limit(metric, record.name) is None:
+                    growth = replace(growth, verdict="note", reason=explanation.harmless)
+            record.growth[metric] = growth
+            if growth.verdict != "inconclusive":
+                record.metrics[metric] = growth.rate
+        record.details.epochs = list(levels.passes[1:])
+        for name, series in {**levels.host, **levels.devices}.items():
+            if name not in ("mapped", "objects") and len(series.steps) > 1:
+                points = [
+                    (s, v - series.values[0])
+                    for s, v in zip(series.steps, series.values, strict=True)
+                ]
+                record.details.memory[name] = points[:: -(-len(points) // _PLOTTED)]

@@ -1,0 +1,177 @@
+"""One test's instruments and measurements."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Protocol
+
+import torch
+
+from .._causes.owners import Search
+from .._causes.references import Root, global_roots, running_frames
+from .._checks.limits import judge
+from .._checks.repeats import merge_repeats
+from .._model.pacing import Pacer
+from .._model.record import Record
+from .._model.results import finding
+from .._model.settings import Settings
+from .._probes import models, scheduler
+from .._probes.clock import Clock, Ledger, Mark
+from .._probes.devices import Devices
+from .._probes.graphs import Graphs
+from .._probes.guard import Guard
+from .._probes.importlib_bootstrap import booking_imports
+from .._probes.modules import ModuleCalls
+from .._probes.operators.inspector import Inspector
+from .._probes.optimizers import Optimizers
+from .._probes.stacks import Sampler
+from .._probes.taps import Listening, Thread
+
+#: Work that runs outside the test's body, as in a fixture, never finds its frame.
+_FRAME_SEARCHES = 200
+
+
+class Unfinished(Protocol):
+    """A measurement that can only be completed when the test's body has ended."""
+
+    def finish(self) -> None: ...
+
+
+class Watching(Protocol):
+    def paused(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def end(self) -> None: ...
+
+
+class Meter:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        pacer: Pacer | None = None,
+        test_code: CodeType | None = None,
+        time_limit: Callable[[Record], float | None] = lambda _: None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.settings, self.pacer, self.time_limit = settings, pacer or Pacer(), time_limit
+        self.records: list[Record] = []
+        self.unfinished: list[Unfinished] = []
+        self.guard, self.ledger, self.thread = Guard(), Ledger(), Thread()
+        self.listening = Listening(self.ledger, self.guard, self.thread)
+        self.calls = ModuleCalls(self.listening)
+        self.inspector = Inspector(self.listening, self.calls)
+        self.sampler = Sampler(self.ledger, self.thread, announce)
+        self.sampler.keen = settings.limits_any("peak_ram")
+        self.devices = Devices(self.ledger.book_startup)
+        self.graphs = Graphs()
+        self.optimizers = Optimizers(self.listening)
+        #: Every model seen, and those whose weights some measurement has scanned.
+        self.models, self.scanned = models.Models(), models.Models()
+        #: Steps of all loops together.
+        self.steps = 0
+        #: The most memory that any loop's workers took.
+        self.workers_ram = 0
+        self.watch: Watching | None = None
+        self.began = scheduler.usage()
+        #: What each open measurement holds.
+        self.holders: set[contextlib.ExitStack] = set()
+        #: Released when the test ends, however it ends.
+        self.resources = contextlib.ExitStack()
+        self._test_code, self._searches = test_code, _FRAME_SEARCHES
+        self._frame: FrameType | None = None
+        self._started = self._closed = False
+
+    def start(self) -> None:
+        """Put the taps in place that last for the whole test."""
+        if self._started or self._closed:
+            return
+        self._started = True
+        self.resources.callback(self.sampler.stop)
+        self.resources.callback(self.inspector.close)
+        for tap in (
+            booking_imports(self.ledger, self.thread),
+            self.devices.watching(),
+            self.optimizers.watching(),
+            self.listening.tap(torch.autograd, "backward", self.graphs.on_backward),
+        ):
+            self.guard.run("starting to measure", self.resources.enter_context, tap)
+
+    def free_name(self, base: str) -> str:
+        taken = {record.name for record in self.records}
+        names = (f"{base}{number if number > 1 else ''}" for number in itertools.count(1))
+        return next(name for name in names if name not in taken)
+
+    def record(self, kind: str, name: str | None = None) -> Record:
+        """Begin a measurement. Its name gets a number if it is taken."""
+        if self._closed:
+            raise RuntimeError("torchperf cannot measure after its test's body has ended")
+        self.start()
+        self.find_frame()
+        self.records.append(Record(self.free_name(name or kind), kind))
+        return self.records[-1]
+
+    def drop(self, record: Record) -> None:
+        self.records = [each for each in self.records if each is not record]
+
+    def mark(self) -> Mark:
+        """The ledger once the devices have caught up. Call it inside `with ledger`."""
+        started = Clock.now()
+        self.guard.run("waiting for the devices", self.devices.synchronize)
+        self.ledger.give_back(Clock.now() - started)
+        return self.ledger.mark()
+
+    def find_frame(self) -> None:
+        """A frame that is held keeps its variables after it returns, so they can be searched."""
+        if self._frame is None and self._test_code is not None and self._searches:
+            self._searches -= 1
+            frame: FrameType | None = sys._getframe(1)
+            while frame is not None and frame.f_code is not self._test_code:
+                frame = frame.f_back
+            self._frame = frame
+
+    def search(self, device: str | None = None, *also: Root) -> Search:
+        own, libraries = running_frames(self._frame)
+        known = [Root(models.label(model), "", model) for model in self.models.roots()]
+        return Search([[*own, *also], global_roots(), libraries, known], device)
+
+    def pause_watching(self) -> contextlib.AbstractContextManager[None]:
+        return self.watch.paused() if self.watch else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Lets something else time the test's code undisturbed."""
+        resting, self.sampler.resting = self.sampler.resting, True
+        try:
+            with self.pause_watching():
+                yield
+        finally:
+            self.sampler.resting = resting
+
+    def finish(self) -> list[Record]:
+        """Complete and judge every measurement."""
+        with self.ledger:
+            if self.watch is not None:
+                self.guard.run("completing the test", self.watch.end)
+            while self.unfinished:
+                self.guard.run("completing a measurement", self.unfinished.pop().finish)
+        for record in self.records:
+            record.findings[:0] = judge(record, self.settings, crowded=self.pacer.crowded)
+        merge_repeats(self.records, self.settings)
+        for doing, error in self.guard.mishaps.items() if self.records else ():
+            text = f"torchperf failed while {doing}, so some metrics may be missing"
+            self.records[0].findings.append(finding("measured", "note", text, error, unit="count"))
+        return self.records
+
+    def close(self) -> None:
+        self._closed = True
+        self.unfinished.clear()
+        try:
+            while self.holders:
+                self.holders.pop().close()
+            self.resources.close()
+        finally:
+            self.thread.ident = self._frame = self.watch = None

@@ -1,0 +1,248 @@
+"""Finds a watched test's loops: optimizer steps, else a loader's batches, else repeated calls."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.utils.data import dataloader
+
+from ..._checks.growth import MIN_STEPS
+from ..._probes import dynamo
+from ..._probes.clock import Mark, lap
+from ..._probes.operators.tally import signature
+from ..._probes.taps import RAISED
+from ..batches import book_workers
+from ..loop import Loop
+from ..meter import Meter
+from .passes import Feeding, Pass, Source
+from .repeats import Repeats
+from .training import Training
+
+_MOST_LOADERS = 8
+
+
+class Loops:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        #: Whether a loader is at work, and how many times weights have been loaded.
+        self.fetching = False
+        self.loads = 0
+        self._sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
+        self._by_dataset: dict[tuple[int, int | None], Source] = {}
+        self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._stepping: list[Pass] = []
+        self._loader_loops = 0
+        self._feeding = Feeding()
+        self._training, self._repeats = Training(meter), Repeats(meter)
+        self._backwards = 0
+        self._longest_cycle = 1
+
+    def install(self, taps: contextlib.ExitStack) -> None:
+        meter = self._meter
+        meter.optimizers.listener = self._on_update
+        meter.graphs.wanted = True
+        taps.callback(setattr, meter.optimizers, "listener", None)
+        taps.callback(setattr, meter.graphs, "wanted", False)
+        tap = meter.listening.tap
+        taps.enter_context(tap(dataloader.DataLoader, "__iter__", self._on_iter, self._on_iterator))
+        taps.enter_context(
+            tap(dataloader._BaseDataLoaderIter, "__next__", self._on_next, self._on_batch)
+        )
+
+    def interrupt(self) -> None:
+        """Something that is no part of a step has happened."""
+        self._training.interrupt(foreign=True)
+        self._repeats.interrupt()
+        for each in self._stepping:
+            if each.loop is not None:
+                each.loop.interrupt(foreign=True)
+
+    def _set_fetching(self, fetching: bool) -> None:
+        self.fetching = fetching
+        self._meter.inspector.paused += 1 if fetching else -1
+
+    def _close_abandoned(self) -> None:
+        for each in [each for each in self._stepping if each.over]:
+            self._stop_stepping(each, exhausted=False)
+
+    def _stop_stepping(self, current: Pass, *, exhausted: bool) -> None:
+        loop, current.loop = current.loop, None
+        if loop is None:
+            return
+        self._stepping.remove(current)
+        if not loop.steps:  # only a batch was taken
+            self._discard(current.source, loop)
+        elif exhausted:
+            loop.end_pass()
+        else:
+            loop.cut_short()
+
+    def _discard(self, source: Source, loop: Loop) -> None:
+        loop.discard()
+        source.loop = None
+        self._loader_loops -= 1
+
+    def _on_iter(self, args: tuple[Any, ...], _: object) -> tuple[Any, Mark, bool] | None:
+        if self.fetching or self._meter.calls.depth or dynamo.is_tracing():
+            return None
+        loader = args[0]
+        self._meter.find_frame()
+        self._close_abandoned()
+        starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
+        mark = self._meter.mark()
+        self._set_fetching(True)
+        return loader, mark, starts_workers
+
+    def _source(self, loader: Any) -> Source:
+        """A loader that is built anew for each epoch is still the same one."""
+        if loader not in self._sources:
+            key = (id(loader.dataset), loader.batch_size)
+            if key not in self._by_dataset:
+                self._by_dataset[key] = Source()
+                with contextlib.suppress(TypeError):
+                    weakref.finalize(loader.dataset, self._by_dataset.pop, key, None).atexit = False
+            self._sources[loader] = self._by_dataset[key]
+        return self._sources[loader]
+
+    def _on_iterator(self, token: tuple[Any, Mark, bool], iterator: Any) -> None:
+        self._set_fetching(False)
+        if iterator is RAISED:
+            return
+        loader, began, starts_workers = token
+        source = self._source(loader)
+        for earlier in [each for each in self._stepping if each.source is source]:
+            self._stop_stepping(earlier, exhausted=False)
+        if iterator in self._passes:  # persistent workers use one iterator for every pass
+            self._passes[iterator].exhausted = True
+        current = Pass(source, weakref.ref(iterator), began, starts_workers=starts_workers)
+        current.trains = source.trains and torch.is_grad_enabled()
+        self._passes[iterator] = current
+        self._training.interrupt(foreign=not current.trains)
+
+    def _start_stepping(self, current: Pass) -> None:
+        meter, source = self._meter, current.source
+        if source.loop is None:
+            if self._loader_loops >= _MOST_LOADERS:
+                return
+            self._loader_loops += 1
+            source.loop = Loop(meter, meter.record("eval"))
+        self._backwards = meter.graphs.backward_calls
+        current.loop = source.loop
+        self._stepping.append(current)
+        current.loop.begin_pass()
+
+    def _on_next(self, args: tuple[Any, ...], _: object) -> tuple[Pass, Mark] | None:
+        current = self._passes.get(args[0])
+        if current is None or current.exhausted or self.fetching:
+            return None
+        self._repeats.stop()
+        if (
+            current.trains
+            and current.unclaimed > 2 * self._longest_cycle + 2
+            and not current.claimed
+        ):
+            current.trains = False
+            self._training.interrupt(foreign=True)
+            self._start_stepping(current)
+        elif current.loop is not None:
+            self._name_by_backward(current.loop)
+            current.loop.end_step()
+        elif not current.fetched and not current.trains:
+            self._start_stepping(current)
+        loop = self._training.loop if current.trains else current.loop
+        if loop is not None:
+            loop.fetching()
+        self._set_fetching(True)
+        return current, self._meter.ledger.mark()
+
+    def _name_by_backward(self, loop: Loop) -> None:
+        meter, record = self._meter, loop.record
+        if (
+            record.kind == "eval"
+            and not loop.steps
+            and meter.graphs.backward_calls > self._backwards
+        ):
+            record.kind, record.name = "train", meter.free_name("train")
+            loop.account.profile.name = record.name
+
+    def _on_batch(self, token: tuple[Pass, Mark], batch: object) -> None:
+        self._set_fetching(False)
+        meter, (current, start) = self._meter, token
+        first = not current.fetched
+        restarted = first and current.starts_workers and current.source.passes > 0
+        if first and current.starts_workers and not restarted:
+            book_workers(meter, current.began)
+        now = meter.ledger.mark()
+        loop = self._training.loop if current.trains else current.loop
+        if loop is not None:
+            loop.fetched(lap(start, now), first=first)
+            if restarted:
+                loop.restarted(lap(current.began, now).net_s)
+            if first and current.loop is not None:
+                loop.account.add(current.began, start)
+        if batch is RAISED:
+            current.exhausted = True
+            self._stop_stepping(current, exhausted=True)
+            if current.claimed and self._training.loop is not None:
+                self._training.loop.checkpoint()
+            return
+        current.source.passes += first
+        current.first_batch = current.first_batch or now
+        current.fetched += 1
+        current.unclaimed += 1
+        self._feeding.fetched(current)
+        self._training.step_may_start(now)
+        if loop is not None and loop.schedule.inspecting and not loop.schedule.inputs:
+            loop.schedule.inputs = signature(batch)
+
+    def on_forward(self, module: nn.Module) -> None:
+        if self._stepping:
+            self._close_abandoned()
+        feeding, training = self._feeding, self._training
+        feeding.worked()
+        training.on_forward(module, fed=feeding.open)
+        for each in self._stepping:
+            if each.loop is not None:
+                each.loop.scans.used.add(module)
+        if not feeding.open and not (training.loop and torch.is_grad_enabled()):
+            self._repeats.on_forward(module)
+
+    def _claim(self, current: Pass) -> None:
+        """An optimizer's steps measure this pass better than its batches do."""
+        current.claimed = current.trains = current.source.trains = True
+        loop = current.loop or current.source.loop
+        if current.loop is not None:
+            current.loop = None
+            self._stepping.remove(current)
+        if (
+            loop is not None
+            and loop.leaks.sampler.pass_count <= 1
+            and loop.steps <= current.fetched
+        ):
+            self._discard(current.source, loop)
+        elif loop is not None:
+            loop.end_pass(checkpoint=False)
+
+    def _on_update(self, optimizer: Optimizer) -> None:
+        self._repeats.stop(trained=True)
+        self._feeding.worked()
+        new = []
+        for each in self._feeding.passes:
+            self._longest_cycle = max(self._longest_cycle, min(each.unclaimed, MIN_STEPS))
+            each.unclaimed = 0
+            # A pass that had ended before the work began, as a validation has, fed nothing.
+            if not each.claimed and (not each.exhausted or each.trains):
+                self._claim(each)
+                new.append(each)
+        self._training.step(optimizer, new)
+
+    def end(self) -> None:
+        for each in list(self._stepping):
+            self._stop_stepping(each, exhausted=False)
+        self._repeats.stop()
+        self._training.end()

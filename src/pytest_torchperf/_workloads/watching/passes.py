@@ -1,0 +1,64 @@
+"""Passes over DataLoaders in a watched test, and which of them feed the work that follows."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from ..._probes.clock import Mark
+from ..loop import Loop
+
+
+@dataclass(eq=False)
+class Source:
+    """What is known of one loader."""
+
+    #: Its own measurement, for passes that no optimizer has claimed.
+    loop: Loop | None = None
+    trains: bool = False
+    passes: int = 0
+
+
+@dataclass(eq=False)
+class Pass:
+    source: Source
+    iterator: weakref.ref[Any]
+    #: When `iter` was called, and when the first batch had come.
+    began: Mark
+    first_batch: Mark | None = None
+    starts_workers: bool = False
+    #: Set while its batches are steps of their own.
+    loop: Loop | None = None
+    fetched: int = 0
+    #: Batches since an optimizer last stepped.
+    unclaimed: int = 0
+    exhausted: bool = False
+    #: Its batches feed an optimizer, or are expected to.
+    trains: bool = False
+    claimed: bool = False
+
+    @property
+    def over(self) -> bool:
+        return self.exhausted or self.iterator() is None
+
+
+class Feeding:
+    """The passes that were advanced together, with no work between, most recently."""
+
+    def __init__(self) -> None:
+        self.passes: list[Pass] = []
+        self._worked = False
+
+    def fetched(self, current: Pass) -> None:
+        if self._worked:
+            self.passes, self._worked = [], False
+        if current not in self.passes:
+            self.passes = [*(each for each in self.passes[-7:] if not each.over), current]
+
+    def worked(self) -> None:
+        self._worked = True
+
+    @property
+    def open(self) -> bool:
+        return any(not each.over for each in self.passes)

@@ -1,0 +1,122 @@
+"""A watched test's training loops: one for each optimizer, from one of its steps to the next."""
+
+from __future__ import annotations
+
+import weakref
+
+from torch import nn
+from torch.optim import Optimizer
+
+from ..._checks.growth import MIN_STEPS
+from ..._probes import models
+from ..._probes.clock import Mark
+from ..._probes.stacks import Profile
+from ..loop import Loop
+from ..meter import Meter
+from .passes import Pass
+
+_MOST_LOOPS = 8
+
+
+class Training:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        #: The loop of the optimizer that stepped last.
+        self.loop: Loop | None = None
+        #: None for an optimizer whose steps are part of another's, as a GAN's second one.
+        self._loops: weakref.WeakKeyDictionary[Optimizer, Loop | None] = weakref.WeakKeyDictionary()
+        self._count = 0
+        self._leading: Pass | None = None
+        self._called = models.Models()
+        # A loop is known only when its first step ends, so where one may have begun is kept.
+        self._start: Mark | None = None
+        self._backwards = meter.graphs.backward_calls
+        self._lead_in = Profile("train")
+        self._sampling = False
+
+    def interrupt(self, *, foreign: bool) -> None:
+        if self.loop is not None:
+            self.loop.interrupt(foreign=foreign)
+
+    def step_may_start(self, now: Mark) -> None:
+        if self._meter.graphs.backward_calls == self._backwards:
+            self._start = now
+            self._lead_in.seconds = {}
+            if not self._sampling and self.loop is None:
+                self._sampling = True
+                self._meter.sampler.open(self._lead_in, quiet=True)
+
+    def on_forward(self, module: nn.Module, *, fed: bool) -> None:
+        self._called.add(module)
+        if not fed:
+            self.step_may_start(self._meter.ledger.mark())
+
+    def _begin(self, passes: list[Pass]) -> Loop:
+        meter = self._meter
+        self._count += 1
+        loop = Loop(meter, meter.record("train"))
+        loop.scans.trained_from(meter.optimizers.steps - 1)
+        loop.schedule.trains_already()
+        loop.begin_pass(self._start or meter.ledger.mark())
+        if self._start is None:
+            loop.interrupt(foreign=False)
+        loop.account.profile.seconds["step"] = self._lead_in.seconds.pop("all", {})
+        loop.began_at(meter.began)
+        for each in passes[:1]:
+            if each.first_batch is not None:
+                loop.account.add(each.began, each.first_batch)
+        return loop
+
+    def _switch(self, optimizer: Optimizer, passes: list[Pass]) -> Loop | None:
+        earlier = self.loop
+        if optimizer not in self._loops:
+            if self._count >= _MOST_LOOPS:
+                self._loops[optimizer] = None
+                return None
+            if earlier is not None:
+                earlier.end_pass()
+            self.loop = self._loops[optimizer] = self._begin(passes)
+            self._leading = next(iter(passes), None)
+            return self.loop
+        loop = self._loops[optimizer]
+        if loop is not None and earlier is not None and loop is not earlier:
+            resumed = earlier.steps >= MIN_STEPS
+            if resumed:
+                earlier.end_pass()
+            else:
+                self._count -= 1
+                earlier.discard()
+                for other in [key for key, each in self._loops.items() if each is earlier]:
+                    self._loops[other] = None
+            self.loop = loop
+            loop.begin_pass(self._meter.ledger.mark(), new=resumed)
+            loop.interrupt(foreign=False)
+        return loop
+
+    def step(self, optimizer: Optimizer, passes: list[Pass]) -> None:
+        """`passes` have fed an optimizer for the first time."""
+        meter = self._meter
+        meter.find_frame()
+        loop = self._switch(optimizer, passes)
+        if self._sampling:
+            self._sampling = False
+            meter.sampler.close(self._lead_in)
+        self._start, self._backwards = None, meter.graphs.backward_calls
+        if loop is None:
+            return
+        # Of loaders that are zipped together, the first one marks the epochs.
+        leading = self._leading
+        if passes and passes[0] is not leading:
+            if leading is None or leading.over or leading.source is passes[0].source:
+                self._leading = passes[0]
+                loop.leaks.sampler.begin_pass()
+        if loop.steps < 4:
+            for module in self._called.alive():
+                loop.scans.used.add(module)
+        self._called = models.Models()
+        loop.end_step()
+
+    def end(self) -> None:
+        self._meter.sampler.close(self._lead_in)
+        if self.loop is not None:
+            self.loop.end_pass(checkpoint=False)
