@@ -57,10 +57,9 @@ def test_sides_alternate_and_only_open_tests_get_more_pairs(compare, monkeypatch
     assert outcomes["slow"].measurements["b"].intervals[0].estimate == pytest.approx(0.06)
     assert (outcomes["new"].verdict, outcomes["new"].measurements) == ("no_baseline", {})
     assert [name for name, _ in itertools.groupby(call[1] for call in calls)] == list("abab")
-    # Blocks of three in random order: a side runs one block, or two in a row, but never more.
+    # A side makes one call, or two in a row where the order changes.
     streaks = [len(list(run)) for _, run in itertools.groupby(calls)]
-    assert {3, 6} <= set(streaks)
-    assert max(streaks) == 6
+    assert set(streaks) == {1, 2}
 
 
 def test_sides_with_other_measurements_and_lengths_find_each_other(compare):

@@ -22,9 +22,9 @@ _ONE_OFF_SHARE = 0.2
 _PASS_RISK = 0.05
 #: A slowdown that has been shown is reported with its 99% interval.
 _SIZE_RISK = 0.005
-#: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 6.
-_SPENDING = {3: 0.1, 4: 0.25, 5: 0.2, 6: 0.12, 7: 0.08, 8: 0.05}
-_SPENDING |= dict.fromkeys(range(9, 25), 0.2 / 16)
+#: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 7.
+_SPENDING = {3: 0.05, 4: 0.25, 5: 0.25, 6: 0.15, 7: 0.08, 8: 0.06}
+_SPENDING |= dict.fromkeys(range(9, 25), 0.16 / 16)
 MOST_PAIRS = max(_SPENDING)
 
 #: Seconds of the calls in one block of the reference, and in the adjacent block of the change.

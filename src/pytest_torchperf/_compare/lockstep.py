@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import random
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -17,18 +16,24 @@ from .._model.evidence import Snapshot
 from .link import Message
 from .process import Child, Patience
 
-#: A block's first call finds the caches cold, and the median of three leaves it out.
-_BLOCK_CALLS = 3
-#: Quick calls come in longer blocks, so that changing sides does not dominate. Slow ones go singly.
-_BLOCK_S = 0.002
+#: A shared machine changes speed within 10 ms, so blocks are short; but not so short that the
+#: cold caches at the start of each dominate it.
+_BLOCK_S = 0.004
+#: Beside a call this long, cold caches and a thread pool's waking are nothing.
 _SLOW_CALL_S = 0.1
-#: A pair's reading is good enough at this share of the tolerance; the rest is up to more pairs.
-_PRECISION = 1 / 6
-_FINEST = 0.001
+#: The chance that the order changes after a round. A side then runs twice in a row, with warm
+#: caches and some 15% faster, so that round is not counted.
+_SWAP_CHANCE = 0.1
+#: A pair's reading is good enough at this share of the tolerance, or of a much larger change.
+#: Beyond that, another pair is worth more than more calls.
+_PRECISION = 0.25
+_PRECISION_OF_CHANGE = 0.04
 #: Fewer rounds than this cannot show how precise they are.
-_TRUSTED_ROUNDS = 10
+_TRUSTED_ROUNDS = 16
 #: Both sides' calls of one measurement, in one pair.
-_SAMPLING_S = 1.5
+_SAMPLING_S = 1.0
+#: A block of a side that has no partner for it.
+_SOLO_CALLS = 8
 
 
 @dataclass
@@ -45,6 +50,8 @@ class Side:
     #: Its last message, once the test has ended.
     ending: Message | None = None
     active_s: float = 0.0
+    threaded: bool = False
+    processor: int | None = None
 
     def advance(self, **order: Any) -> list[float]:
         """Let it run until it next waits. Returns the times it took in the current measurement."""
@@ -59,6 +66,7 @@ class Side:
             self.ending = message
         else:
             self.known.add(self.at)
+            self.threaded, self.processor = message["threaded"], message["processor"]
         times: list[float] = message["times"].get(name, [])
         return times
 
@@ -69,28 +77,41 @@ class Side:
 
 @dataclass
 class _Sampling:
+    """One measurement, in both sides."""
+
     rounds: list[Round] = field(default_factory=list)
     calls: int = 0
+    call_s: float | None = None
     spent_s: float = 0.0
     enough: bool = False
 
-    def block(self) -> int:
-        if not self.rounds:
-            return 1 if not self.calls else _BLOCK_CALLS
-        call_s = max(min(map(statistics.median, self.rounds[-1])), 1e-7)
-        if call_s > _SLOW_CALL_S:
-            return 1
+    @property
+    def slow(self) -> bool:
+        return self.call_s is not None and self.call_s > _SLOW_CALL_S
+
+    def block(self, threaded: bool) -> tuple[int, int]:
+        """The calls in the next block: those that only wake the threads, and those that count."""
+        if self.call_s is None or self.slow:
+            return 0, 1
         # A loop's length is unknown, so blocks grow only as it proves long.
-        return max(_BLOCK_CALLS, min(math.ceil(_BLOCK_S / call_s), self.calls // 8))
+        return int(threaded), max(1, min(math.ceil(_BLOCK_S / self.call_s), self.calls // 4))
+
+    def add(self, before: list[float], after: list[float], waking: int, *, fair: bool) -> None:
+        self.spent_s += sum(before) + sum(after)
+        if before and after:
+            self.call_s = max(min(*before, *after), 1e-7)
+        if fair and before[waking:] and after[waking:]:
+            self.rounds.append((before[waking:], after[waking:]))
 
     def review(self, wanted: float | None) -> None:
-        count = len(self.rounds)
         if self.enough or wanted is None:
             self.enough = True
         elif self.spent_s > _SAMPLING_S:
-            self.enough = count >= 2 * LEAST_ROUNDS or self.calls > 8 * _TRUSTED_ROUNDS
-        elif count >= _TRUSTED_ROUNDS:
-            self.enough = read_rounds(self.rounds).error <= max(wanted * _PRECISION, _FINEST)
+            self.enough = len(self.rounds) >= 2 * LEAST_ROUNDS
+        elif len(self.rounds) >= _TRUSTED_ROUNDS and len(self.rounds) % 4 == 0:
+            reading = read_rounds(self.rounds)
+            goal = max(wanted * _PRECISION, abs(reading.change) * _PRECISION_OF_CHANGE)
+            self.enough = reading.error <= goal
 
 
 def _behind(sides: tuple[Side, Side], shared: str | None) -> Side:
@@ -113,22 +134,28 @@ def run_test(
     for side in chance.sample(sides, 2) if case.runs else sides[::-1]:
         side.advance(**order)
     samplings: dict[str, _Sampling] = {}
-    needed, shared = case.enough_after(), None
+    needed, shared, first = case.enough_after(), None, chance.randrange(2)
     while any(side.at is not None for side in sides):
         name = sides[0].at
         if name is None or name != sides[1].at:
-            _behind(sides, shared).advance(calls=_BLOCK_CALLS, enough=True)
+            _behind(sides, shared).advance(calls=_SOLO_CALLS, enough=True)
             continue
         shared, sampling = name, samplings.setdefault(name, _Sampling())
-        done = {each for each, state in samplings.items() if state.enough}
-        cut = needed is not None and needed <= done
-        calls, times = sampling.block(), {}
-        for index in chance.sample(range(2), 2):
-            times[index] = sides[index].advance(calls=calls, enough=sampling.enough, cut=cut)
-            sampling.spent_s += sum(times[index])
-        sampling.calls += calls
-        if times[0] and times[1]:
-            sampling.rounds.append((times[0], times[1]))
+        cut = needed is not None and all(
+            each in samplings and samplings[each].enough for each in needed
+        )
+        waking, counted = sampling.block(any(side.threaded for side in sides))
+        swapped = chance.random() < _SWAP_CHANCE
+        first, times = first ^ swapped, {}
+        for index in (first, 1 - first):
+            times[index] = sides[index].advance(
+                calls=waking + counted,
+                enough=sampling.enough,
+                cut=cut,
+                processor=sides[1 - index].processor,
+            )
+        sampling.calls += waking + counted
+        sampling.add(times[0], times[1], waking, fair=not swapped or sampling.slow)
         sampling.review(case.wanted(name))
     complete = not any(side.ending and side.ending.get("cut") for side in sides)
     rounds = {name: sampling.rounds for name, sampling in samplings.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import gc
 import os
 import warnings
 from collections.abc import Generator, Iterator
@@ -68,12 +69,14 @@ class ChildPlugin(Extension):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {self._key(item): item for item in session.items}
+        gc.enable()
         order = self._link.ask(collected=list(items), errors=self._errors)
         while order["run"] is not None:
             item = items[order["run"]]
             self.begin(item, order)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(order["next"]))
             order = self._link.ask(**self.ending())
+        gc.freeze()  # or pytest, and then Python, would scan it all again on the way out
         return True
 
     def begin(self, item: pytest.Item, order: Message) -> None:

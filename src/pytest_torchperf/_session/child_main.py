@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -20,6 +21,7 @@ def _main(redirect: Redirect | None) -> int:
     sys.path += [entry for entry in orders["path"] if entry not in sys.path]
     sys.argv[:] = ["pytest", *orders["arguments"]]
 
+    gc.disable()  # until collection ends: importing torch makes much to scan and little garbage
     import pytest
 
     from .child import IsolatedChild
