@@ -214,3 +214,16 @@ def test_thinning_keeps_the_ends_and_the_extremes(values):
     assert len(kept) <= 12
     assert (kept[0], kept[-1]) == (points[0], points[-1])
     assert {min(values), max(values)} <= {value for _, value in kept}
+
+
+def test_an_uncompared_time_is_told_from_uncompared_counts():
+    time = finding("time", "not_comparable", "saved on another machine")
+    ops = finding("ops", "not_comparable", "recorded on aarch64")
+    tests = [
+        made_up.result("test_a", made_up.measured("forward", time)),
+        made_up.result("test_b", made_up.measured("forward", time, ops)),
+    ]
+    assert [line.text for line in terminal.closing(Report(tests), 80)] == [
+        "Not comparable in 1 test: recorded on aarch64",
+        "Only the time was not comparable in 1 test: saved on another machine",
+    ]

@@ -112,7 +112,7 @@ def _sections(report: Report, tests: list[Entry]) -> Iterator[_Section]:
     empty = [f"- {_code(name)}\n" for name in report.unjudged]
     yield _Section("### Nothing could be judged\n\n", empty, "test", "\n")
     yield _paired(tests)
-    notes = [_findings(entry, "note") for entry in tests if entry.findings("note")]
+    notes = [_findings(entry, "note") for entry in tests if entry.has_notes]
     yield _folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
     yield _table(tests)
     machines = [f"- {_code(text.machine(each))}\n" for each in report.environments]

@@ -21,6 +21,7 @@ _LONGEST_NAME = 22
 #: Lines after which the header is repeated, so that one is always on screen.
 _HEADER_EVERY = 40
 _GAP = "  "
+_UNJUDGED_HINT = "Wrap their work with the `torchperf` fixture, or set a limit such as max_time."
 _WORDS: dict[Verdict | None, tuple[str, Tone]] = {
     "fail": ("FAIL", "red"),
     "inconclusive": ("unsure", "yellow"),
@@ -160,7 +161,8 @@ def _remarks(report: Report, tests: list[Entry], width: int, most: int) -> Itera
     if empty := report.unjudged:
         title = f"Nothing could be judged in {units.plural(len(empty), 'test')}:"
         names = [Line(f"  {_shortened(text.plain(name), width - 2)}") for name in empty[:most]]
-        yield [Line(title, "yellow"), *names, *_more(len(empty) - most)]
+        hint = _wrapped(_UNJUDGED_HINT, width)
+        yield [Line(title, "yellow"), *names, *_more(len(empty) - most), *hint]
     if gaps := triage.comparison_gaps(tests):
         yield [line for gap in gaps for line in _wrapped(gap, width, tone="yellow")]
 
@@ -181,7 +183,7 @@ def full(report: Report, width: int, *, causes: bool) -> list[Line]:
     ran = triage.entries(report)
     tests = sorted(ran, key=triage.severity)
     paragraphs = [list(_table(ran, width))]
-    if noted := [entry for entry in tests if entry.findings("note")]:
+    if noted := [entry for entry in tests if entry.has_notes]:
         body = [line for each in noted for line in _findings(each, "note", width, causes=True)]
         paragraphs.append([Line(f"Notes ({units.plural(len(noted), 'test')}):", "cyan"), *body])
     paragraphs += _remarks(report, tests, width, len(tests))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 
@@ -61,6 +62,14 @@ class Entry:
             if each.verdict in verdicts
         ]
         return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -_excess(pair[1])))
+
+    @property
+    def has_notes(self) -> bool:
+        """Beyond the note that nothing was judged, which lists of such tests stand for."""
+        notes = [found for _, found in self.findings("note")]
+        return len(notes) > (
+            self.standing == "unjudged" and any(n.metric == "measured" for n in notes)
+        )
 
     @property
     def cause_outside(self) -> str | None:
@@ -150,11 +159,17 @@ def comparison_gaps(tests: list[Entry]) -> list[str]:
         gaps.append(
             f"No baseline for {plural(missing, 'test')}: record one with --torchperf-update."
         )
-    unlike = [found for entry in tests if (found := entry.findings("not_comparable"))]
-    if unlike:
-        reasons = Counter(lines(found[0][1].message)[0] for found in unlike)
-        gaps.append(
-            f"Not comparable in {plural(len(unlike), 'test')}"
-            f"{': ' if len(reasons) == 1 else ', such as: '}{reasons.most_common(1)[0][0]}"
-        )
+    unlike: dict[bool, list[str]] = {False: [], True: []}
+    for entry in tests:
+        if found := [each for _, each in entry.findings("not_comparable")]:
+            first = min(found, key=lambda each: each.metric == "time")
+            unlike[first.metric == "time"].append(lines(first.message)[0])
+    # A time saved on another machine is the normal state on CI, and no hole in the gate.
+    for only_time, reasons in unlike.items():
+        if reasons:
+            opening = "Only the time was not comparable" if only_time else "Not comparable"
+            gaps.append(
+                f"{opening} in {plural(len(reasons), 'test')}"
+                f"{': ' if len(set(reasons)) == 1 else ', such as: '}{statistics.mode(reasons)}"
+            )
     return gaps

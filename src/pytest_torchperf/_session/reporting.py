@@ -56,12 +56,12 @@ class Reporter:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = str(excinfo.value) or "interrupted"
 
-    def _gather(self, session: pytest.Session) -> Report:
+    def _gather(self, session: pytest.Session, exitstatus: int) -> Report:
         from .._reports.document import Report
 
         results = self._config.stash[RESULTS]
         stop = self._interruption or session.shouldfail or session.shouldstop
-        if session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
+        if exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             stop = "internal error"
         # Accelerators and packages come into use as tests run, so the fullest one describes all.
         seen = [each.environment for each in results.payloads.values() if each.environment]
@@ -74,15 +74,15 @@ class Reporter:
         )
 
     @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         tests = self._config.stash[RESULTS].tests
         # A run that was never going to measure leaves the last report as it is.
-        idle = session.exitstatus == pytest.ExitCode.USAGE_ERROR or any(
+        idle = exitstatus == pytest.ExitCode.USAGE_ERROR or any(
             self._config.getoption(option, False) for option in _LISTINGS
         )
         if not tests and (idle or self._folder is None):
             return
-        self._report = self._gather(session)
+        self._report = self._gather(session, exitstatus)
         if self._folder is None:
             return
         from .._reports import folder, github
@@ -92,7 +92,7 @@ class Reporter:
             folder.write(self._report, self._folder)
         except ReportError as error:
             self._failure = f"torchperf: {error}"
-            if session.exitstatus == pytest.ExitCode.OK:
+            if exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
         self._commands = github.publish(self._report, self._config.rootpath, os.environ)
 

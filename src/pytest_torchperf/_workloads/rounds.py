@@ -1,0 +1,103 @@
+"""Calls that another tool makes and times. They are followed from between its rounds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from .._causes import census
+from .._checks.growth import MIN_STEPS
+from .._model.metrics import INSPECTED
+from .._probes import models, scheduler, tracers
+from .._probes.clock import Mark
+from . import counts, repeated
+from .account import Account
+from .caller import Caller
+from .leaks import Leaks
+from .meter import Meter
+from .scans import report, scan_weights
+from .times import Times
+
+_EARLY_ROUNDS = 10
+
+
+@contextlib.contextmanager
+def undisturbed(meter: Meter, name: str) -> Iterator[None]:
+    """Nothing of ours samples stacks or walks autograd graphs, and the machine is this test's."""
+    wanted, meter.graphs.wanted = meter.graphs.wanted, False
+    try:
+        with meter.pacer.section(name), meter.unwatched():
+            yield
+    finally:
+        meter.graphs.wanted = wanted
+
+
+class Rounds:
+    def __init__(self, meter: Meter, name: str, *, warmup_rounds: int, iterations: int) -> None:
+        self._meter, self._iterations = meter, iterations
+        self.record = meter.record("forward", name)
+        self._account = Account(meter, self.record)
+        self._times = Times(_EARLY_ROUNDS, cold=max(1, warmup_rounds))
+        self._leaks = Leaks(meter, self.record, calls=True)
+        self._models = models.Models()
+        self._updates = meter.optimizers.steps
+        self._rounds = 0
+        self._usage = dict.fromkeys(("first", "warm"), scheduler.usage())
+        self._account.open(section=False)
+
+    def given(self, *values: object) -> None:
+        """The function and its arguments, which lead to the weights."""
+        for model in self._meter.guard.run("finding the model", models.reachable, *values) or ():
+            self._models.add(model)
+            self._meter.models.add(model)
+
+    def add(self, start: Mark, end: Mark, seconds: float) -> None:
+        """One round, which lay between the marks and took `seconds` on the other tool's clock."""
+        with self._meter.ledger:
+            self._rounds += 1
+            self._account.tracer = tracers.active()
+            spent = self._account.add(start, end)
+            net_s = max(seconds - spent.startup_s - spent.compile_s, 0) / self._iterations
+            self._times.add(self._rounds, spent._replace(net_s=net_s))
+            if self._rounds <= self._times.cold:
+                self._usage["warm"] = scheduler.usage()
+            # A step has to be one call for a limit per step to mean anything.
+            if self._iterations == 1:
+                self._leaks.step()
+
+    @property
+    def needs_inspection(self) -> bool:
+        limits = (self._meter.settings.limit(metric, self.record.name) for metric in INSPECTED)
+        return any(limits)
+
+    def inspect(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> None:
+        """Count the work of one more call."""
+        __tracebackhide__ = True
+        meter, caller = self._meter, Caller(self._meter, fn, args, kwargs)
+        caller.inspect_next(scan=False)
+        caller.call()
+        tally = caller.take_tally()
+        with meter.ledger:
+            counted = tally and meter.guard.run(
+                "counting operators", counts.count, meter, tally, caller.inputs
+            )
+            counts.apply(meter, self.record, [counted] if counted else [])
+
+    def settle(self) -> None:
+        meter, record, account = self._meter, self.record, self._account
+        account.read_peak()
+        account.close()
+        account.settle()
+        first, warm, last = self._usage["first"], self._usage["warm"], scheduler.usage()
+        usage = (warm if self._times.steady.count else first, last)
+        repeated.settle_time(meter, account, self._times, usage, yardstick_s=scheduler.yardstick())
+        if self._iterations == 1:
+            repeated.settle_warmup(account, self._times, (first, warm))
+            if self._rounds > MIN_STEPS:
+                self._leaks.settle(ended=True)
+        used = self._models.roots()
+        state = census.of_optimizers(meter.optimizers.since(self._updates), used)
+        report(record, [scan_weights(meter, used), state])
