@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from pytest_torchperf._checks.ranks import Share, join
@@ -51,3 +52,21 @@ def test_without_collectives_the_times_decide():
 def test_without_the_flight_recorder_there_are_no_arrivals(monkeypatch):
     monkeypatch.delattr(torch._C, "_distributed_c10d", raising=False)
     assert arrivals({"forward": (0, 2**63)}) == {"forward": {}}
+
+
+def test_waiting_for_a_rank_that_started_late_is_not_warmup():
+    slow = finding("warmup", "fail", "too slow", value=3.0)
+    fine = finding("warmup", "pass", "fine", value=0.1)
+    early = share(slow, warmup=3.0, late_ms=[0])
+    assert messages(early, share(fine, warmup=0.1, late_ms=[2900])) == ["fine"]
+    assert messages(early, share(slow, warmup=3.0, late_ms=[2900])) == ["too slow on rank 0"]
+    assert "too slow" in messages(share(slow, warmup=3.0), share(fine, warmup=0.1))[0]
+
+
+@pytest.mark.parametrize(("late_ms", "verdict"), [(2900, "inconclusive"), (1000, "fail")])
+def test_a_one_off_is_excused_what_it_waited_for_another_rank(late_ms, verdict):
+    over = finding("time", "fail", "over", value=3.0, limit=1.0)
+    shares = {0: share(over, time=3.0, late_ms=[0]), 1: share(time=0.1, late_ms=[late_ms])}
+    for each in shares.values():
+        each.records[0].kind = "construct"
+    assert [each.verdict for each in join(shares)[0].findings] == [verdict]

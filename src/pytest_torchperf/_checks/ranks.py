@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from .._model import units
-from .._model.record import Record
+from .._model.record import ONE_OFFS, Record
 from .._model.results import Finding, finding
 
 _SEVERITY = ("pass", "no_baseline", "not_comparable", "inconclusive", "note", "fail")
@@ -102,7 +103,47 @@ def _name_slowest(joined: Record, slowest: str) -> None:
     joined.findings.append(finding("time", "note", headline, value=time))
 
 
+def _excused(record: Record, rank: int, arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+    """A rank that comes early to a one-off waits in it for the others, through no fault of it."""
+    waits = [
+        ((theirs[key] - own) / 1e9, other)
+        for key, own in arrivals[rank].items()
+        for other, theirs in arrivals.items()
+        if key in theirs
+    ]
+    wait, other = max(waits, default=(0.0, rank))
+    why = f"It waited {units.seconds(wait)} for rank {other} at a collective, which explains it."
+    findings = [
+        replace(each, verdict="inconclusive", message=f"{each.message.splitlines()[0]}\n{why}")
+        if (each.metric, each.verdict) == ("time", "fail")
+        and (each.value or 0) - wait <= (each.limit or 0)
+        else each
+        for each in record.findings
+    ]
+    return replace(record, findings=findings)
+
+
+def _least_warmup(records: Mapping[int, Record]) -> dict[int, Record]:
+    """Collectives spread a real warm-up to every rank. What only some have was a late start."""
+    least = min(records, key=lambda rank: records[rank].metrics.get("warmup", math.inf))
+    return {
+        rank: record
+        if rank == least
+        else replace(
+            record,
+            metrics={key: value for key, value in record.metrics.items() if key != "warmup"},
+            findings=[each for each in record.findings if each.metric != "warmup"],
+        )
+        for rank, record in records.items()
+    }
+
+
 def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+    if len(records) > 1 and all(arrivals.values()):
+        records = _least_warmup(records)
+        if any(each.kind in ONE_OFFS for each in records.values()):
+            records = {rank: _excused(each, rank, arrivals) for rank, each in records.items()}
+
     def most(*metrics: str) -> Record:
         return max(records.values(), key=lambda each: [each.metrics.get(m, 0) for m in metrics])
 

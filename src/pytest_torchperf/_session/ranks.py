@@ -26,12 +26,18 @@ class Rank(Extension):
         self._team: Team | None = None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
-        if self._gate.measures(item):
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """An isolated test is set up in a child, which takes its place from this process."""
+        if self._team is None and self._gate.measures(item):
             from .team import Team
 
-            self._team = self._team or Team(self._rank, self._size, child=self._child)
+            self._team = Team(self._rank, self._size, child=self._child)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        if self._team is not None and self._gate.measures(item):
             self._team.begin(item)
         return (yield)
 

@@ -63,6 +63,7 @@ class Team:
         #: Of other ranks, in the current test.
         self.errors: list[str] = []
         self._launched = _launcher_store()
+        self.board()
 
     def board(self) -> Board | None:
         store = self._launched or _group_store(self._rank, self._size)
@@ -71,7 +72,8 @@ class Team:
             with contextlib.suppress(RuntimeError):
                 if store is not None:
                     self._board = Board(store, self._rank, self._size, child=self._child)
-                    self._board.begin(self._test or "")
+                    if self._test is not None:
+                        self._board.begin(self._test)
         return self._board
 
     def begin(self, item: pytest.Item) -> None:
@@ -143,7 +145,7 @@ class Team:
             with contextlib.suppress(RuntimeError):
                 self._share(error if report.failed else None)
         if report.when == "teardown":
-            self.errors, self._incomplete = [], False
+            self.errors, self._incomplete, self.pacer = [], False, None
             if self._launched is None:
                 self.board()  # lets go of the store of a group that has been destroyed
 

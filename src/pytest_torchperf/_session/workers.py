@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 from collections.abc import Generator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -99,24 +98,10 @@ class Controller:
             )
 
 
-_WORKER = pytest.StashKey[Worker]()
-
-
-def turn(item: pytest.Item) -> AbstractContextManager[object]:
-    """Hold the machine while a child process measures `item`. Outside xdist it does nothing."""
-    worker = item.config.stash.get(_WORKER, None)
-    return contextlib.nullcontext() if worker is None else worker.pacer(item).section(item.nodeid)
-
-
-def crowded(config: pytest.Config) -> bool:
-    """Whether other workers run beside this process, and so beside its children."""
-    return _WORKER in config.stash and config.stash[_WORKER].crowded
-
-
 def register(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         others = config.workerinput.get("workercount", 1) > 1
-        worker = config.stash[_WORKER] = Worker(config, crowded=others)
+        worker = Worker(config, crowded=others)
         config.stash[GATE].extensions.append(worker)
         config.pluginmanager.register(worker, "torchperf-worker")
     elif config.getoption("tx", None):
