@@ -194,6 +194,8 @@ def test_cold_start_is_a_waterfall():
     assert bars[-1].value == "400 ms"
     assert bars[-1].start + bars[-1].length == pytest.approx(100)
     assert figures.cold_start(made_up.leak()) is None
+    compiled = made_up.result("test_a", made_up.measured("forward", time=0.5, compile_time=9.0))
+    assert figures.cold_start(compiled).title == "Cold start: 9.5 s"
 
 
 @given(st.lists(st.floats(0, 1e5) | st.floats(0, 1e-5)), st.lists(st.integers(-(2**45), 2**45)))

@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import pytest
+import torch
 from pytest_benchmark import fixture as benchmark_fixture
 from pytest_benchmark import plugin as benchmark_plugin
 
@@ -103,18 +105,20 @@ def test_a_marked_benchmark_gets_the_checks_and_keeps_its_own_entry(run, pyteste
         DENORMAL
         + """
     from torch.utils._python_dispatch import _get_current_dispatch_mode
+    from pytest_torchperf._session.gate import GATE
 
     @pytest.mark.torchperf
     def test_denormal(benchmark):
         assert benchmark(denormal(), torch.ones(4, 8)).shape == (4, 1)
 
     @pytest.mark.torchperf(max_time="1min")
-    def test_undisturbed(benchmark):
-        model = net()
+    def test_undisturbed(benchmark, request):
+        model, meter = net(), request.config.stash[GATE].trial(request.node).meter
         def call(*, target):
             if benchmark.stats is not None:  # pytest-benchmark is timing
                 assert _get_current_dispatch_mode() is None
                 assert nn.Module._compiled_call_impl is None
+                assert not meter.sampler._running and not meter.graphs.wanted
             return model(target).sum()
         benchmark(call, target=torch.ones(4, 8))
 
@@ -173,33 +177,44 @@ def test_pedantic_makes_exactly_its_calls(run):
     assert done.verdicts("test_counted", "flops") == {"fail"}
 
 
-@pytest.mark.parametrize("use", ["benchmark(launch)", "benchmark.pedantic(launch, rounds=3)"])
-def test_its_timer_waits_for_the_devices(run, use):
+@pytest.mark.skipif(torch.cuda._is_compiled(), reason="the stand-in needs a CPU build")
+def test_its_timer_waits_for_the_devices(run, pytester):
+    pytester.syspathinsert(Path(__file__).parents[1] / "devices")
     run(
-        f"""
-        from pytest_torchperf._probes.devices import Devices
+        """
+        from standin import Driver
 
-        now, queued = [0.0], [0.0]
-
-        def launch():
-            queued[0] += 1
-
-        def timer():
-            now[0] += 1e-6
-            return now[0]
-
-        def synchronize(self):
-            now[0], queued[0] = now[0] + queued[0], 0
+        @pytest.fixture
+        def gpu(monkeypatch):
+            return Driver(monkeypatch)
 
         @pytest.mark.torchperf
-        @pytest.mark.benchmark(timer=timer)
-        def test_queued(benchmark, monkeypatch):
-            monkeypatch.setattr(Devices, "synchronize", synchronize)
-            monkeypatch.setitem(benchmark._precisions, timer, 1e-6)
-            {use}
-            assert benchmark.stats["median"] == pytest.approx(1, rel=1e-3)
+        def test_plain(gpu, benchmark):
+            benchmark(gpu.launch, 0.004)
+            assert benchmark.stats["min"] >= 0.004
+
+        @pytest.mark.torchperf
+        def test_pedantic(gpu, benchmark):
+            benchmark.pedantic(gpu.launch, (0.004,), rounds=3)
+            assert benchmark.stats["min"] >= 0.004
+        """,
+        *QUICK,
+    ).result.assert_outcomes(passed=2)
+
+
+def test_an_isolated_test_has_its_entry(run, pytester):
+    run(
         """
-    ).result.assert_outcomes(passed=1)
+        @pytest.mark.torchperf(isolate=True)
+        @pytest.mark.parametrize("width", [16])
+        def test_net(torchperf, width):
+            torchperf.using(calls=30).forward(net(width), torch.ones(4, 8))
+        """,
+        *QUICK,
+    )
+    entry = entries(pytester)["test_net[16]::forward"]
+    assert entry["params"] == {"width": 16}
+    assert entry["stats"]["rounds"] > 10
 
 
 def test_a_changed_private_interface_costs_a_note_and_not_the_run(run, monkeypatch):

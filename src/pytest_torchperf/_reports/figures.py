@@ -70,7 +70,8 @@ def _timing(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
     y = (svg.logarithmic if log else svg.linear)(span, units.seconds)
     plot = svg.Plot(svg.counting([number for number, _ in calls]), y, noun)
     legend = []
-    if warmup := measurement.details.warmup_calls:
+    warmup = measurement.details.warmup_calls
+    if warmup and measurement.metrics.get("warmup") != 0:
         plot.band(warmup + 0.5, f"warm-up: {units.plural(warmup, noun)}")
     if limit:
         plot.level(limit, "limit")
@@ -199,6 +200,7 @@ def cold_start(test: TestResult) -> Figure | None:
         "reading": reading,
         "copying": copying,
         "loading": 0 if reading or copying else total("time", "load"),
+        "compiling": total("compile_time"),
         "first call": _first_call(test),
     }
     stages = {name: seconds for name, seconds in stages.items() if seconds > 0}

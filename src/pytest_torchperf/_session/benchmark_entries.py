@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
@@ -18,11 +19,10 @@ BENCHMARK = "benchmark"
 
 def _portable(value: object) -> object:
     """A parameter as pytest-benchmark would save it."""
-    from pytest_benchmark.utils import safe_dumps
-
     try:
-        return json.loads(safe_dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
+        utils = importlib.import_module("pytest_benchmark.utils")
+        return json.loads(utils.safe_dumps(value, allow_nan=False))
+    except (AttributeError, ImportError, TypeError, ValueError):
         return repr(value)
 
 
@@ -44,7 +44,9 @@ def _timings(
     """Name, samples and metrics of each entry."""
     metrics = finite(measurement.metrics)
     if "time" in metrics:
-        yield measurement.name, samples or [metrics["time"]], metrics
+        details = measurement.details
+        plotted = [seconds for number, seconds in details.calls if number > details.warmup_calls]
+        yield measurement.name, samples or plotted or [metrics["time"]], metrics
     for row in measurement.details.sizes:
         metrics = finite(row.metrics)
         if "time" in metrics:
@@ -52,12 +54,9 @@ def _timings(
 
 
 def _new_fixture(config: Any, name: str, fullname: str) -> Any:
-    from pytest_benchmark.fixture import BenchmarkFixture
-
     session = config._benchmarksession
-    node: Any = SimpleNamespace(name=name, nodeid=fullname)
-    return BenchmarkFixture(
-        node,
+    return importlib.import_module("pytest_benchmark.fixture").BenchmarkFixture(
+        SimpleNamespace(name=name, nodeid=fullname),
         add_stats=session.benchmarks.append,
         logger=session.logger,
         warner=None,

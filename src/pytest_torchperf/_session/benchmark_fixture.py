@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .._probes.devices.backends import built_in
 from .._workloads.forward import measure_forward
 from .._workloads.rounds import Rounds, undisturbed
 from .benchmark_entries import BENCHMARK
@@ -24,15 +25,17 @@ class _Adopted:
         self._raw, self._raw_pedantic = fixture._raw, fixture._raw_pedantic
         self._make_runner, self._timer = fixture._make_runner, fixture._timer
         self._rounds: Rounds | None = None
+        #: Asking the devices costs a fraction of a microsecond, which CPU work is spared.
+        self._waits = bool(built_in())
 
     def _synchronized(self) -> Any:
         self._meter.devices.synchronize()
         return self._timer()
 
     def make_runner(self, target: _Function, args: Any, kwargs: Any) -> _Function:
-        runner = functools.partial(
-            self._make_runner(target, args, kwargs), timer=self._synchronized
-        )
+        runner: _Function = self._make_runner(target, args, kwargs)
+        if self._waits:
+            runner = functools.partial(runner, timer=self._synchronized)
         rounds, ledger = self._rounds, self._meter.ledger
         if rounds is None:
             return runner
@@ -58,6 +61,7 @@ class _Adopted:
         self._trial.stop_watching()
         # Ours go first, to see the cold call and to learn which devices to wait for.
         measure_forward(self._meter, target, args, kwargs, name=BENCHMARK)
+        self._waits = bool(self._meter.guard.run("finding devices", self._meter.devices.describe))
         with undisturbed(self._meter, BENCHMARK):
             return self._raw(target, *args, **kwargs)
 

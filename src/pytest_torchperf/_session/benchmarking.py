@@ -112,11 +112,15 @@ class Publisher(Extension):
 
     # Outermost, because pytest-benchmark saves at the start of its own wrapper.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         payloads = self._config.stash[RESULTS].payloads
         if payloads and roles.writes(self._config):
-            from .benchmark_entries import add_entries
+            from .benchmark_entries import add_entries, source_of
 
+            # An isolated test ran in a process that was not asked for benchmark results.
+            for item in session.items:
+                if item.nodeid in payloads and item.nodeid not in self._sources:
+                    self._sources[item.nodeid] = source_of(item, {})
             try:
                 for test_id, payload in payloads.items():
                     if payload.body_passed:

@@ -11,6 +11,7 @@ from .._checks.growth import MIN_STEPS
 from .._model.metrics import INSPECTED
 from .._probes import models, scheduler, tracers
 from .._probes.clock import Mark
+from .._probes.stacks import Profile
 from . import counts, repeated
 from .account import Account
 from .caller import Caller
@@ -26,11 +27,15 @@ _EARLY_ROUNDS = 10
 def undisturbed(meter: Meter, name: str) -> Iterator[None]:
     """Nothing of ours samples stacks or walks autograd graphs, and the machine is this test's."""
     wanted, meter.graphs.wanted = meter.graphs.wanted, False
+    meter.sampler.stop()  # even at rest its thread wakes, and takes the GIL
     try:
         with meter.pacer.section(name), meter.unwatched():
             yield
     finally:
         meter.graphs.wanted = wanted
+        # Opening a profile restarts the thread, which an enclosing phase or loop still needs.
+        meter.sampler.open(idle := Profile(name), quiet=True)
+        meter.sampler.close(idle)
 
 
 class Rounds:
