@@ -121,7 +121,7 @@ def test_what_else_changed():
     before = counted(
         {"flops": 10},
         {"packages": {"timm": "1.0", "einops": "0.8"}},
-        operators={"flash": 10},
+        operators={"flash": 10, "stack": 0},
         dtypes=("float16",),
         grad_mode="no_grad",
     )
@@ -134,11 +134,12 @@ def test_what_else_changed():
     )
     assert compare(before, after)["flops"].message.splitlines() == [
         "flops 30, up 200% from 10 in the baseline (limit 10.5, +5%)",
-        "operator bmm: +30 (0 -> 30)",
-        "operator flash: -10 (10 -> 0)",
         "Grad mode changed: no_grad -> grad.",
         "Dtypes changed: float16 -> float32.",
-        "Operators no longer run: flash.",
+        "Kernel changed: flash -> bmm.",
+        "operator bmm: +30 (0 -> 30)",
+        "operator flash: -10 (10 -> 0)",
+        "Operators no longer run: stack.",
         "New operators: bmm.",
         "Versions changed: timm 1.0 -> 1.1.",
         "To accept the change: ACCEPT",
@@ -151,3 +152,8 @@ def test_only_the_new_sync_is_blamed_although_lines_moved():
     assert compare(before, after)["syncs"].message.splitlines()[1:-1] == [
         "a.py:4: n.item() (0 -> 4)"
     ]
+
+
+def test_a_new_sync_comes_before_the_operators_that_it_adds():
+    found = compare(counted({"ops": 10, "syncs": 0}), counted({"ops": 20, "syncs": 5}))
+    assert list(found) == ["syncs", "ops"]

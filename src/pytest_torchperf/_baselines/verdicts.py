@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .._checks.comparable import chance, new_inputs, obstacle
-from .._checks.counts import COMPILED, compare_counts, counts_of, tolerances_of
+from .._checks.counts import compare_counts, counts_of, tolerances_of
 from .._checks.saved_time import is_timed, judge_time, limit_of, machine_of, saved_here, time_rule
 from .._model.evidence import Snapshot
 from .._model.record import Record
@@ -74,10 +74,9 @@ class Judge:
 
     def _missing(self, record: Record) -> list[Finding]:
         counts = self.counts(record)
-        metric = next((metric for metric in counts if metric not in COMPILED), None)
-        if metric is None and not counts:
+        if not counts:
             return []
-        metric = metric or next(iter(counts))
+        metric = "ops" if "ops" in counts else next(iter(counts))
         lines = [f"no baseline for {', '.join(counts)}", f"To record one: {self.accept}"]
         return [finding(metric, "no_baseline", *lines, value=counts[metric])]
 

@@ -168,6 +168,8 @@ def blame(metric: str, before: Snapshot, after: Snapshot) -> tuple[list[str], li
     calls = _pairs(metric, old.operators, new.operators)
     operators = _ranked(metric, "operator", {op: {op: calls[op]} for op in calls}, direction)
     lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
+    if metric == "peak_memory" and len({change.after > change.before for change in modules}) > 1:
+        lines.insert(0, "The peak has moved. Held at it, then and now:")
     return [*lines, *map(_line, operators)], [*modules, *operators]
 
 
@@ -182,16 +184,39 @@ def _only_in(work: Work, other: Work) -> list[str]:
     return sorted(only, key=lambda name: (-only[name].flops, -only[name].allocated, name))
 
 
+def _swapped(old: Work, new: Work) -> tuple[list[str], list[str]] | None:
+    """Operators that did the arithmetic and no longer run, and those that do it now."""
+    gone = [name for name in _only_in(old, new) if old.operators[name].flops]
+    grown = [
+        name
+        for name, cost in sorted(new.operators.items())
+        if cost.flops > old.operators.get(name, Cost()).flops
+    ]
+    return (gone, grown) if gone and grown else None
+
+
+def reasons(before: Snapshot, after: Snapshot) -> list[str]:
+    """Changes that affect the whole of the work, and so most likely explain a rise."""
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return []
+    lines = []
+    if old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
+        lines.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
+    if set(old.dtypes) != set(new.dtypes):
+        lines.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
+    if swapped := _swapped(old, new):
+        lines.append(f"Kernel changed: {' -> '.join(map(_listed, swapped))}.")
+    return lines
+
+
 def circumstances(before: Snapshot, after: Snapshot) -> list[str]:
-    """What else changed, which is often the reason."""
+    """What else changed."""
     lines = []
     old, new = before.work, after.work
     if old is not None and new is not None:
-        if old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
-            lines.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
-        if set(old.dtypes) != set(new.dtypes):
-            lines.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
-        if gone := _only_in(old, new):
+        kernels, _ = _swapped(old, new) or ([], [])
+        if gone := [name for name in _only_in(old, new) if name not in kernels]:
             lines.append(f"Operators no longer run: {_listed(gone)}.")
         if added := _only_in(new, old):
             lines.append(f"New operators: {_listed(added)}.")

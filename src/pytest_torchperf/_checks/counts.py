@@ -9,10 +9,13 @@ from .._model.metrics import METRICS, Tolerance
 from .._model.results import Change, Finding, Verdict, finding
 from .._model.settings import Settings
 from .._model.units import percent, show
-from .blame import blame, circumstances
+from .blame import blame, circumstances, reasons
 from .comparable import chance, obstacle
 
-EXACT = tuple(name for name, metric in METRICS.items() if metric.tolerance is not None)
+#: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
+_TELLING = ("graph_breaks", "recompiles", "syncs", "flops", "allocated", "peak_memory")
+_ALL = (name for name, metric in METRICS.items() if metric.tolerance is not None)
+EXACT = tuple(dict.fromkeys((*_TELLING, *_ALL)))
 #: Absent when an earlier test had already compiled the code, which is no change.
 COMPILED = ("graph_breaks", "recompiles")
 
@@ -85,7 +88,7 @@ def compare_counts(
     """Judge each exact metric of the measurement `name`.
 
     `reference` names `before` in messages, `accept` is the command that accepts a change, and
-    `causes` holds further lines by metric, shown if it rose.
+    `causes` holds lines by metric, shown for a rise that the breakdown cannot explain.
     """
     findings: list[Finding] = []
     changes: list[Change] = []
@@ -103,7 +106,8 @@ def compare_counts(
         evidence, moved = blame(metric, before, after) if rose or fell else ([], [])
         changes += moved
         if rose:
-            evidence += [*(causes or {}).get(metric, ()), *circumstances(before, after)]
+            evidence = evidence or list((causes or {}).get(metric, ()))
+            evidence = [*reasons(before, after), *evidence, *circumstances(before, after)]
         verdict: Verdict
         if blocked or (luck and (rose or fell)):
             verdict, limit = "not_comparable", None
