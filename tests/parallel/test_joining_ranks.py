@@ -70,3 +70,21 @@ def test_a_one_off_is_excused_what_it_waited_for_another_rank(late_ms, verdict):
     for each in shares.values():
         each.records[0].kind = "construct"
     assert [each.verdict for each in join(shares)[0].findings] == [verdict]
+
+
+def test_the_rank_waited_for_explains_a_time_that_is_over_on_all():
+    waits, works = (
+        finding("time", "fail", text, value=v) for text, v in (("waits", 2), ("works", 1))
+    )
+    (text,) = messages(
+        share(waits, time=0.031, late_ms=[0] * 9), share(works, time=0.03, late_ms=[20] * 9)
+    )
+    assert text.startswith("works on rank 1\nAlso on rank 0.")
+
+
+def test_what_every_rank_says_alike_names_none_and_a_short_one_off_has_no_slowest():
+    note = finding("ops", "note", "varies")
+    shares = [share(note, time=0.002), share(note, time=0.008)]
+    for each in shares:
+        each.records[0].kind = "construct"
+    assert messages(*shares) == ["varies"]

@@ -14,6 +14,8 @@ from .._model.results import Finding, finding
 _SEVERITY = ("pass", "no_baseline", "not_comparable", "inconclusive", "note", "fail")
 #: A rank is called the slowest when it trails by this share of the time, and by this much at least.
 _TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
+#: The same for work that ran once, whose one sample is noisy.
+_TRAILING_ONCE_S = 0.5
 #: Ranks that take turns at being last are noise: one has to trail this many times as far in all.
 _DOMINANCE = 3
 
@@ -37,22 +39,25 @@ def _named(ranks: list[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
 
 
-def _worst(metric: str, records: Mapping[int, Record]) -> list[Finding]:
+def _worst(metric: str, records: Mapping[int, Record], culprit: int | None) -> list[Finding]:
+    """Among ranks with one verdict the `culprit` speaks, though another's figure may be higher."""
     found = {
         rank: own
         for rank, record in records.items()
         if (own := [each for each in record.findings if each.metric == metric])
     }
-    worst = max(found, key=lambda rank: _weight(found[rank]))
+    weights = {rank: _weight(own) for rank, own in found.items()}
+    worst = max(found, key=lambda rank: (weights[rank][0], rank == culprit, weights[rank][1]))
     joined = []
     for each in found[worst]:
-        if each.verdict == "pass":
+        common = len(found) > 1 and all(each in own for own in found.values())
+        if each.verdict == "pass" or common:
             joined.append(each)
             continue
         headline, *rest = each.message.splitlines() or [""]
         others = [rank for rank in found if rank != worst]
-        alike = [rank for rank in others if _weight(found[rank])[0] == _weight(found[worst])[0]]
-        clean = [rank for rank in others if _weight(found[rank])[0] == 0]
+        alike = [rank for rank in others if weights[rank][0] == weights[worst][0]]
+        clean = [rank for rank in others if weights[rank][0] == 0]
         rest += [f"Also on {_named(alike)}."] if alike else []
         rest += [f"Not on {_named(clean)}."] if clean else []
         joined.append(replace(each, message="\n".join([f"{headline} on rank {worst}", *rest])))
@@ -75,18 +80,24 @@ def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, flo
     return last, statistics.quantiles(late[last], n=4, method="inclusive")[-1]
 
 
-def _slowest(times: Mapping[int, float], arrivals: Mapping[int, Mapping[str, int]]) -> str | None:
+def _slowest(
+    records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]
+) -> tuple[int, str] | None:
+    times = {rank: each.metrics["time"] for rank, each in records.items() if "time" in each.metrics}
     if len(times) < 2:
         return None
     slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
-    margin = max(_TRAILING_S, _TRAILING_SHARE * times[slowest])
+    floor = _TRAILING_ONCE_S if records[slowest].kind in ONE_OFFS else _TRAILING_S
+    margin = max(floor, _TRAILING_SHARE * times[slowest])
     if sum(bool(own) for own in arrivals.values()) > 1:
         rank, wait = _last_to_arrive(arrivals) or (0, 0.0)
         waited = f"rank {rank} is the slowest: the others wait {units.seconds(wait)} for it"
-        return f"{waited} at a collective" if wait > margin else None
-    if times[slowest] - times[fastest] <= margin:
+        return (rank, f"{waited} at a collective") if wait > margin else None
+    # Even its best call has to be slower, or a noisy neighbour would do to name it.
+    timing = records[slowest].timing
+    if (timing.fastest_s if timing else times[slowest]) - times[fastest] <= margin:
         return None
-    return (
+    return slowest, (
         f"rank {slowest} is the slowest: {units.seconds(times[slowest])} "
         f"against {units.seconds(times[fastest])} on rank {fastest}"
     )
@@ -147,7 +158,8 @@ def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int
     def most(*metrics: str) -> Record:
         return max(records.values(), key=lambda each: [each.metrics.get(m, 0) for m in metrics])
 
-    everyone = list(records.values())
+    everyone, slowest = list(records.values()), _slowest(records, arrivals)
+    culprits = {"time": slowest[0]} if slowest else {}
     metrics: dict[str, float] = {}
     for each in everyone:
         metrics |= {key: max(value, metrics.get(key, value)) for key, value in each.metrics.items()}
@@ -159,15 +171,16 @@ def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int
     joined = replace(
         most("time"),
         metrics=metrics,
-        findings=[found for metric in judged for found in _worst(metric, records)],
+        findings=[
+            found for metric in judged for found in _worst(metric, records, culprits.get(metric))
+        ],
         work=most("flops", "ops").work,
         details=(shown or most("time")).details,
         # The first rank's, so that a baseline's key does not depend on which was slowest.
         environment=everyone[0].environment,
     )
-    times = {rank: each.metrics["time"] for rank, each in records.items() if "time" in each.metrics}
-    if slowest := _slowest(times, arrivals):
-        _name_slowest(joined, slowest)
+    if slowest is not None:
+        _name_slowest(joined, slowest[1])
     return joined
 
 
