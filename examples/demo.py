@@ -10,9 +10,9 @@ REPORT = Path("torchperf-report").resolve()
 
 #: Each fault, the metric that has to catch it, and its cure.
 CASES = (
-    ("test_weights_drawn_in_a_python_loop", "time", "test_weights_drawn_at_once"),
+    ("test_constructor_retries_a_download", "time", "test_constructor_stays_offline"),
     ("test_first_request_starts_cuda", "startup", "test_cuda_started_beforehand"),
-    ("test_table_filled_cell_by_cell", "warmup", "test_table_computed_at_once"),
+    ("test_table_built_on_first_call", "warmup", "test_table_built_with_the_model"),
     ("test_checkpoint_as_trained", "denormals", "test_checkpoint_cleaned"),
     ("test_loss_summed_as_a_tensor", "ram_growth", "test_loss_summed_as_a_number"),
     ("test_plain_unet", "failed_sizes", "test_padded_unet"),

@@ -11,8 +11,7 @@ def fine_tuned():
     torch.manual_seed(0)
     weights = MobileNet().state_dict()
     for name in ("blocks.3.0.weight", "blocks.5.0.weight"):
-        weights[name][::3] *= 1e-20
-        weights[name][::3] *= 1e-19
+        weights[name][::3] *= 0.99**8700  # that many steps of decay
     return weights
 
 

@@ -1,48 +1,45 @@
 """A service takes too long to come up. Is it building the model, or loading its weights?"""
 
+import time
+
 import pytest
 import torch
-from torch import nn
-
-VOCABULARY, WIDTH = 20_000, 128
+from models import MobileNet
 
 
-class Tagger(nn.Module):
-    def __init__(self):
+def download(name):
+    """Stands in for a model hub that a firewall hides from the server."""
+    raise ConnectionError(f"cannot fetch {name}")
+
+
+class Classifier(MobileNet):
+    def __init__(self, pretrained=True):
         super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
-        self.head = nn.Linear(WIDTH, 17)
-        self.initialize()
+        if pretrained:
+            self.start_from("mobilenet-imagenet")
 
-    def initialize(self):
-        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
-
-    def forward(self, tokens):
-        return self.head(self.embedding(tokens))
-
-
-class SlowTagger(Tagger):
-    @torch.no_grad()
-    def initialize(self):
-        """Draws the same distribution, two values at a time."""
-        for row in self.embedding.weight:
-            for pair in row.split(2):
-                pair.copy_(torch.rand(2) * 0.2 - 0.1)
+    def start_from(self, name):
+        for pause_s in (0.5, 1, 2):
+            try:
+                self.load_state_dict(download(name))
+                return
+            except ConnectionError:
+                time.sleep(pause_s)
 
 
 @pytest.fixture
 def checkpoint(tmp_path):
-    torch.save(Tagger().state_dict(), tmp_path / "tagger.pt")
-    return tmp_path / "tagger.pt"
+    torch.save(MobileNet().state_dict(), tmp_path / "classifier.pt")
+    return tmp_path / "classifier.pt"
 
 
-@pytest.mark.torchperf(max_time={"construct": "500ms", "load": "2s"})
-def test_weights_drawn_in_a_python_loop(torchperf, checkpoint):
-    model = torchperf.construct(SlowTagger)
+@pytest.mark.torchperf(max_time={"construct": "2s", "load": "2s"})
+def test_constructor_retries_a_download(torchperf, checkpoint):
+    model = torchperf.construct(Classifier)
     torchperf.load(model, checkpoint)
 
 
-@pytest.mark.torchperf(max_time={"construct": "500ms", "load": "2s"})
-def test_weights_drawn_at_once(torchperf, checkpoint):
-    model = torchperf.construct(Tagger)
+@pytest.mark.torchperf(max_time={"construct": "2s", "load": "2s"})
+def test_constructor_stays_offline(torchperf, checkpoint):
+    model = torchperf.construct(Classifier, pretrained=False)  # the checkpoint has every weight
     torchperf.load(model, checkpoint)

@@ -1,6 +1,5 @@
 """A U-Net works from 64 to 1024 pixels, then dies at 2056. It is not out of memory."""
 
-import pytest
 import torch
 from models import PaddedUNet, UNet
 

@@ -6,26 +6,15 @@ import pytest
 import torch
 from torch import nn
 
-POSITIONS, WIDTH = 8192, 64
+POSITIONS, WIDTH = 16_384, 64
 
 
-class Encoder(nn.Module):
+class LazyEncoder(nn.Module):
     def __init__(self):
         super().__init__()
         self.project = nn.Linear(WIDTH, WIDTH)
         self.table = None
 
-    def build_table(self):
-        rates = 10_000 ** -(torch.arange(WIDTH) / WIDTH)
-        return torch.outer(torch.arange(POSITIONS), rates).sin()
-
-    def forward(self, frames):
-        if self.table is None:
-            self.table = self.build_table()
-        return self.project(frames + self.table[: frames.shape[1]])
-
-
-class SlowEncoder(Encoder):
     def build_table(self):
         table = torch.empty(POSITIONS, WIDTH)
         for position in range(POSITIONS):
@@ -33,14 +22,30 @@ class SlowEncoder(Encoder):
                 table[position, channel] = math.sin(position / 10_000 ** (channel / WIDTH))
         return table
 
+    def forward(self, frames):
+        if self.table is None:
+            self.table = self.build_table()
+        return self.project(frames + self.table[: frames.shape[1]])
 
-@pytest.mark.torchperf(max_warmup="300ms")
-def test_table_filled_cell_by_cell(torchperf):
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(WIDTH, WIDTH)
+        angles = torch.outer(torch.arange(POSITIONS), 10_000 ** -(torch.arange(WIDTH) / WIDTH))
+        self.register_buffer("table", angles.sin(), persistent=False)
+
+    def forward(self, frames):
+        return self.project(frames + self.table[: frames.shape[1]])
+
+
+@pytest.mark.torchperf(max_warmup="500ms")
+def test_table_built_on_first_call(torchperf):
     with torch.no_grad():
-        torchperf.forward(SlowEncoder().eval(), torch.randn(1, 200, WIDTH))
+        torchperf.forward(LazyEncoder().eval(), torch.randn(1, 20, WIDTH))
 
 
-@pytest.mark.torchperf(max_warmup="300ms")
-def test_table_computed_at_once(torchperf):
+@pytest.mark.torchperf(max_warmup="500ms")
+def test_table_built_with_the_model(torchperf):
     with torch.no_grad():
-        torchperf.forward(Encoder().eval(), torch.randn(1, 200, WIDTH))
+        torchperf.forward(Encoder().eval(), torch.randn(1, 20, WIDTH))
