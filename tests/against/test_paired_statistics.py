@@ -20,7 +20,7 @@ def sequence(draw, risk, allowed=THREE_PERCENT):
     while len(readings) < paired.MOST_PAIRS:
         readings.append(Reading(draw()))
         decision = decide(readings, allowed, risk)
-        if decision.verdict != "inconclusive":
+        if decision.verdict != "inconclusive" or decision.hopeless:
             break
     return decision
 
@@ -107,6 +107,14 @@ def test_a_verdict_agrees_with_its_interval(changes, allowed):
         assert decision.pairs >= 3
     if decision.verdict == "pass":
         assert decision.high <= allowed
+
+
+def test_pairs_stop_where_they_cannot_help():
+    wild = [Reading(0.03 + each) for each in (0.3, -0.3) * 4]
+    assert decide([Reading(0.1 + each.change) for each in wild], THREE_PERCENT, 0.001).hopeless
+    assert not decide(
+        [Reading(each.change / 10 + 0.03) for each in wild], THREE_PERCENT, 0.001
+    ).hopeless
 
 
 def test_noisy_pairs_that_agree_by_luck_do_not_fail():

@@ -20,12 +20,15 @@ RUN_RISK = 0.01
 _ONE_OFF_SHARE = 0.2
 #: The chance, at each look, of passing a slowdown that is exactly at the tolerance.
 _PASS_RISK = 0.05
-#: A slowdown that has been shown is reported with its 99% interval.
+#: Other verdicts are reported with their 99% interval. The one that decides is much wider, and
+#: says little about size, since the looks stop as soon as it clears zero.
 _SIZE_RISK = 0.005
 #: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 7.
-_SPENDING = {3: 0.05, 4: 0.25, 5: 0.25, 6: 0.15, 7: 0.08, 8: 0.06}
+_SPENDING = {3: 0.03, 4: 0.1, 5: 0.26, 6: 0.25, 7: 0.14, 8: 0.06}
 _SPENDING |= dict.fromkeys(range(9, 25), 0.16 / 16)
 MOST_PAIRS = max(_SPENDING)
+#: From here on, a question is dropped if all the pairs allowed could hardly settle it.
+_HOPEFUL_PAIRS = 8
 
 #: Seconds of the calls in one block of the reference, and in the adjacent block of the change.
 Round = tuple[Sequence[float], Sequence[float]]
@@ -51,6 +54,8 @@ class Decision:
     low: float
     high: float
     pairs: int
+    #: It is inconclusive, and more pairs are unlikely to change that.
+    hopeless: bool = False
 
 
 def read_rounds(rounds: Sequence[Round]) -> Reading:
@@ -88,13 +93,16 @@ def decide(readings: Sequence[Reading], allowed: float, risk: float) -> Decision
     reach = error * critical(_PASS_RISK, pairs - 1)
     if estimate + reach <= allowed:
         return Decision("pass", estimate, estimate - reach, estimate + reach, pairs)
-    if pairs in _SPENDING:
-        reach = error * critical(risk * _SPENDING[pairs], pairs - 1)
-        if estimate > max(reach, allowed):
-            # The look stops as soon as that interval clears zero, so it says little about size.
-            reach = min(reach, error * critical(_SIZE_RISK, pairs - 1))
-            return Decision("fail", estimate, estimate - reach, estimate + reach, pairs)
-    return Decision("inconclusive", estimate, estimate - reach, estimate + reach, pairs)
+    sure = critical(risk * _SPENDING[pairs], pairs - 1) if pairs in _SPENDING else math.inf
+    reach = error * min(sure, critical(_SIZE_RISK, pairs - 1))
+    low, high = estimate - reach, estimate + reach
+    if pairs in _SPENDING and estimate > max(error * sure, allowed):
+        return Decision("fail", estimate, low, high, pairs)
+    last = error * math.sqrt(pairs / MOST_PAIRS)
+    may_pass = estimate - error + last * critical(_PASS_RISK, MOST_PAIRS - 1) <= allowed
+    may_fail = estimate + error > last * critical(risk * _SPENDING[MOST_PAIRS], MOST_PAIRS - 1)
+    hopeless = pairs >= _HOPEFUL_PAIRS and not (may_pass or may_fail)
+    return Decision("inconclusive", estimate, low, high, pairs, hopeless)
 
 
 #: A module is named if it explains this much of the slowdown, at this risk among all such modules.

@@ -49,7 +49,8 @@ class Question:
 
     @property
     def open(self) -> bool:
-        return self.decision is None or self.decision.verdict == "inconclusive"
+        known = self.decision
+        return known is None or (known.verdict == "inconclusive" and not known.hopeless)
 
     @property
     def before(self) -> float:

@@ -104,7 +104,8 @@ def _clock(case: Case, key: tuple[str, str], reference: str, stop: str, judged: 
         wider = f"{math.ceil(share * 150)}%" if share else f"{math.ceil(rises[0] * 1500)}ms"
         lines.append(f'If that is intended, mark the test tolerance={{"{metric}": "{wider}"}}.')
     elif decision.verdict == "inconclusive":
-        lines.append(f"Undecided, because {stop}.")
+        why = "it varies too much from one process to the next" if decision.hopeless else stop
+        lines.append(f"Undecided, because {why}.")
     return finding(metric, decision.verdict, *lines, value=after, limit=limit)
 
 

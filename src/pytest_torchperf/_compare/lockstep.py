@@ -24,14 +24,15 @@ _SLOW_CALL_S = 0.1
 #: The chance that the order changes after a round. A side then runs twice in a row, with warm
 #: caches and some 15% faster, so that round is not counted.
 _SWAP_CHANCE = 0.1
-#: A pair's reading is good enough at this share of the tolerance, or of a much larger change.
-#: Beyond that, another pair is worth more than more calls.
-_PRECISION = 0.25
-_PRECISION_OF_CHANGE = 0.04
+#: Past some point another pair is worth more than more calls in this one. Sampling ends at this
+#: error, as a share of the tolerance or of a much larger change, and settles for less over time.
+_PRECISION = 0.38
+_PRECISION_OF_CHANGE = 0.05
+#: Both sides' calls of one measurement in one pair: as a rule, and at most.
+_SAMPLING_S = 0.3
+_MOST_SAMPLING_S = 1.5
 #: Fewer rounds than this cannot show how precise they are.
 _TRUSTED_ROUNDS = 16
-#: Both sides' calls of one measurement, in one pair.
-_SAMPLING_S = 1.0
 #: A block of a side that has no partner for it.
 _SOLO_CALLS = 8
 
@@ -106,12 +107,12 @@ class _Sampling:
     def review(self, wanted: float | None) -> None:
         if self.enough or wanted is None:
             self.enough = True
-        elif self.spent_s > _SAMPLING_S:
+        elif self.spent_s > _MOST_SAMPLING_S:
             self.enough = len(self.rounds) >= 2 * LEAST_ROUNDS
-        elif len(self.rounds) >= _TRUSTED_ROUNDS and len(self.rounds) % 4 == 0:
+        elif len(self.rounds) >= _TRUSTED_ROUNDS and len(self.rounds) % 2 == 0:
             reading = read_rounds(self.rounds)
             goal = max(wanted * _PRECISION, abs(reading.change) * _PRECISION_OF_CHANGE)
-            self.enough = reading.error <= goal
+            self.enough = reading.error <= goal * max(0.5, self.spent_s / _SAMPLING_S)
 
 
 def _behind(sides: tuple[Side, Side], shared: str | None) -> Side:

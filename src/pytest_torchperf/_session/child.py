@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import gc
 import os
 import warnings
@@ -119,10 +118,11 @@ class IsolatedChild(ChildPlugin):
         # Ranks have to agree with each other, which the parent cannot do for them.
         return next(filter(None, others), None) or _Relay(self._link, self._crowded)
 
-    @pytest.hookimpl(tryfirst=True)
+    # Last, because pytest fails a test for its subtests only as the terminal takes its report.
+    @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook = self._config.hook
-        data = hook.pytest_report_to_serializable(config=self._config, report=copy.copy(report))
+        data = hook.pytest_report_to_serializable(config=self._config, report=report)
         self._link.say(report=data)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:

@@ -25,6 +25,10 @@ def _seed(seed: int) -> None:
 
 
 class PairedChild(ChildPlugin):
+    def pytest_collection_finish(self) -> None:
+        # Both sides load these at the same time now; in the first test they would take turns.
+        from . import fixture, trial  # noqa: F401
+
     def begin(self, item: pytest.Item, order: Message) -> None:
         self._turns = Turns(self._link, order)
         self._payload: Payload | None = None
