@@ -140,7 +140,13 @@ def test_pedantic_makes_exactly_its_calls(run):
     done = run(
         DENORMAL
         + """
+    import itertools
+
     pytestmark = pytest.mark.torchperf
+
+    def slow(value):
+        time.sleep(0.006)
+        return value
 
     def test_stateful(benchmark):
         stock, log = list(range(7)), []
@@ -155,10 +161,14 @@ def test_pedantic_makes_exactly_its_calls(run):
 
     def test_leak(benchmark):
         kept = []
-        benchmark.pedantic(lambda: kept.append(torch.ones(100_000)), rounds=40)
+        benchmark.pedantic(lambda: kept.append(slow(torch.ones(100_000))), rounds=30)
 
     def test_fresh_inputs_are_no_leak(benchmark):
-        benchmark.pedantic(torch.sum, setup=lambda: ((torch.ones(100_000),), {}), rounds=40)
+        benchmark.pedantic(slow, setup=lambda: ((torch.ones(100_000),), {}), rounds=30)
+
+    @pytest.mark.benchmark(timer=itertools.count(0, 1e-6).__next__)
+    def test_too_short_to_read_memory(benchmark):
+        benchmark.pedantic(int, rounds=30)
 
     @pytest.mark.torchperf(max_flops=1)
     def test_counted(benchmark):
@@ -169,7 +179,8 @@ def test_pedantic_makes_exactly_its_calls(run):
             benchmark.pedantic(int, iterations=0)
     """
     )
-    done.result.assert_outcomes(failed=3, passed=3)
+    done.result.assert_outcomes(failed=3, passed=4)
+    assert "heap" not in str(done.tests["test_too_short_to_read_memory"])
     assert done.metrics("test_stateful", "benchmark")["time"] > 0
     assert done.verdicts("test_model_from_setup", "denormals") == {"fail"}
     assert done.verdicts("test_leak", "ram_growth") == {"fail"}

@@ -21,6 +21,9 @@ from .scans import report, scan_weights
 from .times import Times
 
 _EARLY_ROUNDS = 10
+#: A reading of memory leaves the caches cold, which costs the next round some 20 us. One for this
+#: much timed work keeps that under 1%.
+_READ_EVERY_S = 0.005
 
 
 @contextlib.contextmanager
@@ -47,7 +50,8 @@ class Rounds:
         self._leaks = Leaks(meter, self.record, calls=True)
         self._models = models.Models()
         self._updates = meter.optimizers.steps
-        self._rounds = 0
+        self._rounds = self._readings = 0
+        self._unread_s = 0.0
         self._usage = dict.fromkeys(("first", "warm"), scheduler.usage())
         self._account.open(section=False)
 
@@ -61,14 +65,17 @@ class Rounds:
         """One round, which lay between the marks and took `seconds` on the other tool's clock."""
         with self._meter.ledger:
             self._rounds += 1
-            self._account.tracer = tracers.active()
             spent = self._account.add(start, end)
             net_s = max(seconds - spent.startup_s - spent.compile_s, 0) / self._iterations
             self._times.add(self._rounds, spent._replace(net_s=net_s))
             if self._rounds <= self._times.cold:
+                self._account.tracer = tracers.active()  # the other tool pauses most of them
                 self._usage["warm"] = scheduler.usage()
-            # A step has to be one call for a limit per step to mean anything.
-            if self._iterations == 1:
+            self._leaks.sampler.steps += self._iterations
+            self._unread_s += seconds
+            if self._unread_s >= _READ_EVERY_S:
+                self._unread_s, self._readings = 0.0, self._readings + 1
+                self._leaks.sampler.steps -= 1  # `step` counts it again
                 self._leaks.step()
 
     @property
@@ -101,8 +108,8 @@ class Rounds:
         repeated.settle_time(meter, account, self._times, usage, yardstick_s=scheduler.yardstick())
         if self._iterations == 1:
             repeated.settle_warmup(account, self._times, (first, warm))
-            if self._rounds > MIN_STEPS:
-                self._leaks.settle(ended=True)
+        if self._readings >= MIN_STEPS:
+            self._leaks.settle(ended=True)
         used = self._models.roots()
         state = census.of_optimizers(meter.optimizers.since(self._updates), used)
         report(record, [scan_weights(meter, used), state])
