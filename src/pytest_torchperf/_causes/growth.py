@@ -1,18 +1,15 @@
-"""Explains growth: its owner, what that holds, the cure, and when memory would run out."""
+"""Explains growth of memory: its owner, what that holds, the cure, and when memory would run out."""
 
 from __future__ import annotations
 
-import os
-import threading
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torch import nn
 
 from .._model.evidence import Growth, Levels
-from .._model.units import count, plural, size
-from .._probes import handles, host, models
+from .._model.units import plural, size
+from .._probes import host
 from .owners import Owner, Search, uncollected
 
 _GRAPH_CURES = {
@@ -47,7 +44,7 @@ class Scene:
         return "call" if self.levels.calls else "step"
 
 
-def _named(owner: Owner) -> str:
+def named(owner: Owner) -> str:
     name = f"The memoized function `{owner.name}`" if owner.memoized else f"`{owner.name}`"
     return f"{name} ({owner.place})" if owner.place else name
 
@@ -66,13 +63,13 @@ def _graph(scene: Scene, owner: Owner | None) -> Explanation:
         return Explanation([f"Something holds an autograd graph{gain}.", _GRAPH_CURES["sum"]])
     state = owner.in_module and not owner.items
     cure = "no backward" if not scene.levels.graph_steps else "state" if state else "sum"
-    lines = [f"{_named(owner)} holds an autograd graph{gain}.", _GRAPH_CURES[cure]]
+    lines = [f"{named(owner)} holds an autograd graph{gain}.", _GRAPH_CURES[cure]]
     return Explanation(lines, _bounded(owner, scene.free), owner.name)
 
 
 def _kept(scene: Scene, owner: Owner) -> Explanation:
     items = f" in {plural(owner.items, 'item')}" if owner.items else ""
-    lines = [f"{_named(owner)} keeps {owner.holds}: {size(owner.size)}{items}."]
+    lines = [f"{named(owner)} keeps {owner.holds}: {size(owner.size)}{items}."]
     if owner.memoized:
         lines.append("Fix: give it a small maxsize, and do not key it by tensors: none ever match.")
     elif owner.in_dataset:
@@ -90,7 +87,7 @@ def _workers(scene: Scene) -> Explanation:
         lines.append("Fix: run with num_workers=0 to have the owner named.")
     else:
         lines.append(
-            f"{_named(owner)} has {plural(owner.items, 'Python object')}. Reading one changes its "
+            f"{named(owner)} has {plural(owner.items, 'Python object')}. Reading one changes its "
             "reference count, so each worker ends up copying the pages that it reads."
         )
         lines.append("Fix: store them in one numpy array, tensor or Arrow table.")
@@ -98,7 +95,10 @@ def _workers(scene: Scene) -> Explanation:
 
 
 def _unowned(scene: Scene, gained: float) -> Explanation:
-    name, garbage = uncollected()
+    name, instances, garbage = uncollected()
+    if garbage > gained / 4 and instances < scene.growth.steps / 4:
+        # One finished trainer or metric, with its cycles: nothing holds it any more.
+        return Explanation([], "given back by the garbage collector")
     if garbage > gained / 4:
         return Explanation(
             [
@@ -117,9 +117,7 @@ def _unowned(scene: Scene, gained: float) -> Explanation:
         ]
         return Explanation(lines, "the memory is free, and can be used again")
     return Explanation(
-        [
-            "Resident memory rises while the heap is flat: a native cache, a mapping or fragmentation."
-        ]
+        ["Resident memory rises while the heap is flat: a native cache, or fragmentation."]
     )
 
 
@@ -160,58 +158,3 @@ def memory(scene: Scene, device: str | None = None) -> Explanation:
         steps = plural(round(scene.free / growth.rate), scene.step).replace(" M ", " million ")
         lines.append(f"At this rate the {size(scene.free)} that are free last {steps}.")
     return explanation
-
-
-def _hooks(scene: Scene) -> list[str]:
-    parts = [part for model in scene.models for part in model.modules()]
-    module = max(parts, key=handles.hooks_on, default=None)
-    cure = "Fix: register each hook once, or call remove() on its handle."
-    if module is None or handles.global_hooks() > handles.hooks_on(module):
-        return [f"{plural(handles.global_hooks(), 'global module hook')} are registered.", cure]
-    name = models.paths([module], scene.models)[id(module)]
-    hooks = plural(handles.hooks_on(module), "hook")
-    return [f"`{name}` ({type(module).__name__}) has {hooks}, and each runs at every call.", cure]
-
-
-def _descriptors(scene: Scene) -> list[str]:
-    targets = handles.descriptor_targets()
-    gained = scene.growth.rate * scene.growth.steps
-    shared = sum(times for target, times in targets.items() if "torch_" in target)
-    cure = "Fix: clone() what you keep of a batch."
-    reason = "Each tensor from a loader's worker keeps a file descriptor open."
-    if shared >= gained / 4:
-        owner = scene.search(None).shared_owner(shared // 2)
-        kept = [f"{_named(owner)} keeps {count(owner.items)} of them."] if owner else []
-        return [reason, *kept, cure]
-    kinds: Counter[str] = Counter()
-    for target, times in targets.items():
-        kinds[target if times > 1 else os.path.dirname(target) or target.partition(":")[0]] += times
-    if kinds and kinds.most_common(1)[0][1] >= gained / 4:
-        target, times = kinds.most_common(1)[0]
-        return [
-            f"{count(times)} descriptors are open on `{target}`.",
-            "Fix: close them, with `with`.",
-        ]
-    if "workers" in scene.levels.host:
-        return [reason, cure]
-    return ["Fix: close each file or socket that a step opens."]
-
-
-def _threads(_: Scene) -> list[str]:
-    names = Counter(
-        getattr(getattr(thread, "_target", None), "__name__", type(thread).__name__)
-        for thread in threading.enumerate()
-    )
-    name, times = names.most_common(1)[0]
-    found = [f"{count(times)} threads are running `{name}`."] if times > 1 else []
-    return [*found, "Fix: join each thread, or start one pool before the loop."]
-
-
-def _processes(_: Scene) -> list[str]:
-    return ["Fix: join each child process, and do not keep unfinished loader iterators."]
-
-
-def handle(scene: Scene) -> Explanation:
-    explain = {"hooks": _hooks, "descriptors": _descriptors, "threads": _threads}
-    source = scene.growth.source
-    return Explanation(explain.get(source, _processes)(scene), culprit=source)

@@ -173,7 +173,8 @@ class Search:
         """The container that holds at least `least` tensors in shared memory."""
         counts: collections.Counter[int] = collections.Counter()
         for node in self._nodes:
-            if type(node.value) is torch.Tensor and node.value.is_cpu and node.value.is_shared():
+            value = node.value
+            if type(node.value) is torch.Tensor and value.is_cpu and value.is_shared():
                 counts.update(id(each) for each in node.line())
         holders = [n for n in self._nodes if n.items and counts[id(n)] >= min(least, _SAMPLE)]
         return self._owner(holders[-1], "tensors") if holders else None
@@ -181,11 +182,7 @@ class Search:
     def longest_in_dataset(self) -> Owner | None:
         inside = [node for node in self._nodes if node.items > 1000 and self._in_dataset(node)]
         node = max(inside, key=lambda node: node.items, default=None)
-        return node and self._owner(node, "Python objects")
-
-    def name_of(self, value: object) -> str | None:
-        node = next((node for node in self._nodes if node.value is value), None)
-        return node and self._owner(node, "Python objects").name
+        return self._owner(node, "Python objects") if node else None
 
     @staticmethod
     def _in_dataset(node: _Node) -> bool:
@@ -218,8 +215,8 @@ def _can_grow(node: _Node) -> bool:
     return kind in (torch.Tensor, numpy.ndarray, bytes, bytearray, str)
 
 
-def uncollected() -> tuple[str, int]:
-    """Runs the collector. Returns the commonest class among its garbage, and that garbage's bytes."""
+def uncollected() -> tuple[str, int, int]:
+    """Runs the collector. Returns its garbage's commonest class, how many, and all its bytes."""
     flags, start = gc.get_debug(), len(gc.garbage)
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
@@ -232,5 +229,5 @@ def uncollected() -> tuple[str, int]:
     own = [kind for kind, _ in kinds.most_common() if kind.__module__ not in ("builtins", "torch")]
     search = Search([(Root("", "", each) for each in garbage)])
     size = sum(node.size for node in search._nodes if node.parent is None and node.step == "")
-    name = (own or [kind for kind, _ in kinds.most_common(1)] or [object])[0].__name__
-    return name, round(size)
+    kind = (own or [kind for kind, _ in kinds.most_common(1)] or [object])[0]
+    return kind.__name__, kinds[kind], round(size)

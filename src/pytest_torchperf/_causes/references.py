@@ -59,7 +59,7 @@ def _of_function(function: types.FunctionType) -> Children:
 
 def _sample(items: Any, length: int, most: int) -> Iterator[Any]:
     if length <= most:
-        return iter(items)
+        return itertools.chain(items)
     chosen = {index * length // most for index in range(most)}
     return itertools.compress(items, (index in chosen for index in range(length)))
 
@@ -138,7 +138,8 @@ def global_roots() -> Iterator[Root]:
     for module in list(sys.modules.values()):
         state = getattr(module, "__dict__", None) if type(module) is types.ModuleType else None
         path = state.get("__file__") if state else None
-        if state and isinstance(path, str) and not _is_installed(path):
-            if not str(state.get("__name__")).startswith(_FOREIGN):
-                names = [name for name in state if name.isidentifier() and name[:2] != "__"]
-                yield from (Root(name, os.path.basename(path), state[name]) for name in names)
+        if not state or not isinstance(path, str) or _is_installed(path):
+            continue
+        if not str(state.get("__name__")).startswith(_FOREIGN):
+            names = [name for name in state if name.isidentifier() and name[:2] != "__"]
+            yield from (Root(name, os.path.basename(path), state[name]) for name in names)

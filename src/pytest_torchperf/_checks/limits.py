@@ -73,11 +73,12 @@ def _clock(case: _Case, bound: float, source: str, timing: Timing | None) -> Fin
 
 
 def _plain(case: _Case) -> Finding | None:
-    return case.limit and case.against(case.limit.value, case.limit.source)
+    return case.against(case.limit.value, case.limit.source) if case.limit else None
 
 
 def _time(case: _Case) -> Finding | None:
-    return case.limit and _clock(case, case.limit.value, case.limit.source, case.record.timing)
+    limit = case.limit
+    return _clock(case, limit.value, limit.source, case.record.timing) if limit else None
 
 
 def _once(case: _Case) -> Finding | None:
@@ -146,8 +147,10 @@ def _judge_growth(record: Record, metric: str, limit: Limit | None) -> Finding:
     if growth.verdict == "inconclusive":
         return finding(metric, "inconclusive", f"{metric} {growth.reason}")
     step = "call" if record.kind == "forward" else "epoch" if record.kind == "epochs" else "step"
-    handles = metric == "handle_growth"
-    amount = f"{growth.rate:.2g} {growth.source or 'handles'}" if handles else size(growth.rate)
+    amount = size(growth.rate)
+    if metric == "handle_growth":
+        kind = "process" if growth.source == "processes" else growth.source[:-1] or "handle"
+        amount = plural(round(growth.rate, 2), kind)
     text, unit = f"{amount} per {step} for {plural(growth.steps, step)}", METRICS[metric].unit
     if limit and limit.basis == "epoch":
         text, unit = f"{size(growth.value)} per epoch", "B/epoch"

@@ -81,7 +81,7 @@ class Levels:
     steps: int
     #: The step at which each pass began. Repeated calls have no passes.
     passes: tuple[int, ...]
-    #: "heap", "resident", "mapped", "workers" and "objects"; then by device; then by kind of handle.
+    #: "heap", "resident", "mapped", "workers" and "objects"; by device; by kind of handle.
     host: dict[str, Series]
     devices: dict[str, Series]
     handles: dict[str, Series]

@@ -46,9 +46,12 @@ class Settings:
     """Layers, nearest first."""
 
     layers: tuple[Layer, ...] = ()
+    #: In a watched test the user names nothing, so a limit on "forward" covers "forward2" too.
+    watched: bool = False
 
     def _nearest(self, metric: str, name: str) -> list[Limit | None]:
-        keys = ((metric, name), (metric, None))
+        family = name.rstrip("0123456789") if self.watched else name
+        keys = ((metric, name), (metric, family), (metric, None))
         return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][
             :1
         ]

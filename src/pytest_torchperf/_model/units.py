@@ -8,7 +8,7 @@ from typing import Literal
 
 from .metrics import METRICS, Kind, Tolerance
 
-#: What a limit bounds: the metric itself, a multiple of the steady time, or growth per epoch or in all.
+#: What a limit bounds: the metric, a multiple of the steady time, growth per epoch or in all.
 Basis = Literal["value", "steady", "epoch", "total"]
 
 _SECONDS = {

@@ -29,7 +29,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the tensor is dense and keeps its own data, unlike fake or distributed ones."""
     return (
         type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+        and not torch.nn.parameter.is_lazy(tensor)
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_meta)
         and torch._C._has_storage(tensor)

@@ -41,7 +41,7 @@ def heap_sees_tensors() -> bool:
     """False with another allocator (jemalloc, mimalloc) or another C library (musl)."""
     if not hasattr(psutil, "heap_info"):
         return False
-    before, probe = _heap(), torch.UntypedStorage(2**16, device="cpu")
+    before, probe = _heap(), torch.UntypedStorage(2**16, device="cpu")  # type: ignore[no-untyped-call]
     return _heap() - before >= probe.nbytes() // 2
 
 

@@ -85,6 +85,10 @@ class LevelSampler:
             _Reader(handles.processes, self._handles, sparsest=3),
         ]
 
+    def after_first_backward(self) -> None:
+        """The first step's backward pass has already run."""
+        self._graph_state = (self._graphs.backward_calls - 1, max(0, self._graphs.alive - 1))
+
     def begin_pass(self) -> None:
         self.pass_count += 1
         self._pass_start, self._workers = self.steps, []

@@ -70,7 +70,7 @@ def settings_of(item: pytest.Item, outermost: Layer) -> Settings:
             except SettingsError as error:
                 raise SettingsError(f"marker on {node.nodeid}: {error}") from None
     settings = Settings((*layers, outermost))
-    # On the command line, `warn` and `off` hold for the whole run: a marker can only be more lenient.
+    # From the command line, `warn` and `off` hold for the whole run: no marker is stricter.
     forced = item.config.getoption("torchperf_mode")
     if forced and MODES.index(forced) > MODES.index(settings.mode):
         return Settings((Layer(mode=forced), *settings.layers))

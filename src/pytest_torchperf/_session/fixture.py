@@ -57,7 +57,7 @@ class TorchPerf:
 
     def __init__(self, meter: Meter | None) -> None:
         self._meter = meter
-        self._loops = meter and batches.Loops(meter)
+        self._loops = batches.Loops(meter) if meter else None
         self._built: list[tuple[weakref.ref[nn.Module], oneoff.OneOff]] = []
         self._name: str | None = None
         self._setup: Callable[[], object] | None = None
@@ -93,7 +93,7 @@ class TorchPerf:
         """Build a model once, and return it."""
         __tracebackhide__ = True
         _check_callable("construct", factory)
-        args, kwargs = self._prepared(args, kwargs)  # type: ignore[assignment]
+        args, kwargs = self._prepared(args, kwargs)
         if self._meter is None:
             return factory(*args, **kwargs)
         with oneoff.measured(self._meter, "construct", self._name) as once:
@@ -121,10 +121,7 @@ class TorchPerf:
             checkpoint.copy(model, content, source, **options)
         with meter.ledger:
             once.record.metrics.update(read_time=read_s, copy_time=max(0.0, once.net_s - read_s))
-            once.record.causes["time"] = [
-                checkpoint.split(once.record),
-                *once.record.causes["time"],
-            ]
+            checkpoint.explain(once.record)
             meter.guard.run("weighing", checkpoint.weigh, meter, once.record, content, source)
             meter.models.add(model)
             oneoff.LateScan(meter, once.record, model)

@@ -95,7 +95,6 @@ class Gate:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
         try:
             if self.measures(item):
                 self.trial(item).begin(watch=not uses_fixture(item))

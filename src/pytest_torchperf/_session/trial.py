@@ -63,7 +63,7 @@ class Trial:
         self.close()
         strict = self._item.config.getoption("torchperf_strict")
         for extension in self._extensions:
-            extension.review(Measured(self._item, self._settings, records, body_passed))
+            extension.review(Measured(self._item, self.meter.settings, records, body_passed))
         empty = body_passed and judge_coverage(records, self._settings, strict=strict)
         failures = (
             describe(record.name, found)

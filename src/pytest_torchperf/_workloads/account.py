@@ -53,14 +53,6 @@ class Account:
         record = high_water if high_water > self._high_water else 0
         self.peak_ram = max(self.peak_ram, self.profile.peak_ram, host.resident_set(), record)
 
-    def absorb(self, other: Account) -> None:
-        self.peak_ram = max(self.peak_ram, other.peak_ram)
-        self._startup_s += other._startup_s
-        self._compile_s += other._compile_s
-        self._startups += other._startups
-        self._compiled += other._compiled
-        self.profile.merge("all", other.profile.seconds.get("all", {}))
-
     def close(self) -> None:
         self._meter.holders.discard(self._held)
         self._held.close()

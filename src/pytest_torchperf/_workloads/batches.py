@@ -78,6 +78,7 @@ class Batches(Generic[_T]):
             loop.end_pass()
             if not loop.steps and _is_single(self._iterable) and loop.schedule.first:
                 loop.schedule.first = 1
+            loop.leaks.reads_from(getattr(self._iterable, "dataset", None))
             loop.begin_pass()
         own_pass = loop.leaks.sampler.pass_count
         iterator: list[Iterator[_T]] = []

@@ -116,9 +116,12 @@ def copy(model: nn.Module, content: Mapping[str, Any], source: Source, **options
         raise CheckpointError(f"{label(source)} does not fit the model. {error}") from None
 
 
-def split(record: Record) -> str:
-    read_s, copy_s = record.metrics["read_time"], record.metrics["copy_time"]
-    return f"Reading took {seconds(read_s)}, and copying into the model {seconds(copy_s)}."
+def explain(record: Record) -> None:
+    """Say which part of a load took the time."""
+    if "read_time" in record.metrics and "copy_time" in record.metrics:
+        read, copied = (seconds(record.metrics[part]) for part in ("read_time", "copy_time"))
+        split = f"Reading took {read}, and copying into the model {copied}."
+        record.causes["time"] = [split, *record.causes.get("time", ())]
 
 
 def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str, Tensor]]:
@@ -140,7 +143,7 @@ def weigh(meter: Meter, record: Record, content: object, source: object) -> None
     total = sum(held for held, _, _ in stored.values())
     if isinstance(source, (str, os.PathLike)):
         total = os.path.getsize(source)
-    if not total:
+    if total <= record.metrics.get("checkpoint_size", 0):  # of several, the largest stands
         return
     record.metrics["checkpoint_size"] = total
     largest = sorted(stored.values(), reverse=True)[:3]

@@ -54,13 +54,13 @@ def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Count
         inputs=inputs or next(iter(tally.inputs), ""),
         peaks=dict(tally.storages.peaks),
         copies={route: total // steps for route, total in tally.copies.items()},
-        activations=values and census.of_activations(values, tally.names(known)),
+        activations=census.of_activations(values, tally.names(known)) if values else None,
         steered=bool(work.decisions) or (tally.random and bool(work.syncs)),
     )
 
 
 def joined(parts: list[Counted]) -> list[Counted]:
-    """Constructions of layers as one: what each made is still there for the next."""
+    """Stretches of one measurement as one: what each made is still there for the next."""
     if len(parts) < 2:
         return parts
     totals = {metric: sum(part.metrics[metric] for part in parts) for metric in parts[0].metrics}

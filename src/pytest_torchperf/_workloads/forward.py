@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from .._causes import census
@@ -91,7 +91,7 @@ class _Forward:
             weights = scan_weights(self._meter, self._used.alive(), tally.values)
             optimizers = self._meter.optimizers.since(self._updates)
             state = census.of_optimizers(optimizers, self._used.roots())
-            report(self.record, [weights, counted and counted.activations, state])
+            report(self.record, [weights, counted.activations if counted else None, state])
 
     def _inspections(self) -> Iterator[Action]:
         cap, counted = self._cap, self._counted
@@ -126,7 +126,6 @@ class _Forward:
             yield self._call
 
     def _settle_time(self) -> None:
-        self._usage["last"] = scheduler.usage()
         usage = (self._usage["start"], self._usage["last"])
         repeated.settle_time(
             self._meter,
@@ -140,29 +139,26 @@ class _Forward:
     def _is_over(self) -> bool:
         meter, record = self._meter, self.record
         limit = meter.settings.limit("time", record.name)
-        bounds = (limit and limit.value, meter.guard.run("comparing", meter.time_limit, record))
+        saved = meter.guard.run("comparing", meter.time_limit, record)
+        bounds = (limit.value if limit else None, saved)
         return any(b is not None and record.metrics.get("time", 0.0) > b for b in bounds)
 
     def _again(self) -> Iterator[Action]:
         """A time over its limit is measured again, and the best round stands."""
         for _ in range(_EXTRA_ROUNDS):
-            if not self._is_over():
+            if not self._times.steady.count or not self._is_over():
                 return
             self._meter.sampler.resting, self._account.profile.part = False, "steady"
-            best, earlier = (
-                self._times.steady,
-                dict(vars(self.record), metrics=dict(self.record.metrics)),
-            )
+            best, best_usage = self._times.steady, dict(self._usage)
             self._times.steady = Steady()
-            try:
-                yield from self._round()
-            finally:
-                if self._times.steady.count >= _SLOW_SAMPLES:
-                    self._settle_time()
-                if self.record.metrics["time"] >= earlier["metrics"]["time"]:
-                    self._times.steady = best
-                    self.record.metrics["time"] = earlier["metrics"]["time"]
-                    self.record.timing, self.record.samples = earlier["timing"], earlier["samples"]
+            yield from self._round()
+            self._usage["last"] = scheduler.usage()
+            if (
+                self._times.steady.count < _SLOW_SAMPLES
+                or self._times.steady.median_s > best.median_s
+            ):
+                self._times.steady, self._usage = best, best_usage
+            self._settle_time()
 
     def _growth(self) -> Iterator[Action]:
         sampler, started = self._leaks.sampler, Clock.now()
@@ -173,7 +169,7 @@ class _Forward:
                     return
                 yield self._call
 
-    def _plan(self) -> Iterator[Action]:
+    def _plan(self) -> Generator[Action, None, None]:
         meter = self._meter
         yield from itertools.repeat(self._call, self._cold - 1)
         yield from self._inspections()
@@ -181,6 +177,7 @@ class _Forward:
         meter.sampler.resting = True
         yield from self._round()
         with meter.ledger:
+            self._usage["last"] = scheduler.usage()
             self._settle_time()
             counts.apply(meter, self.record, self._counted)
             self._account.describe()
@@ -204,7 +201,7 @@ class _Forward:
                     return
                 (action or self._call)()
         finally:
-            plan.close()  # type: ignore[attr-defined]
+            plan.close()
 
     def _first(self) -> Any:
         __tracebackhide__ = True
@@ -261,6 +258,7 @@ class _Forward:
         account.read_peak()
         account.settle()
         if "time" not in record.metrics:
+            self._usage["last"] = scheduler.usage()
             self._settle_time()
         if self._device_s.count:
             record.metrics["device_time"] = self._device_s.median_s

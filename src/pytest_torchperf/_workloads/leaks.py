@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
+from collections.abc import Callable
 from dataclasses import replace
 
 from .._causes import growth as causes
+from .._causes import handles
+from .._causes.owners import Search
 from .._causes.references import Root
 from .._checks.growth import MIN_STEPS, RULES
 from .._model.evidence import Growth, Levels
@@ -22,12 +27,24 @@ class Leaks:
         self.sampler = LevelSampler(meter.guard, meter.devices, meter.graphs, meter.models)
         #: More places to search for an owner.
         self.roots: list[Root] = []
+        self._dataset: Callable[[], object] = lambda: None
         self._explained: dict[tuple[str, str], causes.Explanation] = {}
         self._first_step, self.other_steps = meter.steps, 0
         self._checked_at = 0
         #: Set where another measurement names the cause.
         self.quiet = meter.pacer.paired
         meter.graphs.wanted = True
+
+    def reads_from(self, dataset: object) -> None:
+        """No variable of the user's need lead to a loader's Dataset."""
+        with contextlib.suppress(TypeError):
+            self._dataset = weakref.ref(dataset)
+
+    def _search(self, device: str | None) -> Search:
+        dataset = self._dataset()
+        return self._meter.search(
+            device, *self.roots, Root("dataset", type(dataset).__name__, dataset)
+        )
 
     def step(self) -> None:
         self.sampler.step()
@@ -40,7 +57,7 @@ class Leaks:
             self._look()
 
     def checkpoint(self, spacing: float) -> None:
-        """Look for owners now, if the loop has become `spacing` times longer since the last look."""
+        """Look for owners now, if the loop is `spacing` times as long as at the last look."""
         if self.sampler.steps >= max(MIN_STEPS, spacing * self._checked_at):
             self._checked_at = self.sampler.steps
             self._look()
@@ -76,21 +93,24 @@ class Leaks:
         meter, key = self._meter, (metric, growth.source)
         if meter.settings.is_off(metric, self._record.name) or self.quiet:
             return causes.Explanation()
-        if key not in self._explained:
+        earlier = self._explained.get(key)
+        # Handles that are still open at the end can be counted and named afresh.
+        if earlier is None or (levels.final and (not earlier.culprit or metric == "handle_growth")):
             device = growth.source if metric == "device_growth" else None
             scene = causes.Scene(
                 growth,
                 levels,
-                search=lambda where: meter.search(where, *self.roots),
+                search=self._search,
                 models=meter.models.roots(),
                 free=meter.devices.free(device) if device else host.free_bytes(),
             )
             doing = "looking for the cause of growth"
             if metric == "handle_growth":
-                explanation = meter.guard.run(doing, causes.handle, scene)
+                explanation = meter.guard.run(doing, handles.explain, scene)
             else:
                 explanation = meter.guard.run(doing, causes.memory, scene, device)
-            self._explained[key] = explanation or causes.Explanation()
+            if earlier is None or (explanation and explanation.culprit):
+                self._explained[key] = explanation or causes.Explanation()
         return self._explained[key]
 
     def settle(self, *, ended: bool) -> None:

@@ -27,10 +27,10 @@ class Loop:
         """`inspect_from` is the first step to inspect. Steps are counted from 1."""
         self._meter, self.record = meter, record
         self.account = Account(meter, record)
+        self.steps = 0
         self.account.profile.status = lambda: f"at step {self.steps + 1}"
         self.leaks, self.scans = Leaks(meter, record), Scans(meter, record)
         self.schedule = Schedule(meter, record, self.scans, inspect_from)
-        self.steps = 0
         self.running = False
         #: Whether its steps take turns with another process's.
         self.paced = True
@@ -189,7 +189,8 @@ class Loop:
         restart_s, restarts = self._restarts
         share = restart_s / (restart_s + self._times.steady.total_s or 1)
         if restarts and share > _RESTART_SHARE and restart_s / restarts > _RESTART_S:
-            cost = f"That takes {seconds(restart_s / restarts)} each time, {percent(share)} of the loop."
+            each = seconds(restart_s / restarts)
+            cost = f"That takes {each} each time, {percent(share)} of the loop."
             headline = "the loader's workers are started again for each epoch"
             note(self._meter, record, "data_wait", headline, cost, "Fix: persistent_workers=True.")
 

@@ -13,7 +13,7 @@ from .._model.metrics import INSPECTED
 from .._model.record import Record
 from .._model.units import seconds
 from .._probes import host, models, scheduler
-from .._probes.clock import Lap, lap
+from .._probes.clock import Lap, Mark, lap
 from .._probes.operators.tally import Tally
 from . import counts
 from .account import Account, note
@@ -46,16 +46,17 @@ class OneOff:
         scan = kind == "phase" and meter.settings.limits_any("denormals", kind=name)
         if (scan or meter.settings.limits_any(*INSPECTED, kind=name)) and self._tally is None:
             self._tally = meter.guard.run("inspecting", meter.inspector.start, scan=scan)
-        self._start = meter.mark()
+        self.start = meter.mark()
 
     def so_far(self) -> float:
         with self._meter.ledger:
-            return lap(self._start, self._meter.mark()).net_s
+            return lap(self.start, self._meter.mark()).net_s
 
-    def end(self) -> Lap:
+    def end(self, at: Mark | None = None) -> Lap:
+        """`at` is when the stretch ended, if that was earlier."""
         meter = self._meter
         try:
-            spent = self.account.add(self._start, meter.mark())
+            spent = self.account.add(self.start, at or meter.mark())
             self.net_s += spent.net_s
             self._inspected_ops += spent.inspected_ops
             self._usage[1:] = [scheduler.usage()]
@@ -74,14 +75,6 @@ class OneOff:
         if counted and tally.values is not None:
             weights = scan_weights(self._meter, tally.modules.values(), tally.values)
             report(self.record, [weights, counted.activations])
-
-    def absorb(self, part: OneOff) -> None:
-        """Take in an earlier one-off that turned out to be part of this one."""
-        self.net_s += part.net_s
-        self._inspected_ops += part._inspected_ops
-        self._usage[0] = min(self._usage[0], part._usage[0])
-        self._counted = counts.joined([*part._counted, *self._counted])
-        self.account.absorb(part.account)
 
     def settle(self) -> None:
         meter, record, account = self._meter, self.record, self.account
@@ -103,6 +96,10 @@ class OneOff:
         counts.apply(meter, record, self._counted)
         if self._counted:
             note_inspection(meter, record)
+
+    def complete(self) -> None:
+        self.end()
+        self.settle()
 
     def note_overwritten(self) -> None:
         """A load has replaced the weights that this construction drew."""
@@ -127,7 +124,7 @@ def measured(meter: Meter, kind: str, name: str | None) -> Iterator[OneOff]:
         yield once
     finally:
         with meter.ledger:
-            meter.guard.run(f"measuring {kind}", lambda: (once.end(), once.settle()))
+            meter.guard.run(f"measuring {kind}", once.complete)
 
 
 class LateScan:

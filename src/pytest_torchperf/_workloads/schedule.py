@@ -79,7 +79,7 @@ class Schedule:
         if counted is not None and len(self.counted) < self._wanted:
             self.counted.append(counted)
         if tally.values is not None:
-            report(self._record, [counted and counted.activations])
+            report(self._record, [counted.activations if counted else None])
             self._scans.scan(number, tally.values)
 
     def _note_models(self, tally: Tally) -> None:

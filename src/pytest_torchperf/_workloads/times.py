@@ -1,4 +1,4 @@
-"""The times of repeated calls or steps: the steady ones, and what the early ones cost above them."""
+"""Times of repeated calls or steps: the steady ones, and what the early ones cost above them."""
 
 from __future__ import annotations
 

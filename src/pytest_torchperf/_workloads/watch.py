@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from .._causes import census
+from .._checks.denormals import NOTABLE_SHARE
 from .._probes import models
 from .meter import Meter
 from .oneoff import OneOff
@@ -22,6 +23,7 @@ class Watch:
         self._taps = contextlib.ExitStack()
         self._paused = 0
         with meter.ledger:
+            meter.settings = replace(meter.settings, watched=True)
             self._body = OneOff(meter, meter.record("test"))
             self._loops = Loops(meter)
             self._forwards = Forwards(meter, self._loops)
@@ -58,7 +60,7 @@ class Watch:
             self._taps.close()
             self._loops.end()
             self._body.end()
-        meter.watch = None
+        meter.watch, meter.settings = None, replace(meter.settings, watched=False)
         meter.records.clear()
         meter.unfinished.clear()
 
@@ -85,7 +87,7 @@ class Watch:
                 )
         worst = max(
             found,
-            key=lambda each: (each.share > 0.01 and not each.harmless, each.share),
+            key=lambda each: (each.share > NOTABLE_SHARE and not each.harmless, each.share),
             default=None,
         )
         report(self._body.record, [worst])

@@ -149,7 +149,8 @@ class Tally:
             self.reads.read(call.out)
         elif operator.dynamic and results and is_dense(results[0]):
             # Indexing is sized by its data only when it takes a mask.
-            if operator.name != "index" or any(t.dtype is torch.bool for t in call.inputs[1:]):
+            masked = any(tensor.dtype is torch.bool for tensor in call.inputs[1:])
+            if operator.name != "index" or masked:
                 self.reads.sized_by_data(results[0].numel())
 
     def metrics(self, steps: int = 1) -> dict[str, float]:

@@ -88,7 +88,7 @@ class _Calls:
                 self._counted = [*self._counted[-1:], counted] if counted.steered else [counted]
             if tally.values is not None:
                 weights = scan_weights(meter, [module], tally.values)
-                report(self.record, [weights, counted and counted.activations])
+                report(self.record, [weights, counted.activations if counted else None])
                 self.record.recorded_graph = any(w.requires_grad for w in module.parameters())
 
     def rescan(self, module: nn.Module) -> None:

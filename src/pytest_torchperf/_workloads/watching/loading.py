@@ -16,13 +16,13 @@ from torch import nn
 
 from ..._model.record import Record
 from ..._probes import dynamo, models
+from ..._probes.clock import Mark
 from ..._probes.taps import RAISED
 from .. import checkpoint
 from ..meter import Meter
 from ..oneoff import OneOff
 from .loops import Loops
 
-_MOST_RECORDS = 8
 _MOST_CONSTRUCTIONS = 400
 #: These have no weights, and loops build them anew at each step.
 _STATELESS = tuple(f"torch.nn.modules.{name}" for name in ("loss", "dropout", "pooling", "flatten"))
@@ -71,141 +71,122 @@ def _is_running(token: object) -> bool:
 
 
 @dataclass
-class _Built:
-    once: OneOff
-    module: weakref.ref[nn.Module]
-    has_weights: bool = False
-    overwritten: bool = False
+class _Building:
+    module: nn.Module
+    token: weakref.ref[_Exit] | None = None
+    #: When its frame was freed.
+    left: Mark | None = None
 
 
 class Loading:
+    """All of a test's constructions are one measurement, and so are all its loads."""
+
     def __init__(self, meter: Meter, loops: Loops) -> None:
         self._meter, self._loops = meter, loops
-        self._built: list[_Built] = []
-        self._building: tuple[_Built, weakref.ref[_Exit], list[nn.Module]] | None = None
+        self._construct = OneOff(meter, Record("construct", "construct"))
+        self._load = OneOff(meter, Record("load", "load"))
+        self._building: _Building | None = None
+        self._built = models.Models()
         self._constructions = 0
-        self._loads: list[OneOff] = []
-        #: A read that no copy has followed yet, and whether a read or copy is running.
-        self._read: OneOff | None = None
+        self._has_weights = self._overwritten = False
+        #: Whether a read or a copy is running.
         self._busy = False
 
     def install(self, taps: contextlib.ExitStack) -> None:
         tap = self._meter.listening.tap
         taps.enter_context(tap(nn.Module, "__init__", self._on_init))
         taps.enter_context(tap(nn.Module, "load_state_dict", self._on_copy, self._on_copied))
-        taps.enter_context(tap(torch, "load", self._on_read, self._on_has_read))
+        taps.enter_context(tap(torch, "load", self._on_load, self._on_has_read))
         if hasattr(safetensors := sys.modules.get("safetensors.torch"), "load_file"):
-            taps.enter_context(tap(safetensors, "load_file", self._on_read, self._on_has_read))
+            taps.enter_context(tap(safetensors, "load_file", self._on_load, self._on_has_read))
 
     def _is_aside(self) -> bool:
         return bool(self._meter.calls.depth or self._loops.fetching or dynamo.is_tracing())
 
     def _on_init(self, args: tuple[Any, ...], _: object) -> None:
         if self._building is not None:
-            if _is_running(self._building[1]()):
+            token = self._building.token and self._building.token()
+            if token is not None and _is_running(token):
                 return
-            self._on_built(raised=True)  # a traceback is keeping its frame
+            self._on_built(self._building)
         meter, module = self._meter, args[0]
         if self._is_aside() or type(module).__module__ in _STATELESS:
             return
+        meter.models.add(module)
         self._constructions += 1
         frame = _building_frame(module) if self._constructions <= _MOST_CONSTRUCTIONS else None
         if frame is None:
-            meter.models.add(module)
             return
         meter.find_frame()
-        built = _Built(OneOff(meter, Record("construct", "construct")), weakref.ref(module))
-        tell = meter.listening.tell
-        token = _Exit(frame, lambda: tell("watching construction", self._on_exit, built))
-        self._building = (built, weakref.ref(token), [module])
-        built.once.begin(section=False)
+        building = self._building = _Building(module)
 
-    def _on_exit(self, built: _Built) -> None:
-        if self._building is not None and self._building[0] is built:
-            self._on_built(raised=False)
+        def on_exit() -> None:
+            # The stack sampler's thread may be the last to hold the frame; it is not listened to.
+            building.left = meter.ledger.mark()
+            meter.listening.tell("watching construction", self._on_built, building, True)
 
-    def _on_built(self, *, raised: bool) -> None:
-        assert self._building is not None
-        (built, _, (module,)), self._building = self._building, None
-        spent = built.once.end()
-        if raised or not models.is_built(module):
+        building.token = weakref.ref(_Exit(frame, on_exit))
+        self._construct.begin(section=False)
+
+    def _on_built(self, building: _Building, just_now: bool = False) -> None:
+        if building is not self._building:
             return
-        self._meter.models.add(module)
-        parts = {id(part) for part in module.modules()}
-        built.has_weights = any(True for _ in module.parameters())
-        # Layers that were built first and then put into a container are one construction.
-        if len(parts) > 1:
-            for earlier in [each for each in self._built if id(each.module()) in parts]:
-                built.once.absorb(earlier.once)
-                self._built.remove(earlier)
-        self._built.append(built)
+        self._building, module = None, building.module
+        del building.module
+        # A frame that is never freed has raised, and a traceback keeps it.
+        spent = self._construct.end(None if just_now else building.left or self._construct.start)
+        if models.is_built(module):
+            self._built.add(module)
+            self._has_weights = self._has_weights or any(True for _ in module.parameters())
         if spent.net_s > _NOTABLE_S:
             self._loops.interrupt()
 
-    def _on_read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        if self._busy or self._is_aside() or len(self._loads) >= _MOST_RECORDS:
+    def _on_load(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
+        if self._busy or self._is_aside():
             return None
-        self._busy = True
         self._meter.find_frame()
-        once = OneOff(self._meter, Record("load", "load"))
-        once.begin(section=False)
-        return once, next(iter((*args, *kwargs.values())), None)
+        self._load.begin(section=False)
+        self._busy = True
+        return (next(iter((*args, *kwargs.values())), None),)
 
-    def _on_has_read(self, token: tuple[OneOff, object], content: object) -> None:
-        once, source = token
+    def _end_load(self, metric: str, *, counts: bool = True) -> None:
         self._busy = False
-        once.record.metrics["read_time"] = once.end().net_s
+        spent = self._load.end(None if counts else self._load.start)
+        if counts:
+            metrics = self._load.record.metrics
+            metrics[metric] = metrics.get(metric, 0.0) + spent.net_s
+        if spent.net_s > _NOTABLE_S:
+            self._loops.interrupt()
+
+    def _on_has_read(self, token: tuple[object], content: object) -> None:
+        # Anything else that torch.load reads is data.
+        is_checkpoint = isinstance(content, (nn.Module, Mapping))
+        self._end_load("read_time", counts=is_checkpoint)
         if isinstance(content, nn.Module):
             self._meter.models.add(content)
-        elif not isinstance(content, Mapping):
-            return
-        self._read = once
-        self._loads.append(once)
-        checkpoint.weigh(self._meter, once.record, content, source)
-        self._loops.interrupt()
+        if is_checkpoint:
+            checkpoint.weigh(self._meter, self._load.record, content, token[0])
 
-    def _on_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def _on_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
         self._loops.loads += 1
-        full = self._read is None and len(self._loads) >= _MOST_RECORDS
-        if self._busy or self._is_aside() or full:
-            return None
-        self._busy = True
-        self._meter.find_frame()
-        once, self._read = self._read, None
-        if once is None:
-            self._loads.append(once := OneOff(self._meter, Record("load", "load")))
-        once.begin(section=False)
-        return once, args[0]
+        return self._on_load(args, kwargs)
 
-    def _on_copied(self, token: tuple[OneOff, nn.Module], result: object) -> None:
-        once, model = token
-        self._busy = False
-        spent = once.end()
-        once.record.metrics["copy_time"] = spent.net_s
-        if spent.net_s > _NOTABLE_S:
-            self._loops.interrupt()
+    def _on_copied(self, token: tuple[nn.Module], result: object) -> None:
+        self._end_load("copy_time")
         if result is not RAISED:
-            self._meter.models.add(model)
-            for built in (*self._built, *(self._building or ())[:1]):
-                building = self._building is not None and built is self._building[0]
-                built.overwritten |= building or built.module() is model
+            self._meter.models.add(token[0])
+            self._overwritten |= self._building is not None or token[0] in self._built
 
     def end(self) -> None:
         if self._building is not None:
-            self._on_built(raised=True)
-        meter = self._meter
-        notable = [each for each in self._built if each.has_weights or each.once.net_s > _NOTABLE_S]
-        slowest = max(notable, key=lambda each: each.once.net_s, default=None)
-        shown = [each for i, each in enumerate(notable) if i < _MOST_RECORDS or each is slowest]
-        for position, once in enumerate([*(each.once for each in shown), *self._loads], start=1):
-            once.record.name = meter.free_name(once.record.kind)
-            meter.records.insert(position, once.record)
-            once.settle()
-            if {"read_time", "copy_time"} <= set(once.record.metrics):
-                once.record.causes["time"] = [
-                    checkpoint.split(once.record),
-                    *once.record.causes["time"],
-                ]
-        for each in shown:
-            if each.overwritten:
-                each.once.note_overwritten()
+            self._on_built(self._building)
+        construct, load = self._construct, self._load
+        if load.record.metrics:
+            self._meter.records.insert(1, load.record)
+            load.settle()
+            checkpoint.explain(load.record)
+        if self._has_weights or construct.net_s > _NOTABLE_S:
+            self._meter.records.insert(1, construct.record)
+            construct.settle()
+            if self._overwritten:
+                construct.note_overwritten()

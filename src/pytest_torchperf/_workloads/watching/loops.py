@@ -105,6 +105,7 @@ class Loops:
             if key not in self._by_dataset:
                 self._by_dataset[key] = Source()
                 with contextlib.suppress(TypeError):
+                    self._by_dataset[key].dataset = weakref.ref(loader.dataset)
                     weakref.finalize(loader.dataset, self._by_dataset.pop, key, None).atexit = False
             self._sources[loader] = self._by_dataset[key]
         return self._sources[loader]
@@ -181,6 +182,8 @@ class Loops:
         loop = self._training.loop if current.trains else current.loop
         if loop is not None:
             loop.fetched(lap(start, now), first=first)
+            if current.fetched < 4 and current.source.dataset is not None:
+                loop.leaks.reads_from(current.source.dataset())
             if restarted:
                 loop.restarted(lap(current.began, now).net_s)
             if first and current.loop is not None:

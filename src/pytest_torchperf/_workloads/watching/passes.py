@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class Source:
     loop: Loop | None = None
     trains: bool = False
     passes: int = 0
+    dataset: Callable[[], object] | None = None
 
 
 @dataclass(eq=False)

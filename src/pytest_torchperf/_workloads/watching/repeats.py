@@ -50,6 +50,7 @@ class Repeats:
             # Anything may lie between the calls, so their first gap says nothing of warm-up.
             loop = Loop(meter, meter.record(kind), inspect_from=_LEAST_STEPS, warms_up=False)
             loop.scans.used.add(module)
+            loop.leaks.sampler.after_first_backward()
             self._current = (weakref.ref(module), grad, loop)
             self._loops.append(self._current)
         loop = self._current[2]

@@ -57,6 +57,7 @@ class Training:
         loop = Loop(meter, meter.record("train"))
         loop.scans.trained_from(meter.optimizers.steps - 1)
         loop.schedule.trains_already()
+        loop.leaks.sampler.after_first_backward()
         loop.begin_pass(self._start or meter.ledger.mark())
         if self._start is None:
             loop.interrupt(foreign=False)
@@ -106,9 +107,10 @@ class Training:
             return
         # Of loaders that are zipped together, the first one marks the epochs.
         leading = self._leading
-        if passes and passes[0] is not leading:
-            if leading is None or leading.over or leading.source is passes[0].source:
-                self._leading = passes[0]
+        for first in passes[:1]:
+            follows = leading is None or leading.over or leading.source is first.source
+            if first is not leading and follows:
+                self._leading = first
                 loop.leaks.sampler.begin_pass()
         if loop.steps < 4:
             for module in self._called.alive():
