@@ -1,0 +1,148 @@
+"""Runs code on fake tensors, which have shapes and devices but take no memory."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+from . import dynamo
+from .operators.calls import describe, is_dense, tensors
+from .operators.storages import key_of
+
+_READS = ("item", "_local_scalar_dense")
+#: Any ordinary number: a loss that is only logged.
+_STAND_IN = 1.0
+
+
+class Untraceable(RuntimeError):
+    """The code needs something that fake tensors do not have."""
+
+
+def limitation(error: BaseException) -> str | None:
+    """Why this error is tracing's own, if it is known to be."""
+    if isinstance(error, Untraceable):
+        return str(error)
+    if isinstance(error, fake_tensor.DataDependentOutputException):
+        return "it reads a tensor's value"
+    if isinstance(error, fake_tensor.DynamicOutputShapeException):
+        return f"the shape that {describe(error.func).name} gives depends on values"
+    if isinstance(error, fake_tensor.UnsupportedOperatorException):
+        return f"{describe(error.func).name} has no fake implementation"
+    return None
+
+
+class Shadows(TorchDispatchMode):
+    """Gives each operator fake twins of the real tensors, which are thus never written to.
+
+    The fake mode's own conversion really runs `step += 1`, and hides a view's base from counting.
+    """
+
+    supports_higher_order_operators = True
+
+    def __init__(self, mode: FakeTensorMode, on_real: Callable[[Tensor], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._mode, self._on_real = mode, on_real
+        self._twins: dict[int, tuple[Tensor, Tensor]] = {}
+        #: By storage, the length of each `arange` from zero: positions, whose values are known.
+        self._ranges: dict[int | None, int] = {}
+        #: Bytes that were really allocated, outside torch, and then made into tensors.
+        self.real_bytes = 0
+        #: A float was read and a stand-in given; operators ran after that; backward ran.
+        self.guessed = self.went_on = self.trained = False
+        #: The operator that raised, and the shapes that it was given.
+        self.failed: tuple[str, list[list[int]]] | None = None
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def _twin(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if id(tensor) not in self._twins:
+            if not is_dense(tensor) or type(tensor).__torch_dispatch__ != Tensor.__torch_dispatch__:
+                raise Untraceable("it uses a sparse, quantized, nested or subclassed tensor")
+            self._on_real(tensor)
+            with _disable_current_modes():
+                self._twins[id(tensor)] = tensor, self._make(tensor)
+        return self._twins[id(tensor)][1]
+
+    def _make(self, tensor: Tensor) -> Tensor:
+        if tensor.numel() == 1 and not tensor.requires_grad and not tensor.is_meta:
+            # Step counters and flags keep their value, in a copy.
+            convert = self._mode.fake_tensor_converter.from_real_tensor
+            return convert(self._mode, tensor.detach().clone(), make_constant=True)
+        meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+        return FakeTensor(self._mode, meta, tensor.device)
+
+    def _check_positions(self, table: Tensor, indices: Tensor) -> None:
+        """Fake lookups check no index, so a length beyond a position table would seem to work."""
+        length = self._ranges.get(key_of(indices), 0)
+        if length > len(table) and (length, 1) in zip(indices.shape, indices.stride(), strict=True):
+            raise IndexError(f"index out of range: {length} positions in a table of {len(table)}")
+
+    def _follow_positions(self, name: str, func: Any, args: Any, out: Any) -> None:
+        if name == "arange" and (len(args) == 1 or (args[0] == 0 and args[2:] in ((), (1,)))):
+            self._ranges[key_of(out)] = out.numel()
+        elif self._ranges and not getattr(func, "is_view", False):
+            for tensor in tensors(out):
+                self._ranges.pop(key_of(tensor), None)
+
+    @dynamo.hidden
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        operator = describe(func)
+        name = operator.name
+        if name.startswith("prim::"):
+            return func(*args, **kwargs or {})
+        if "c10d" in name:
+            raise Untraceable("it communicates with other ranks")
+        if name.startswith("lift_fresh"):
+            self.real_bytes += args[0].numel() * args[0].element_size()
+            return func(*args)
+        args, kwargs = tree_map_only(Tensor, self._twin, (args, kwargs or {}))
+        self.went_on |= self.guessed and operator.counted and name not in _READS
+        self.trained |= dynamo.in_backward()
+        try:
+            if name == "embedding":
+                self._check_positions(*args[:2])
+            out = func(*args, **kwargs)
+        except fake_tensor.DataDependentOutputException:
+            if name not in _READS or not args[0].is_floating_point():
+                raise
+            self.guessed = True
+            return _STAND_IN
+        except Exception:
+            self.failed = name, [list(each.shape) for each in tensors(args)]
+            raise
+        self.failed = None
+        self._follow_positions(name, func, args, out)
+        return out
+
+
+@contextlib.contextmanager
+def faking(on_real: Callable[[Tensor], None]) -> Iterator[Shadows]:
+    """New tensors are fake. Enter the result too, inside any mode that counts."""
+    # A fallback kernel would allocate its arguments for real.
+    mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    log = logging.getLogger(fake_tensor.__name__)
+    disabled, log.disabled = log.disabled, True
+    try:
+        with warnings.catch_warnings(), torch.compiler.set_stance("force_eager"), mode:
+            warnings.simplefilter("ignore")
+            yield Shadows(mode, on_real)
+    finally:
+        log.disabled = disabled
+        # An enclosing autocast would hand its fake casts of the weights to the next real call.
+        torch.clear_autocast_cache()
