@@ -9,8 +9,11 @@ import numpy  # noqa: F401
 import psutil  # noqa: F401
 import pytest
 import torch
-import torch._dynamo
+import torch._dynamo.repro.after_dynamo
 import torch.utils.flop_counter  # noqa: F401
+
+import pytest_torchperf._session.fixture
+import pytest_torchperf._session.trial  # noqa: F401
 
 PRELUDE = """\
 import time

@@ -1,4 +1,7 @@
-"""Performance regression tests for PyTorch models."""
+"""Performance regression tests for PyTorch models.
+
+PYTEST_DONT_REWRITE: child processes import this package before pytest starts.
+"""
 
 from __future__ import annotations
 

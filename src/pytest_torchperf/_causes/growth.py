@@ -1,4 +1,4 @@
-"""Explains growth of memory: its owner, what that holds, the cure, and when memory would run out."""
+"""Explains growth of memory: its owner, what that holds, the cure, and when it would run out."""
 
 from __future__ import annotations
 
@@ -132,6 +132,8 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
     owner, graph = search.memory_owner(expected), search.graph_owner(2 * last_pass)
     if graph is not None and (owner is None or owner.name == graph.name):
         return _graph(scene, graph)
+    if growth.doubtful and (owner is None or owner.items <= last_pass):
+        return Explanation([], "two passes cannot tell this from one allocation between them")
     if owner is None:
         return _unowned(scene, rate * last_pass)
     explanation = _kept(scene, owner)

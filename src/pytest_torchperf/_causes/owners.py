@@ -23,6 +23,7 @@ _BUDGET_S = 2.0
 _MOST_OBJECTS = 400_000
 #: A long container is weighed by this many of its items.
 _SAMPLE = 500
+_HEAVY_BYTES = 8192
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
 
 Holding = Literal["an autograd graph", "tensors", "arrays", "Python objects"]
@@ -184,6 +185,17 @@ class Search:
         node = max(inside, key=lambda node: node.items, default=None)
         return self._owner(node, "Python objects") if node else None
 
+    def heaviest_class(self) -> tuple[str, int, int]:
+        """The class of the roots that hold most, how many roots hold much, and all bytes held."""
+        roots = [node for node in self._nodes if node.parent is None]
+        heavy = [node for node in roots if node.size > _HEAVY_BYTES]
+        by_class: collections.Counter[str] = collections.Counter()
+        for node in heavy:
+            by_class[type(node.value).__name__] += round(node.size)
+        name = next((name for name, _ in by_class.most_common(1)), "object")
+        instances = sum(type(node.value).__name__ == name for node in heavy)
+        return name, instances, round(sum(node.size for node in roots))
+
     @staticmethod
     def _in_dataset(node: _Node) -> bool:
         return any(issubclass(type(each.value), Dataset) for each in node.line())
@@ -216,7 +228,7 @@ def _can_grow(node: _Node) -> bool:
 
 
 def uncollected() -> tuple[str, int, int]:
-    """Runs the collector. Returns its garbage's commonest class, how many, and all its bytes."""
+    """Runs the collector. Returns `Search.heaviest_class` of its garbage."""
     flags, start = gc.get_debug(), len(gc.garbage)
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
@@ -225,9 +237,7 @@ def uncollected() -> tuple[str, int, int]:
     finally:
         gc.set_debug(flags)
         del gc.garbage[start:]
-    kinds = collections.Counter(type(each) for each in garbage)
-    own = [kind for kind, _ in kinds.most_common() if kind.__module__ not in ("builtins", "torch")]
-    search = Search([(Root("", "", each) for each in garbage)])
-    size = sum(node.size for node in search._nodes if node.parent is None and node.step == "")
-    kind = (own or [kind for kind, _ in kinds.most_common(1)] or [object])[0]
-    return kind.__name__, kinds[kind], round(size)
+    # Instances come first, so that what they hold is booked to them and not to a dict of theirs.
+    instances = [each for each in garbage if type(each).__module__ not in ("builtins", "torch")]
+    search = Search([(Root("", "", each) for each in group) for group in (instances, garbage)])
+    return search.heaviest_class()

@@ -99,7 +99,9 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
     in_workers = course.source == "workers"
     seen_inside = inside.rate > between.rate / 2 and not in_workers
     if between.rate > LEAK_BYTES_PER_STEP and (seen_inside or between.total > _MIN_TOTAL_BYTES):
-        return replace(growth, verdict="fail", reason=_CARRY_RULE.format("pass"))
+        return replace(
+            growth, verdict="fail", reason=_CARRY_RULE.format("pass"), doubtful=between.doubtful
+        )
     if inside.rate <= LEAK_BYTES_PER_STEP or course.pass_steps < MIN_STEPS:
         return growth
     growth = Growth("note", inside.rate, inside.rate, course.pass_steps, course.source)

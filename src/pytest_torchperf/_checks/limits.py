@@ -133,6 +133,7 @@ _RULES: dict[str, Callable[[_Case], Finding | None]] = {
     "time": _time,
     "read_time": _time,
     "copy_time": _time,
+    "device_time": _time,
     "startup": _once,
     "compile_time": _once,
     "warmup": _warmup,

@@ -7,7 +7,7 @@ floor. A sawtooth lifts none, a one-off allocation lifts one, and a cache stops 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from .._model.evidence import Series
@@ -32,6 +32,8 @@ class Trend:
     lately: float = 0.0
     #: The first floor.
     base: int = 0
+    #: An allocation between two passes may have hidden that the first gave its memory back.
+    doubtful: bool = False
 
 
 def points_of(series: Series, start: int = 0, stop: float = float("inf")) -> Points:
@@ -106,8 +108,11 @@ def carried(passes: Sequence[Points]) -> Trend:
     if len(passes) == 2:
         # One boundary cannot tell a leak from a one-off, so the rise must run straight through it.
         trend, first = within(whole), passes[0]
-        kept = _floor(passes[1]) - _floor(first[len(first) // 2 :]) >= 0
-        return trend if kept else Trend(0.0, trend.total, 0.0, trend.base)
+        jump = _floor(passes[1]) - first[-1][1]
+        margin = trend.rate * (first[-1][0] - first[0][0]) / 4
+        if jump < -2 * margin:
+            return Trend(0.0, trend.total, 0.0, trend.base)
+        return replace(trend, doubtful=abs(jump) > margin)
     if len(passes) <= _WINDOWS:
         windows = [_after_warmup(passes[0]), *passes[1:]]
     else:

@@ -111,6 +111,8 @@ class Growth:
     reason: str = ""
     #: More steps could change the verdict.
     open: bool = False
+    #: It fails only if an owner is found that holds more than one pass made.
+    doubtful: bool = False
 
 
 Group = Literal["weights", "activations", "optimizer state"]

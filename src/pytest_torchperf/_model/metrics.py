@@ -50,6 +50,7 @@ METRICS: dict[str, Metric] = {
         Metric("time", "seconds", "steady median of a call, step or epoch; all of a one-off"),
         Metric("read_time", "seconds", "the part of a load spent reading the checkpoint"),
         Metric("copy_time", "seconds", "the part of a load spent copying weights into the model"),
+        Metric("device_time", "seconds", "the part of a steady call between its device events"),
         Metric("startup", "seconds", "what a process pays once: contexts, imports, workers"),
         Metric("warmup", "seconds", "what early calls cost above steady ones"),
         Metric("compile_time", "seconds", "time in torch.compile"),

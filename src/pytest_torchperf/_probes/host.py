@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import multiprocessing
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -90,6 +92,18 @@ def worker_memory(pid: int) -> int | None:
         return int(process.memory_full_info().uss)
     except psutil.Error:
         return None
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """The plugin's own short-lived objects must not set off a collection of the user's garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def trim() -> int:

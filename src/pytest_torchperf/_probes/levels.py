@@ -142,7 +142,9 @@ class LevelSampler:
 
     def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
         """What has been read, with the present levels as the final ones."""
-        final = {**host.heap(), **host.objects(), **host.resident(), **self._devices.allocated()}
+        final: Reading = {}
+        for read in (host.heap, host.objects, host.resident, self._devices.allocated):
+            final.update(self._guard.run("reading memory and handles", read) or {})
         return Levels(
             steps=self.steps,
             passes=tuple(start for start in self.passes if start < self.steps),

@@ -163,7 +163,9 @@ class _Forward:
     def _growth(self) -> Iterator[Action]:
         sampler, started = self._leaks.sampler, Clock.now()
         ceiling = host.resident_set() + min(_GROWTH_BYTES, host.free_bytes() // 8)
-        while sampler.steps < _GROWTH_CALLS and self._leaks.is_open():
+        while sampler.steps < _GROWTH_CALLS and self._meter.guard.run(
+            "judging", self._leaks.is_open
+        ):
             for _ in range(max(5, sampler.steps // 3)):
                 if Clock.now() - started > _GROWTH_S or host.resident_set() > ceiling:
                     return
@@ -197,8 +199,9 @@ class _Forward:
             while True:
                 capped = self._cap is not None and self._caller.calls >= self._cap
                 action = None if capped else next(plan, None)
-                if not agree(self.record.name, action is not None):
-                    return
+                with self._meter.ledger:
+                    if not agree(self.record.name, action is not None):
+                        return
                 (action or self._call)()
         finally:
             plan.close()

@@ -15,6 +15,7 @@ from .._checks.growth import MIN_STEPS, RULES
 from .._model.evidence import Growth, Levels
 from .._model.record import Record
 from .._probes import host
+from .._probes.collectives import Recorder
 from .._probes.levels import LevelSampler
 from .meter import Meter
 
@@ -30,7 +31,7 @@ class Leaks:
         self._dataset: Callable[[], object] = lambda: None
         self._explained: dict[tuple[str, str], causes.Explanation] = {}
         self._first_step, self.other_steps = meter.steps, 0
-        self._checked_at = 0
+        self._checked_at, self._recorder = 0, Recorder()
         #: Set where another measurement names the cause.
         self.quiet = meter.pacer.paired
         meter.graphs.wanted = True
@@ -74,15 +75,18 @@ class Leaks:
             if limit and limit.basis == "epoch" and (self._calls or self._record.kind == "epochs"):
                 limit = replace(limit, basis="value")
             if metric != "device_growth" or levels.devices:
-                found[metric] = rule(levels, limit)
+                growth = rule(levels, limit)
+                found[metric] = growth if limit else self._recorder.excuse(growth)
         return found
 
+    @host.collector_paused()
     def is_open(self) -> bool:
         """Whether more steps could change a verdict."""
         judged = self._assess(self._levels(ended=False))
         is_off = self._meter.settings.is_off
         return any(each.open and not is_off(m, self._record.name) for m, each in judged.items())
 
+    @host.collector_paused()
     def _look(self) -> None:
         levels = self._levels(ended=False)
         for metric, growth in self._assess(levels).items():
@@ -113,6 +117,7 @@ class Leaks:
                 self._explained[key] = explanation or causes.Explanation()
         return self._explained[key]
 
+    @host.collector_paused()
     def settle(self, *, ended: bool) -> None:
         """Write the growth metrics. Before the work has `ended`, no cause is looked for."""
         record, levels = self._record, self._levels(ended=ended)
@@ -123,7 +128,10 @@ class Leaks:
                 record.culprits[metric] = explanation.culprit
                 if explanation.harmless and self._meter.settings.limit(metric, record.name) is None:
                     growth = replace(growth, verdict="note", reason=explanation.harmless)
-            record.growth[metric] = growth
+            # One line says that the loop was too short, not one for each metric.
+            unasked = self._meter.settings.limit(metric, record.name) is None
+            if growth.verdict != "inconclusive" or metric == "ram_growth" or not unasked:
+                record.growth[metric] = growth
             if growth.verdict != "inconclusive":
                 record.metrics[metric] = growth.rate
         record.details.epochs = list(levels.passes[1:])

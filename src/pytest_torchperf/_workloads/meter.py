@@ -19,7 +19,7 @@ from .._model.pacing import Pacer
 from .._model.record import Record
 from .._model.results import finding
 from .._model.settings import Settings
-from .._probes import models, scheduler
+from .._probes import host, models, scheduler
 from .._probes.clock import Clock, Ledger, Mark
 from .._probes.devices import Devices
 from .._probes.graphs import Graphs
@@ -81,6 +81,7 @@ class Meter:
         self.holders: set[contextlib.ExitStack] = set()
         #: Released when the test ends, however it ends.
         self.resources = contextlib.ExitStack()
+        self._training_taps = contextlib.ExitStack()
         self._test_code, self._searches = test_code, _FRAME_SEARCHES
         self._frame: FrameType | None = None
         self._started = self._closed = False
@@ -92,13 +93,15 @@ class Meter:
         self._started = True
         self.resources.callback(self.sampler.stop)
         self.resources.callback(self.inspector.close)
-        for tap in (
-            booking_imports(self.ledger, self.thread),
-            self.devices.watching(),
-            self.optimizers.watching(),
-            self.listening.tap(torch.autograd, "backward", self.graphs.on_backward),
-        ):
+        self.resources.callback(self._training_taps.close)
+        for tap in (booking_imports(self.ledger, self.thread), self.devices.watching()):
             self.guard.run("starting to measure", self.resources.enter_context, tap)
+        self._tap_training()
+
+    def _tap_training(self) -> None:
+        backward = self.listening.tap(torch.autograd, "backward", self.graphs.on_backward)
+        for tap in (self.optimizers.watching(), backward):
+            self.guard.run("starting to measure", self._training_taps.enter_context, tap)
 
     def free_name(self, base: str) -> str:
         taken = {record.name for record in self.records}
@@ -147,13 +150,16 @@ class Meter:
         resting, self.sampler.resting = self.sampler.resting, True
         try:
             with self.pause_watching():
+                self._training_taps.close()
                 yield
         finally:
             self.sampler.resting = resting
+            if self._started and not self._closed:
+                self._tap_training()
 
     def finish(self) -> list[Record]:
         """Complete and judge every measurement."""
-        with self.ledger:
+        with self.ledger, host.collector_paused():
             if self.watch is not None:
                 self.guard.run("completing the test", self.watch.end)
             while self.unfinished:
