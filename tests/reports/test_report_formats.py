@@ -93,6 +93,11 @@ def test_the_table_has_a_column_for_what_failed():
     assert re.fullmatch(r"  forward .* 12  FAIL", row)
 
 
+def test_the_table_lists_a_sweeps_sizes_and_exponents():
+    shown = "\n".join(table(Report([made_up.sweep()])))
+    assert in_order(shown, "16 KiB", "error", "64 MiB  predicted", "memory_exponent 2.00")
+
+
 def test_the_closing_summary_says_what_would_pass_in_silence():
     said = "\n".join(line.text for line in terminal.closing(made_up.everything(), 80))
     assert in_order(said, "test_lenient", "needs 20 steps", "test_idle", "No baseline for 1 test")

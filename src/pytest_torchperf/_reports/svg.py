@@ -46,9 +46,10 @@ def linear(values: Sequence[float], label: Callable[[float], str], *, binary: bo
     """From zero or below to a round number. `binary`: round in KiB and MiB."""
     low, high = min(0, *values), max(0, *values)
     step = _step(max(high - low, 1e-9), binary)
-    first, last = math.floor(low / step), math.ceil(high / step)
+    # A slight dip below a tick gets the room it needs, not a whole step.
+    first, last = math.floor(low / step + 0.25), math.ceil(high / step)
     ticks = [each * step for each in range(first, max(last, first + 1) + 1)]
-    return Axis(ticks[0], ticks[-1], [(each, label(each)) for each in ticks])
+    return Axis(min(low, ticks[0]), ticks[-1], [(each, label(each)) for each in ticks])
 
 
 def logarithmic(

@@ -125,6 +125,12 @@ def _table(tests: list[Entry], width: int) -> Iterator[Line]:
             word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
             yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
             yield from (_size_line(grid, row) for row in each.details.sizes)
+            if exponents := [
+                f"{text.plain(name)} {text.show(name, value)}"
+                for name, value in text.finite(each.metrics).items()
+                if name.endswith("_exponent")
+            ]:
+                yield from _wrapped(", ".join(exponents), width, 4)
             for paired in each.details.intervals:
                 yield from _wrapped(f"paired {text.interval(paired)}", width, 4)
     if any(METRICS[metric].kind in ("growth", "rate") for metric in grid.widths):

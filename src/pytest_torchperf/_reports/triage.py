@@ -76,8 +76,8 @@ class Entry:
         """For a test that failed although no finding did, where to look."""
         if self.standing != "failed" or self.findings("fail"):
             return None
-        where = "in a fixture" if self.test.outcome == "error" else "in the test's own code"
-        return f"It failed {where}, not on a measurement. pytest's output has the error."
+        where = "in a fixture" if self.test.outcome == "error" else "in its own code"
+        return f"It failed {where}, not on a measurement; see pytest's output."
 
 
 def _excess(found: Finding) -> float:
