@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 SUITE = """
-import os, subprocess, sys
+import os
 
 kept = []
 
@@ -20,25 +20,6 @@ def test_turn(torchperf, number):
         time.sleep(0.3)
         with open(os.path.join(os.environ["SPANS"], str(number)), "w") as file:
             print(began, time.time(), file=file)
-
-@pytest.fixture
-def rivals():
-    # Busy processes on the one processor that the test may use.
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    busy = [sys.executable, "-c", "import time\\nwhile time.process_time() < 5: pass"]
-    started = [subprocess.Popen(busy) for _ in range(3)]
-    yield
-    os.sched_setaffinity(0, cores)
-    for each in started:
-        each.kill()
-        each.wait()
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs processor affinity")
-@pytest.mark.torchperf(max_time="150ms")
-def test_kept_waiting(torchperf, rivals):
-    with torchperf.phase("work"):
-        spin(0.1)
 
 @pytest.mark.torchperf(max_time="2ms")
 def test_own_work(torchperf):
@@ -88,8 +69,6 @@ def test_gateways_with_their_own_files_take_turns_and_write_nothing(
     done = run(SUITE, *gateways, *copy, "--dist=load", "--torchperf-update")
 
     assert done.result.parseoutcomes()["failed"] == 2
-    if sys.platform == "linux":
-        assert done.verdicts("test_kept_waiting", "time") == {"inconclusive"}
     assert done.verdicts("test_own_work", "time") == {"fail"}
     assert "kept" in done.message("test_leak", "ram_growth")
     times = sorted(tuple(map(float, each.read_text().split())) for each in spans.iterdir())
@@ -109,3 +88,51 @@ def test_a_crash_loses_its_own_test_only(run):
         "test_dies_in_its_turn": "failed",
         "test_after": "passed",
     }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs processor affinity")
+def test_only_what_other_workers_could_have_cost_is_inconclusive(run):
+    done = run(
+        """
+        import os, pathlib, subprocess, sys
+
+        CORE = min(os.sched_getaffinity(0))
+        BUSY = f"import os\\nos.sched_setaffinity(0, [{CORE}])\\nprint(flush=True)\\nwhile 1: pass"
+
+        def wait_for(name):
+            deadline = time.monotonic() + 120
+            while not os.path.exists(name) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+        @pytest.mark.xdist_group("rival")
+        def test_rival():
+            wait_for("ready")
+            busy = [subprocess.Popen([sys.executable, "-c", BUSY], stdout=-1) for _ in range(3)]
+            try:
+                for each in busy:
+                    each.stdout.readline()
+                pathlib.Path("busy").touch()
+                wait_for("done")
+            finally:
+                for each in busy:
+                    each.kill()
+                    each.communicate()
+
+        @pytest.mark.xdist_group("timed")
+        @pytest.mark.torchperf(max_time="150ms")
+        def test_timed(torchperf):
+            os.sched_setaffinity(0, [CORE])
+            pathlib.Path("ready").touch()
+            wait_for("busy")
+            for name, seconds in (("jostled", 0.1), ("slow", 0.2)):
+                with torchperf.phase(name):
+                    until = time.thread_time() + seconds
+                    while time.thread_time() < until:
+                        pass
+            pathlib.Path("done").touch()
+        """,
+        *("-n", "2", "--dist=loadgroup"),
+    )
+    (test,) = done.tests
+    verdicts = [found["verdict"] for found in done.findings(test, "time")]
+    assert verdicts == ["inconclusive", "fail"]
