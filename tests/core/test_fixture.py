@@ -140,8 +140,8 @@ def test_loops_are_one_measurement_per_loader_or_line(run):
             assert list(torchperf.results) == ["epochs", "batches", "batches2"]
             assert torchperf.results["batches"].metrics["time"] > 0
     """)
-    assert done.outcome("test_loops") == "passed"
-    assert "for 20 steps" in done.message("test_loops", "ram_growth")
+    done.result.assert_outcomes(passed=1)
+    assert "had 10 steps" in done.message("test_loops", "ram_growth")
 
 
 def test_checkpoints(run):

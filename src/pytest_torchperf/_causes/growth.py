@@ -94,7 +94,7 @@ def _workers(scene: Scene) -> Explanation:
     return Explanation(lines, culprit="workers")
 
 
-def _unowned(scene: Scene, gained: float) -> Explanation:
+def _garbage(scene: Scene, gained: float) -> Explanation | None:
     name, instances, garbage = uncollected()
     if garbage > gained / 4 and instances < scene.growth.steps / 4:
         # One finished trainer or metric, with its cycles: nothing holds it any more.
@@ -108,6 +108,10 @@ def _unowned(scene: Scene, gained: float) -> Explanation:
             ],
             culprit=name,
         )
+    return None
+
+
+def _unowned(scene: Scene, gained: float) -> Explanation:
     if scene.growth.source != "resident":
         return Explanation(["No Python variable was found to hold it: it may be a native cache."])
     if host.trim() > gained / 2:
@@ -134,6 +138,8 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
         return _graph(scene, graph)
     if growth.doubtful and (owner is None or owner.items <= last_pass):
         return Explanation([], "two passes cannot tell this from one allocation between them")
+    if (owner is None or owner.guessed) and (cycle := _garbage(scene, rate * last_pass)):
+        return cycle
     if owner is None:
         return _unowned(scene, rate * last_pass)
     explanation = _kept(scene, owner)

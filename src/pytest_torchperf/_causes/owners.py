@@ -7,7 +7,7 @@ import gc
 import math
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy
@@ -23,6 +23,9 @@ _BUDGET_S = 2.0
 _MOST_OBJECTS = 400_000
 #: A long container is weighed by this many of its items.
 _SAMPLE = 500
+#: Natural logarithms of the ratio between an object's size and the growth.
+_GOOD_FIT = 0.6
+_WORST_FIT = 1.7
 _HEAVY_BYTES = 8192
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
 
@@ -43,6 +46,8 @@ class Owner:
     memoized: bool = False
     #: It is a module's own attribute.
     in_module: bool = False
+    #: Its size matches the growth only roughly.
+    guessed: bool = False
 
 
 @dataclass(slots=True)
@@ -164,11 +169,12 @@ class Search:
         least = 0.25 * min(size for size, _ in expected)
         candidates = [node for node in self._nodes if node.size > least and _can_grow(node)]
         node = min(candidates, key=misfit, default=None)
-        if node is None or misfit(node) > 1.7:
+        if node is None or misfit(node) > _WORST_FIT:
             return None
         kinds: dict[Holding, float]
         kinds = {"tensors": node.tensors, "arrays": node.arrays, "Python objects": node.objects}
-        return self._owner(node, max(kinds, key=kinds.__getitem__))
+        owner = self._owner(node, max(kinds, key=kinds.__getitem__))
+        return replace(owner, guessed=misfit(node) > _GOOD_FIT)
 
     def shared_owner(self, least: int) -> Owner | None:
         """The container that holds at least `least` tensors in shared memory."""

@@ -18,6 +18,8 @@ _DEFAULT_WARMUP_S = 1.0
 _DEFAULT_WARMUP_CALLS = 10
 _DEFAULT_SLOWDOWN = 1.25
 _NOTED_WAIT = 0.5
+#: Beside shorter steps, any DataLoader is slow.
+_NOTED_STEP_S = 0.001
 #: Training and validation, each with a short last batch, fail one guard twice.
 _GUARD_FAILURES = 3
 
@@ -113,7 +115,7 @@ def _data_wait(case: _Case) -> Finding | None:
         excess = (case.value - case.limit.value) * (timing.mean_s if timing else 0.0)
         doubt = _doubt(excess, timing, busy="Other workers" if case.crowded else None)
         return case.against(case.limit.value, case.limit.source, doubt)
-    if case.value > _NOTED_WAIT:
+    if case.value > _NOTED_WAIT and case.record.metrics.get("time", 0.0) > _NOTED_STEP_S:
         return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")
     return None
 

@@ -113,7 +113,8 @@ class Leaks:
                 explanation = meter.guard.run(doing, handles.explain, scene)
             else:
                 explanation = meter.guard.run(doing, causes.memory, scene, device)
-            if earlier is None or (explanation and explanation.culprit):
+            culprit = explanation.culprit if explanation else ""
+            if earlier is None or (culprit and earlier.culprit in ("", culprit)):
                 self._explained[key] = explanation or causes.Explanation()
         return self._explained[key]
 

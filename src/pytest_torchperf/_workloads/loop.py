@@ -52,6 +52,8 @@ class Loop:
         if new:
             self.leaks.sampler.begin_pass()
         if start is None:
+            self.schedule.begin_pass()
+            self.scans.begin_pass()
             self._begin_step(None)
         else:
             self._start = start

@@ -49,7 +49,7 @@ def settle_time(
 
 
 def note_inspection(meter: Meter, record: Record) -> None:
-    headline = "time was taken while the work was inspected, so it is an upper estimate"
+    headline = "time is an upper estimate: the work was inspected"
     record.findings[:] = [each for each in record.findings if each.message != headline]
     if record.timing and record.timing.inspected:
         note(meter, record, "time", headline)

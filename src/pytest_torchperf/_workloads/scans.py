@@ -61,6 +61,9 @@ class Scans:
     def trained_from(self, updates: int) -> None:
         self._first_update = self._updates = updates
 
+    def begin_pass(self) -> None:
+        self._updates = self._meter.optimizers.steps
+
     def step(self, number: int) -> None:
         overdue = number >= 2 * _SPARSEST and (number - self._last_step) * _SPARSEST >= number
         if overdue or Clock.now() >= self._next_s:

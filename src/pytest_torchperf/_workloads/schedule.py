@@ -88,6 +88,10 @@ class Schedule:
             self._scans.used.add(model)
             self._record.recorded_graph |= any(w.requires_grad for w in model.parameters())
 
+    def begin_pass(self) -> None:
+        """What optimizers did between its passes is another loop's work."""
+        self._updates = self._meter.optimizers.steps
+
     def end_pass(self) -> None:
         self.abort()
         # The next pass begins a new cycle, whatever this one left over.
