@@ -164,13 +164,20 @@ def test_raises(torchperf):
     assert "ZeroDivisionError" in failures(pytester, 1)["test_raises"]
 
 
-def test_a_rank_that_dies_fails_the_test(pytester, port):
+def test_isolated_ranks_are_joined_and_a_rank_that_dies_fails_its_test(pytester, port):
+    pytester.makeconftest(CONFTEST.replace("autouse=True", "autouse=False"))
     source = """
+@pytest.mark.torchperf(isolate=True, max_time="500ms")
+def test_isolated(torchperf):
+    with torchperf.phase("work"):
+        time.sleep(0.6 * RANK)
+
 def test_dies(torchperf):
     calls = []
     torchperf.forward(lambda: os._exit(0) if RANK and len(calls) == 5 else calls.append(0))
 """
     torchrun(pytester, port, source)
+    assert "on rank 1" in failures(pytester, 0)["test_isolated"]
     assert "rank 1 failed: its process died" in failures(pytester, 0)["test_dies"]
 
 
