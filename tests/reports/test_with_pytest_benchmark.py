@@ -105,6 +105,7 @@ def test_a_marked_benchmark_gets_the_checks_and_keeps_its_own_entry(run, pyteste
         DENORMAL
         + """
     from torch.utils._python_dispatch import _get_current_dispatch_mode
+    from torch.optim.optimizer import _global_optimizer_post_hooks
     from pytest_torchperf._session.gate import GATE
 
     @pytest.mark.torchperf
@@ -118,7 +119,8 @@ def test_a_marked_benchmark_gets_the_checks_and_keeps_its_own_entry(run, pyteste
             if benchmark.stats is not None:  # pytest-benchmark is timing
                 assert _get_current_dispatch_mode() is None
                 assert nn.Module._compiled_call_impl is None
-                assert not meter.sampler._running and not meter.graphs.wanted
+                assert not meter.sampler._running
+                assert not _global_optimizer_post_hooks
             return model(target).sum()
         benchmark(call, target=torch.ones(4, 8))
 

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .._causes import census
 from .._checks.growth import MIN_STEPS
 from .._model.metrics import INSPECTED
 from .._probes import models, scheduler, tracers
@@ -29,13 +28,11 @@ _READ_EVERY_S = 0.005
 @contextlib.contextmanager
 def undisturbed(meter: Meter, name: str) -> Iterator[None]:
     """Nothing of ours samples stacks or walks autograd graphs, and the machine is this test's."""
-    wanted, meter.graphs.wanted = meter.graphs.wanted, False
     meter.sampler.stop()  # even at rest its thread wakes, and takes the GIL
     try:
         with meter.pacer.section(name), meter.unwatched():
             yield
     finally:
-        meter.graphs.wanted = wanted
         # Opening a profile restarts the thread, which an enclosing phase or loop still needs.
         meter.sampler.open(idle := Profile(name), quiet=True)
         meter.sampler.close(idle)
@@ -49,7 +46,6 @@ class Rounds:
         self._times = Times(_EARLY_ROUNDS, cold=max(1, warmup_rounds))
         self._leaks = Leaks(meter, self.record, calls=True)
         self._models = models.Models()
-        self._updates = meter.optimizers.steps
         self._rounds = self._readings = 0
         self._unread_s = 0.0
         self._usage = dict.fromkeys(("first", "warm"), scheduler.usage())
@@ -110,6 +106,4 @@ class Rounds:
             repeated.settle_warmup(account, self._times, (first, warm))
         if self._readings >= MIN_STEPS:
             self._leaks.settle(ended=True)
-        used = self._models.roots()
-        state = census.of_optimizers(meter.optimizers.since(self._updates), used)
-        report(record, [scan_weights(meter, used), state])
+        report(record, [scan_weights(meter, self._models.roots())])
