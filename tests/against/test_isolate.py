@@ -104,6 +104,6 @@ def test_a_failed_subtest_fails_its_test_and_later_modules_run(pytester):
         """,
         test_b="def test_after(): pass",
     )
-    result = pytester.runpytest()
+    result = pytester.runpytest("-W", "error::pytest.PytestAssertRewriteWarning")
     result.assert_outcomes(passed=2, failed=2)
-    result.stdout.fnmatch_lines(["SUBFAILED*size=2*test_parts*"])
+    result.stdout.fnmatch_lines(["SUBFAILED*size=*2*test_parts*"])

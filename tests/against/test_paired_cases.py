@@ -101,6 +101,14 @@ def test_a_test_whose_inputs_changed_is_not_called_slower():
     assert "[16]" in found.message
 
 
+def test_a_test_that_was_cut_short_gives_only_its_warmup():
+    sides = (Snapshot("batches", {"warmup": 1.0}, MACHINE) for _ in range(2))
+    once = Snapshot("test", {"time": 1.0}, MACHINE)
+    snapshots = tuple({"forward": side, "test": once} for side in sides)
+    case = case_of([PairRun(steady(1, 1, 1).rounds, snapshots, complete=False)])
+    assert set(case.questions) == {("forward", "time"), ("forward", "warmup")}
+
+
 def test_a_loop_that_slows_late_is_never_cut_short():
     assert case_of([steady(*[1.06] * 30)]).enough_after() == {"forward"}
     assert case_of([steady(*[1.0] * 10, *[1.2] * 20)]).enough_after() is None

@@ -108,12 +108,14 @@ class Case:
                 asked.readings.append(read_rounds(rounds))
                 calls = [call for before, _ in rounds for call in before]
                 asked.befores.append(max(statistics.median(calls), 1e-9))
-        if not run.complete:
-            return
         for name in before.keys() & after.keys():
             for metric in ONE_OFF_TOLERANCES:
                 # In a shared process, start-up goes to whichever test happens to come first.
                 if metric == "startup" and not self.settings.isolate:
+                    continue
+                # Of a test that was cut short, only the warm-up of its sampled loops is whole.
+                sampled = len(run.rounds.get(name, ())) >= LEAST_ROUNDS
+                if not (run.complete or (metric == "warmup" and sampled)):
                     continue
                 old, new = before[name].metrics.get(metric), after[name].metrics.get(metric)
                 if old is None or new is None:
@@ -153,19 +155,18 @@ class Case:
 
     def enough_after(self) -> set[str] | None:
         """The measurements after whose sampling the test may be cut short. None: it must end."""
-        waiting = {name: asked for (name, _), asked in self.questions.items() if asked.open}
-        if not waiting or any(each.open and not each.steady for each in self.questions.values()):
-            return None
-        for name, asked in waiting.items():
-            # A loop whose late steps changed more than its early ones has to be seen whole.
+        waiting = {key: asked for key, asked in self.questions.items() if asked.open}
+        for (name, metric), asked in waiting.items():
             rounds = max((run.rounds.get(name, []) for run in self.runs), key=len)
             third = len(rounds) // 3
-            if third < LEAST_ROUNDS:
+            if third < LEAST_ROUNDS or not (asked.steady or metric == "warmup"):
                 return None
+            # A loop whose late steps changed more than its early ones has to be seen whole.
             early, late = read_rounds(rounds[:third]), read_rounds(rounds[third:])
-            if abs(early.change - late.change) > max(asked.allowed / 2, 2 * early.error):
+            drift = abs(early.change - late.change)
+            if asked.steady and drift > max(asked.allowed / 2, 3 * early.error):
                 return None
-        return set(waiting)
+        return {name for name, _ in waiting} or None
 
 
 def _mismatch(before: Snapshot, after: Snapshot) -> str | None:

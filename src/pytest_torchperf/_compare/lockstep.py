@@ -105,8 +105,10 @@ class _Sampling:
             self.rounds.append((before[waking:], after[waking:]))
 
     def review(self, wanted: float | None) -> None:
-        if self.enough or wanted is None:
-            self.enough = True
+        if self.enough:
+            return
+        if wanted is None:  # only the warm-up may be in question, which needs a few steady calls
+            self.enough = len(self.rounds) >= LEAST_ROUNDS * (1 if self.slow else 3)
         elif self.spent_s > _MOST_SAMPLING_S:
             self.enough = len(self.rounds) >= 2 * LEAST_ROUNDS
         elif len(self.rounds) >= _TRUSTED_ROUNDS and len(self.rounds) % 2 == 0:
