@@ -157,3 +157,22 @@ def test_only_the_new_sync_is_blamed_although_lines_moved():
 def test_a_new_sync_comes_before_the_operators_that_it_adds():
     found = compare(counted({"ops": 10, "syncs": 0}), counted({"ops": 20, "syncs": 5}))
     assert list(found) == ["syncs", "ops"]
+
+
+@pytest.mark.parametrize(
+    ("modules", "reads", "metric", "verdict"),
+    [
+        ({"a": 30}, 3, "flops", "not_comparable"),  # the loop ran longer
+        ({"a": 30}, 1, "flops", "fail"),  # each turn got heavier
+        ({"a": 10, "b": 20}, 3, "flops", "fail"),  # the model got deeper
+        ({"a": 10}, 3, "syncs", "fail"),  # more reads of the same work
+    ],
+)
+def test_a_loop_that_a_float_or_list_may_have_ended(modules, reads, metric, verdict):
+    def loop(modules, reads):
+        flops = sum(modules.values())
+        syncs = {"a.py:3: ids = x.tolist()": reads}
+        metrics = {"flops": flops, "syncs": reads}
+        return counted(metrics, modules=modules, operators={"mm": flops}, syncs=syncs)
+
+    assert compare(loop({"a": 10}, 1), loop(modules, reads))[metric].verdict == verdict

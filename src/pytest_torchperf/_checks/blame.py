@@ -40,21 +40,22 @@ def syncs_by_text(work: Work) -> dict[str, float]:
     return dict(totals)
 
 
-def rests(name: str) -> Iterator[str]:
+def _rests(name: str) -> Iterator[str]:
     """The rows that could hold a module which has none of its own, nearest first."""
     parts = name.split(".")
     for depth in range(len(parts) - 1, -1, -1):
         yield ".".join([*parts[:depth], REST])
 
 
-def _row(name: str, rows: Mapping[str, Cost]) -> str:
-    return name if name in rows else next((rest for rest in rests(name) if rest in rows), name)
+def row_of(name: str, rows: Mapping[str, Cost]) -> str:
+    """The row of a folded table that holds this module."""
+    return name if name in rows else next((rest for rest in _rests(name) if rest in rows), name)
 
 
 def _pairs(metric: str, before: Mapping[str, Cost], after: Mapping[str, Cost]) -> _Pairs:
     now: dict[str, float] = defaultdict(int)
     for name, cost in after.items():
-        now[_row(name, before)] += getattr(cost, metric)
+        now[row_of(name, before)] += getattr(cost, metric)
     names = sorted({*before, *now})
     return {name: (getattr(before.get(name, Cost()), metric), now[name]) for name in names}
 
@@ -112,7 +113,7 @@ def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
         inside = {
             name: getattr(cost, change.metric)
             for name, cost in after.modules.items()
-            if _row(name, before.modules) == change.name
+            if row_of(name, before.modules) == change.name
         }
         top = max(inside, key=inside.__getitem__, default=None)
         return f", largest now {top} at {show(change.metric, inside[top])}" if top else ""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._model.evidence import Snapshot
+from .._model.evidence import Snapshot, Work
+from .blame import row_of, syncs_by_text
 
 #: Operating systems have their own words for one architecture.
 _ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}
@@ -61,6 +62,21 @@ def obstacle(before: Snapshot, after: Snapshot) -> str | None:
     return new_inputs(before, after)
 
 
+def _repeated_read(old: Work, new: Work) -> str | None:
+    """The line of a loop that reads values and made another number of turns.
+
+    A float or a list can end a loop unseen. The sign is that the same lines, modules and
+    operators all ran, and that the arithmetic moved with the number of reads.
+    """
+    then, now = syncs_by_text(old), syncs_by_text(new)
+    if then.keys() != now.keys() or old.operators.keys() != new.operators.keys():
+        return None
+    if {row_of(name, old.modules) for name in new.modules} != old.modules.keys():
+        return None
+    before, after = (sum(cost.flops for cost in work.operators.values()) for work in (old, new))
+    return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)
+
+
 def chance(before: Snapshot, after: Snapshot) -> str | None:
     """Why data or chance could explain a difference between the two."""
     old, new = before.work, after.work
@@ -69,6 +85,8 @@ def chance(before: Snapshot, after: Snapshot) -> str | None:
     for place, path in new.decisions.items():
         if old.decisions.get(place, path) != path:
             return f"the work depends on data or chance, and took another path at {place}"
+    if line := _repeated_read(old, new):
+        return f"the work may depend on data or chance: a loop changed its length at {line}"
     if old.varies or new.varies:
         return "the work depends on data or chance, and varies from call to call"
     if set(old.inputs) != set(new.inputs) and not new_inputs(before, after):
