@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from .._checks.trend import points_of, within
 from .._model.evidence import Growth, Levels
 from .._model.units import plural, size
 from .._probes import host
@@ -17,6 +18,7 @@ _GRAPH_CURES = {
     "state": "Fix: detach() what you store there, or update it under torch.no_grad().",
     "no backward": "Fix: run this under torch.no_grad(), or keep .item() or .detach() of it.",
 }
+_FRAGMENTED_BYTES = 8 * 2**20
 _DROP = "Fix: keep only what you need (a sum, an argmax), clear it, or bound it with a deque."
 
 
@@ -162,7 +164,22 @@ def memory(scene: Scene, device: str | None = None) -> Explanation:
         lines.append(
             "If the call is meant to keep state, reset it with torchperf.using(setup=...)."
         )
-    if scene.free and growth.rate and not explanation.harmless:
-        steps = plural(round(scene.free / growth.rate), scene.step).replace(" M ", " million ")
-        lines.append(f"At this rate the {size(scene.free)} that are free last {steps}.")
     return explanation
+
+
+def forecast(growth: Growth, levels: Levels, free: int | None) -> list[str]:
+    """When memory would run out."""
+    lines, rate = [], growth.rate
+    step = "call" if levels.calls else "step"
+    if growth.source in ("graph", "heap") and "resident" in levels.host:
+        # Small objects that are kept pin the freed space around them.
+        resident = within(points_of(levels.host["resident"], stop=growth.steps)).rate
+        if resident > 2 * rate and resident * growth.steps > _FRAGMENTED_BYTES:
+            lines.append(
+                f"The heap fragments around it: resident memory gains {size(resident)} a {step}."
+            )
+            rate = resident
+    if free and rate:
+        steps = plural(round(free / rate), step).replace(" M ", " million ")
+        lines.append(f"At this rate the {size(free)} that are free last {steps}.")
+    return lines

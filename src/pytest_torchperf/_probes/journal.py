@@ -187,9 +187,9 @@ class Journal:
             yield from self._note_function(value)
         elif issubclass(kind, type):
             for base in value.__mro__:
-                names = () if _is_foreign(base) else list(vars(base))
-                undo(partial(_put_class, base, {name: vars(base)[name] for name in names}))
-                yield from (vars(base)[name] for name in names)
+                if not _is_foreign(base):
+                    undo(partial(_put_class, base, dict(vars(base))))
+                    yield from vars(base).values()
         elif issubclass(kind, (*_TRAINING, types.SimpleNamespace)) or not _is_foreign(kind):
             yield kind
             if kind.__dictoffset__:
@@ -206,6 +206,7 @@ class Journal:
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
         yield from (self._attribute(cell, "cell_contents") for cell in function.__closure__ or ())
         names = _names(function.__code__)
+        self._undo += [partial(scope.pop, name, None) for name in names - scope.keys()]
         for name in names & scope.keys():
             value = scope[name]
             self._undo.append(partial(scope.__setitem__, name, value))
@@ -215,6 +216,8 @@ class Journal:
 
 
 def _put_class(kind: type, members: dict[str, object]) -> None:
+    for name in vars(kind).keys() - members.keys():
+        delattr(kind, name)
     for name, value in members.items():
-        if vars(kind).get(name) is not value:
+        if vars(kind).get(name, _ABSENT) is not value:
             setattr(kind, name, value)

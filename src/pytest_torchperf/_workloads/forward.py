@@ -232,7 +232,7 @@ class _Forward:
             self._nearby = meter.guard.run("finding the model", caller.models) or []
             for model in self._nearby:
                 meter.models.add(model)
-            if owner := caller.own_model():
+            if (owner := caller.own_model()) is not None:
                 self._used.add(owner)
             self._leaks.roots = [Root(name, "given to forward", v) for name, v in caller.given()]
             self._account.open()

@@ -93,6 +93,10 @@ class Leaks:
             if growth.verdict == "fail":
                 self._explain(metric, growth, levels)
 
+    def _free(self, metric: str, growth: Growth) -> int | None:
+        on_device = metric == "device_growth"
+        return self._meter.devices.free(growth.source) if on_device else host.free_bytes()
+
     def _explain(self, metric: str, growth: Growth, levels: Levels) -> causes.Explanation:
         meter, key = self._meter, (metric, growth.source)
         if meter.settings.is_off(metric, self._record.name) or self.quiet:
@@ -106,7 +110,7 @@ class Leaks:
                 levels,
                 search=self._search,
                 models=meter.models.roots(),
-                free=meter.devices.free(device) if device else host.free_bytes(),
+                free=self._free(metric, growth),
             )
             doing = "looking for the cause of growth"
             if metric == "handle_growth":
@@ -125,7 +129,10 @@ class Leaks:
         for metric, growth in self._assess(levels).items():
             if growth.verdict == "fail" and ended:
                 explanation = self._explain(metric, growth, levels)
-                record.causes[metric] = explanation.lines
+                record.causes[metric] = list(explanation.lines)
+                if metric != "handle_growth" and not explanation.harmless:
+                    free = self._free(metric, growth)
+                    record.causes[metric] += causes.forecast(growth, levels, free)
                 record.culprits[metric] = explanation.culprit
                 if explanation.harmless and self._meter.settings.limit(metric, record.name) is None:
                     growth = replace(growth, verdict="note", reason=explanation.harmless)
