@@ -27,7 +27,8 @@ _NO_MEMORY = re.compile(
 )
 _SHAPE = re.compile(
     r"\b(sizes?|shapes?|dims?|dimensions?|lengths?|height|width|channels?|divisible|multiple of"
-    r"|broadcast\w*|too (long|short|small|large|big)|out of (range|bounds))\b",
+    r"|broadcast\w*|too (long|short|small|large|big)"
+    r"|out of range in self|out of bounds|positions)\b",
     re.IGNORECASE,
 )
 _SHAPE_TYPES = (RuntimeError, ValueError, IndexError, AssertionError)
@@ -50,9 +51,6 @@ class Fault:
 
     def __str__(self) -> str:
         return f"{self.kind}{' in make_input' if self.in_input else ''}: {self.text}"
-
-    def places(self) -> list[str]:
-        return [each for each in (self.module, self.line, self.operator) if each]
 
 
 def classify(error: BaseException, source: str = "") -> Kind:
@@ -85,7 +83,7 @@ def explain(error: BaseException, known: Iterable[nn.Module], *, in_input: bool 
             deliberate = source.startswith(("raise ", "assert "))
     if called:
         name, kind_name = models.paths(called, known).get(id(called[-1])), models.label(called[-1])
-        module = f"In `{name or kind_name}`" + (f" ({kind_name})" if name != kind_name else "")
+        module = f"`{name or kind_name}`" + (f" ({kind_name})" if name != kind_name else "")
         module += f", which was given {given}" if given else ""
     kind = classify(error, source if isinstance(error, AssertionError) else "")
     message = " ".join(str(error).split("\nException raised from")[0].split())[:_LONGEST]

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 from . import dynamo
 from .operators.calls import describe, is_dense, tensors
 from .operators.storages import key_of
+from .taps import Thread
 
 _READS = ("item", "_local_scalar_dense")
 #: Any ordinary number: a loss that is only logged.
@@ -49,16 +50,20 @@ class Shadows(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, mode: FakeTensorMode, on_real: Callable[[Tensor], None]) -> None:
+    def __init__(
+        self, mode: FakeTensorMode, on_real: Callable[[Tensor], None], thread: Thread
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._mode, self._on_real = mode, on_real
+        self._mode, self._on_real, self._thread = mode, on_real, thread
         self._twins: dict[int, tuple[Tensor, Tensor]] = {}
         #: By storage, the length of each `arange` from zero: positions, whose values are known.
         self._ranges: dict[int | None, int] = {}
         #: Bytes that were really allocated, outside torch, and then made into tensors.
         self.real_bytes = 0
-        #: A float was read and a stand-in given; operators ran after that; backward ran.
-        self.guessed = self.went_on = self.trained = False
+        #: Floats that were read and given a stand-in.
+        self.guesses = 0
+        #: Operators ran after such a read; backward ran.
+        self.went_on = self.trained = False
         #: The operator that raised, and the shapes that it was given.
         self.failed: tuple[str, list[list[int]]] | None = None
 
@@ -106,13 +111,16 @@ class Shadows(TorchDispatchMode):
         name = operator.name
         if name.startswith("prim::"):
             return func(*args, **kwargs or {})
+        if self._thread.importing:  # a module's constants outlive the trace
+            with _disable_current_modes():
+                return func(*args, **kwargs or {})
         if "c10d" in name:
             raise Untraceable("it communicates with other ranks")
         if name.startswith("lift_fresh"):
             self.real_bytes += args[0].numel() * args[0].element_size()
             return func(*args)
         args, kwargs = tree_map_only(Tensor, self._twin, (args, kwargs or {}))
-        self.went_on |= self.guessed and operator.counted and name not in _READS
+        self.went_on |= self.guesses > 0 and operator.counted and name not in _READS
         self.trained |= dynamo.in_backward()
         try:
             if name == "embedding":
@@ -121,7 +129,7 @@ class Shadows(TorchDispatchMode):
         except fake_tensor.DataDependentOutputException:
             if name not in _READS or not args[0].is_floating_point():
                 raise
-            self.guessed = True
+            self.guesses += 1
             return _STAND_IN
         except Exception:
             self.failed = name, [list(each.shape) for each in tensors(args)]
@@ -132,7 +140,7 @@ class Shadows(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def faking(on_real: Callable[[Tensor], None]) -> Iterator[Shadows]:
+def faking(on_real: Callable[[Tensor], None], thread: Thread) -> Iterator[Shadows]:
     """New tensors are fake. Enter the result too, inside any mode that counts."""
     # A fallback kernel would allocate its arguments for real.
     mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
@@ -141,7 +149,7 @@ def faking(on_real: Callable[[Tensor], None]) -> Iterator[Shadows]:
     try:
         with warnings.catch_warnings(), torch.compiler.set_stance("force_eager"), mode:
             warnings.simplefilter("ignore")
-            yield Shadows(mode, on_real)
+            yield Shadows(mode, on_real, thread)
     finally:
         log.disabled = disabled
         # An enclosing autocast would hand its fake casts of the weights to the next real call.

@@ -6,14 +6,20 @@ A multiply-add counts as two. Elementwise work is left out, as in torch's own co
 from __future__ import annotations
 
 import math
+import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 Arguments = tuple[Any, ...]
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+#: oneDNN pads channels to this with AVX-512, and to half of it with AVX2.
+_BLOCK = 16
 
 #: Operators that deserve a formula. One that has none is reported.
 _HEAVY = re.compile(
@@ -115,26 +121,102 @@ def flops(name: str, packet: Any, args: Arguments, kwargs: dict[str, Any], out: 
     return None if _HEAVY.search(name) else 0
 
 
-def _attention_scratch(query: Tensor, key: Tensor, width: int, heads: int, masked: bool) -> int:
+def _given(args: Arguments, index: int, default: Any = None) -> Any:
+    """Arguments at their default are not passed on to a dispatch mode."""
+    return args[index] if len(args) > index else default
+
+
+def _attention_scratch(
+    query: Tensor, key: Tensor, width: int, heads: int, mask: Tensor | None, weights: bool = False
+) -> float:
+    """In values. `weights` says that the scores are kept, to be averaged over the heads."""
     lengths = _lengths(query)
     scores = len(lengths) * heads * max(lengths) * max(_lengths(key))
     tokens = len(lengths) * max(lengths) * width
-    # A masked softmax cannot work in place.
-    return max(6 * tokens, 3 * tokens + scores * (2 if masked else 1))
+    if query.device.type == "cuda" and mask is None and not weights and width // heads % 8 == 0:
+        return 5 * tokens  # flash or memory-efficient attention, which hold no scores
+    # A masked softmax cannot work in place, and takes its mask as bytes.
+    softmax = scores if mask is None else 2 * scores + mask.numel() / query.element_size()
+    averaging = scores + max(2 * tokens, tokens + scores // heads) if weights else 0
+    return 3 * tokens + max(3 * tokens, softmax, averaging)
+
+
+def _multi_head_scratch(args: Arguments) -> float:
+    mask, weights = _given(args, 9), _given(args, 10, True)
+    return _attention_scratch(args[0], args[1], args[3], args[4], mask, weights)
+
+
+def _encoder_layer_scratch(args: Arguments) -> float:
+    source, width, norm_first = args[0], args[1], args[8]
+    tokens = sum(_lengths(source))
+    attention = _attention_scratch(source, source, width, args[2], _given(args, 18))
+    feed_forward = tokens * (args[14].size(0) + 2 * width)
+    return float(max(attention, feed_forward) + (tokens * width if norm_first else 0))
+
+
+def _is_reordered(given: Tensor, weight: Tensor) -> bool:
+    """Whether oneDNN convolves copies in a layout of its own. Channels-last needs none."""
+    mkldnn: Any = torch.backends.mkldnn
+    return bool(
+        _X86
+        and given.device.type == "cpu"
+        and given.dtype is torch.float32
+        and given.layout is torch.strided
+        and mkldnn.is_available()
+        and mkldnn.enabled
+        and not any(
+            t.dim() > 3 and t.stride(1) == 1 and not t.is_contiguous() for t in (given, weight)
+        )
+    )
+
+
+def _blocked(shape: Sequence[int]) -> int:
+    """Values in a copy whose channels come in blocks."""
+    return shape[0] * -(-shape[1] // _BLOCK) * _BLOCK * math.prod(shape[2:])
+
+
+def _convolution_scratch(args: Arguments) -> float:
+    given, weight, _, stride, padding, dilation, transposed, extra, groups = args[:9]
+    if not _is_reordered(given, weight):
+        return 0
+    shape = [given.size(0), weight.size(1) * groups if transposed else weight.size(0)]
+    for axis, (side, kernel) in enumerate(zip(given.shape[2:], weight.shape[2:], strict=True)):
+        step, pad, gap, more = (
+            each[axis % len(each)] for each in (stride, padding, dilation, extra)
+        )
+        reach = gap * (kernel - 1) + 1 - 2 * pad
+        shape.append((side - 1) * step + reach + more if transposed else (side - reach) // step + 1)
+    copies_back = math.prod(shape) * (2 if transposed else 1)
+    # Less than a block of channels is read where it lies.
+    copy = _blocked(given.shape) if given.size(1) >= _BLOCK or groups > 1 else 0
+    return _blocked(shape) + max(copy, copies_back)
+
+
+def _convolution_backward_scratch(args: Arguments) -> float:
+    made, given, weight = args[:3]
+    if not _is_reordered(given, weight):
+        return 0
+    gradient = given.numel() if args[10][0] else 0
+    for_input = _blocked(given.shape) + max(_blocked(made.shape), gradient) if gradient else 0
+    copy = _blocked(given.shape) if given.size(1) >= _BLOCK else given.numel() * (given.size(1) > 3)
+    for_weight = gradient + _blocked(made.shape) + copy
+    return max(for_input, for_weight if args[10][1] else 0)
+
+
+_SCRATCH: dict[str, Callable[[Arguments], float]] = {
+    "_native_multi_head_attention": _multi_head_scratch,
+    "_transformer_encoder_layer_fwd": _encoder_layer_scratch,
+    "convolution": _convolution_scratch,
+    "_convolution": _convolution_scratch,
+    "convolution_backward": _convolution_backward_scratch,
+}
 
 
 def scratch(name: str, args: Arguments) -> int:
-    """Bytes that a fused operator holds at its fullest, beyond its arguments."""
-    if name == "_native_multi_head_attention":
-        masked = len(args) > 9 and args[9] is not None
-        values = _attention_scratch(args[0], args[1], args[3], args[4], masked)
-    elif name == "_transformer_encoder_layer_fwd":
-        source, width, norm_first = args[0], args[1], args[8]
-        masked = len(args) > 18 and args[18] is not None
-        tokens = sum(_lengths(source))
-        attention = _attention_scratch(source, source, width, args[2], masked)
-        feed_forward = tokens * (args[14].size(0) + 2 * width)
-        values = max(attention, feed_forward) + (tokens * width if norm_first else 0)
-    else:
+    """Bytes that an operator holds at its fullest beyond its arguments, its results included.
+
+    It goes by shapes, never by threads or processor, so that a baseline holds on other machines.
+    """
+    if name not in _SCRATCH or not args[0].numel():
         return 0
-    return int(values * args[0].element_size())
+    return int(_SCRATCH[name](args) * args[0].element_size())

@@ -25,7 +25,7 @@ class _GaveUp(Exception):
 class Search:
     def __init__(self, trials: Trials, good: Sequence[Outcome], *, traced: bool) -> None:
         """`traced` says that tracing is trusted. Otherwise sizes are really run, and undone."""
-        self._trials, self._good, self._traced = trials, good, traced
+        self._trials, self.good, self._traced = trials, good, traced
         self._known = {each.size: True for each in good}
         self._deadline = Clock.now() + _PATIENCE_S
 
@@ -40,7 +40,7 @@ class Search:
     def _run(self, size: Size) -> bool:
         if Clock.now() > self._deadline:
             raise _GaveUp(f"it took over {_PATIENCE_S:.0f} s")
-        largest = max(self._good, key=lambda each: each.size.extent, default=None)
+        largest = max(self.good, key=lambda each: each.size.extent, default=None)
         if largest is None or not self._trials.can_run():
             raise _GaveUp("sizes could be neither traced nor safely run")
         growth = max(1.0, size.extent / largest.size.extent) ** _STEEPEST
@@ -58,14 +58,14 @@ class Search:
 
     def _along(self, base: Size, axis: int) -> Neighbours:
         works = functools.partial(self._works_at, base, axis)
-        good = [n for n in sorted({each.size.dims[axis] for each in self._good}) if works(n)]
+        good = [n for n in sorted({each.size.dims[axis] for each in self.good}) if works(n)]
         return neighbours(base.dims[axis], good, works)
 
     def _by_axis(self, bad: Size) -> dict[int, Neighbours]:
         """Each number of a size is tried with the others as in a size that works."""
         found = {}
         for axis, value in enumerate(bad.dims):
-            base = self._good[-1].size.at(axis, value) if self._good else bad
+            base = self.good[-1].size.at(axis, value) if self.good else bad
             if not self._works(base):
                 found[axis] = self._along(base, axis)
         # Numbers that work one by one may still not go together.
@@ -96,28 +96,30 @@ class Search:
             return [f"The search for sizes that work was given up: {why}."]
         if not working:
             return ["No size near it was found to work."]
-        lines = [f"Nearest that work: {' and '.join(map(self._priced, working))}."]
+        lines = []
         for axis, near in found.items():
             subject = f"size[{axis}]" if len(bad.dims) > 1 else "the size"
             lines += [f"Rule: {subject} must be {near.rule}."] if near.rule else []
-        return lines
+        return [*lines, f"Nearest that work: {' and '.join(map(self._priced, working))}."]
 
     def _largest_along(self, over: Size, axis: int, fits: Callable[[Outcome], bool]) -> Size | None:
         def holds(value: int) -> bool:
             outcome = self._trace(over.at(axis, value))
             return outcome.works and fits(outcome)
 
-        good = sorted({each.size.dims[axis] for each in self._good}, reverse=True)
+        good = sorted({each.size.dims[axis] for each in self.good}, reverse=True)
         bad = over.dims[axis]
         halves = [good[-1] >> shift for shift in range(1, good[-1].bit_length())]
         anchor = next((n for n in (*good, *halves) if n < bad and holds(n)), None)
         return None if anchor is None else over.at(axis, approach(anchor, bad, good, holds))
 
     def largest(self, over: Size, fits: Callable[[Outcome], bool]) -> list[str]:
-        """A line that gives the largest size that works and fits, shrinking one number of `over`."""
-        if not self._traced or not self._good:
+        """A line on the largest size that works and fits, shrinking one number of `over`."""
+        if not self._traced or not self.good or not self._trials.trace(over).works:
             return []
         try:
+            if fits(self._trace(over)):  # it ran out for a reason that tracing does not see
+                return []
             found = [self._largest_along(over, axis, fits) for axis in range(len(over.dims))]
         except _GaveUp as why:
             return [f"The search for the largest size that fits was given up: {why}."]

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
-from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..._causes.shapes import explain
 from ..._checks.sizes import disagreement
-from ..._probes import host, models
+from ..._probes import host
 from ..._probes.journal import Journal, training_objects
 from ..._probes.operators.inspector import Inspector
 from .. import counts
@@ -42,7 +42,7 @@ class Trials:
         self._meter, self._job = meter, job
         self._everything: list[object] | None = None
         self._journal: Journal | None = None
-        self._has_values = False
+        self._has_values = self._has_run = False
         self._traced: dict[Size, Outcome] = {}
         #: Extent and bytes that were really allocated outside torch, in the traces so far.
         self._outside: list[tuple[int, int]] = []
@@ -50,15 +50,19 @@ class Trials:
     def moved_on(self) -> None:
         """Real calls are about to change the model, for good."""
         self._journal, self._has_values, self._traced = None, False, {}
+        self._has_run = True
+
+    def _all(self) -> list[object]:
+        if self._everything is None:
+            self._everything = training_objects()
+        return self._everything
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[Journal]:
         meter, job = self._meter, self._job
         with meter.ledger:
-            if self._everything is None:
-                self._everything = training_objects()
             if self._journal is None:
-                self._journal = Journal([job.fn, job.make_input, job.setup, *self._everything])
+                self._journal = Journal([job.fn, job.make_input, job.setup, *self._all()])
         # A loop around the sweep must not take the trial's operators or steps for its own.
         listener, meter.optimizers.listener = meter.optimizers.listener, None
         meter.inspector.paused += 1
@@ -71,10 +75,12 @@ class Trials:
                 self._journal.restore()
 
     def _refusal(self, size: Size) -> str | None:
-        for model in models.roots([*models.reachable(self._job.fn), *self._meter.models.alive()]):
-            if any(k.__name__ in _PARALLEL for m in model.modules() for k in type(m).__mro__):
+        parts: list[object] = list(self._meter.models.parts())
+        # Until a real call has shown which modules take part, any in the process may.
+        for part in parts if self._has_run else self._all():
+            if any(kind.__name__ in _PARALLEL for kind in type(part).__mro__):
                 return "a data-parallel wrapper keeps state that tracing would spoil"
-            if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            if isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():  # type: ignore[misc]
                 return "it has lazy modules that have not run yet"
         if self._outside:
             needed = extrapolate(self._outside, size.extent, _ASSUMED_POWER)
@@ -84,12 +90,13 @@ class Trials:
 
     def trace(self, size: Size) -> Outcome:
         if size not in self._traced:
-            outcome = Outcome(size, predicted=True, doubt=self._refusal(size))
-            if outcome.doubt is None:
-                try:
+            outcome = Outcome(size, predicted=True)
+            try:
+                outcome.doubt = self._refusal(size)
+                if outcome.doubt is None:
                     self._trace(outcome)
-                except Exception as error:
-                    outcome.doubt = f"fake tensors failed ({type(error).__name__}: {error})"[:200]
+            except Exception as error:
+                outcome.doubt = f"fake tensors failed ({type(error).__name__}: {error})"[:200]
             self._traced[size] = outcome
         return self._traced[size]
 
@@ -101,7 +108,7 @@ class Trials:
         with (
             self._undone() as journal,
             contextlib.closing(inspector),
-            tracing.faking(journal.note_tensor) as shadows,
+            tracing.faking(journal.note_tensor, meter.thread) as shadows,
         ):
             try:
                 with shadows:
@@ -123,7 +130,7 @@ class Trials:
                 else:
                     outcome.fault = fault
         self._outside.append((outcome.size.extent, shadows.real_bytes))
-        outcome.guessed = shadows.guessed
+        outcome.guessed = shadows.guesses > 0
         # A training step may log its loss. Any other value that work goes on from may steer it.
         if shadows.went_on and not shadows.trained:
             outcome.fault, outcome.doubt = None, "it reads a tensor's value"
@@ -131,6 +138,7 @@ class Trials:
         if counted is not None:
             outcome.metrics = counted.metrics | by_device(counted.peaks, counted.copies)
             outcome.metrics.pop("syncs")
+            outcome.metrics["ops"] += shadows.guesses
         elif outcome.works:
             outcome.doubt = "its operators could not be counted"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..._causes.shapes import Fault
 from ..._checks import sizes as checks
 from ..._model.record import Record
 from ..._model.results import finding
@@ -18,19 +19,38 @@ from .search import Search
 _SEARCHED = 4
 
 
-def room(meter: Meter, device: str) -> int | None:
+def _room(meter: Meter, device: str) -> int | None:
     if device == "cpu":
         return host.free_bytes()
     return meter.guard.run("asking for free memory", meter.devices.free, device)
 
 
-def _rooms(meter: Meter, outcome: Outcome) -> dict[str, int]:
-    found = {device: room(meter, device) for device in {**outcome.peaks, **outcome.input_bytes}}
+def _rooms(meter: Meter, *outcomes: Outcome) -> dict[str, int]:
+    """Free bytes on each device that they use."""
+    devices = {device for each in outcomes for device in (*each.peaks, *each.input_bytes)}
+    found = {device: _room(meter, device) for device in devices}
     return {device: free for device, free in found.items() if free is not None}
 
 
 def _largest_for(search: Search, outcome: Outcome, rooms: dict[str, int]) -> list[str]:
     return search.largest(outcome.size, lambda it: all(it.needs(d) <= n for d, n in rooms.items()))
+
+
+def _explain(meter: Meter, outcome: Outcome, fault: Fault, search: Search | None) -> list[str]:
+    """The cure comes before torch's own words: a JUnit message keeps only the first lines."""
+    cure = []
+    if search is not None and fault.kind == "shape error":
+        cure = search.nearest(outcome.size)
+    elif search is not None and fault.kind == "out of memory":
+        cure = _largest_for(search, outcome, _rooms(meter, *search.good, outcome))
+    headline = f"Size {outcome.size}{' (predicted)' * outcome.predicted}: "
+    lines = [*cure, fault.line, fault.operator]
+    if fault.module and not fault.in_input:
+        headline += f"{fault.kind} in {fault.module}"
+        lines.insert(len(cure), fault.text)
+    else:
+        headline += str(fault)
+    return [headline, *(f"  {line}" for line in lines if line)]
 
 
 def judge_faults(meter: Meter, record: Record, outcomes: Sequence[Outcome], search: Search) -> None:
@@ -39,15 +59,10 @@ def judge_faults(meter: Meter, record: Record, outcomes: Sequence[Outcome], sear
     record.settled.add("failed_sizes")
     if meter.settings.is_off("failed_sizes", record.name):
         return
-    faults = {}
-    for index, (outcome, fault) in enumerate(failed):
-        lines = fault.places()
-        if index < _SEARCHED and not fault.in_input and fault.kind == "shape error":
-            lines += search.nearest(outcome.size)
-        elif index < _SEARCHED and outcome.predicted and fault.kind == "out of memory":
-            lines += _largest_for(search, outcome, _rooms(meter, outcome))
-        headline = f"Size {outcome.size}{' (predicted)' * outcome.predicted}: {fault}"
-        faults[str(outcome.size)] = [headline, *(f"  {line}" for line in lines)]
+    faults = {
+        str(outcome.size): _explain(meter, outcome, fault, search if index < _SEARCHED else None)
+        for index, (outcome, fault) in enumerate(failed)
+    }
     tried = sum(each.doubt is None for each in outcomes)
     limit = meter.settings.limit("failed_sizes", record.name)
     if tried:
@@ -61,9 +76,10 @@ def judge_doubts(meter: Meter, record: Record, outcomes: Sequence[Outcome]) -> N
             by_reason.setdefault(outcome.doubt, []).append(str(outcome.size))
     for reason, sizes in by_reason.items():
         which = f"size{'s' * (len(sizes) > 1)} {', '.join(sizes)}"
-        for metric in ("failed_sizes", "peak_memory"):
+        why = f", because {reason}"
+        for metric in ("peak_memory", "failed_sizes"):
             if not meter.settings.is_off(metric, record.name):
-                text = f"{metric} is not known at {which}, because {reason}"
+                text, why = f"{metric} is not known at {which}{why}", ", for the same reason"
                 record.findings.append(finding(metric, "inconclusive", text))
 
 
