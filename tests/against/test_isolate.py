@@ -1,10 +1,13 @@
 """`isolate=True`: a fresh process, whose outcome comes back as any test's does."""
 
+import importlib.util
 import os
 import signal
 import sys
 
 import pytest
+
+from pytest_torchperf._session.children import timeout_of
 
 
 def test_a_cold_start_is_cold_again_and_a_crash_fails_only_its_test(run):
@@ -107,3 +110,24 @@ def test_a_failed_subtest_fails_its_test_and_later_modules_run(pytester):
     result = pytester.runpytest("-W", "error::pytest.PytestAssertRewriteWarning")
     result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(["SUBFAILED*size=*2*test_parts*"])
+
+
+@pytest.mark.parametrize(
+    ("mark", "options", "expected"),
+    [("timeout(4)", ["--timeout=9"], 4), ("skip", ["--timeout=9"], 9), ("timeout(0)", [], None)],
+)
+def test_children_know_the_timeout_of_pytest_timeout(
+    pytester, monkeypatch, mark, options, expected
+):
+    monkeypatch.delenv("PYTEST_TIMEOUT", raising=False)
+    if importlib.util.find_spec("pytest_timeout") is None:
+        pytester.makeconftest("""
+            def pytest_addoption(parser):
+                parser.addoption("--timeout", type=float)
+                parser.addoption("--timeout-method")
+                parser.addini("timeout", "")
+            """)
+    pytester.makeini("[pytest]\nmarkers = timeout")
+    pytester.makepyfile(f"import pytest\n@pytest.mark.{mark}\ndef test_it(): pass")
+    items, _ = pytester.inline_genitems(*options)
+    assert timeout_of(items[0]) == expected

@@ -23,7 +23,7 @@ from .scratch import Scratch
 BUDGET_S = 60.0
 _BUDGET_PAIRS = 6
 #: Until a test has run once, only a very long silence, or a long one without work, is a hang.
-UNKNOWN_PACE = Patience(total_s=1800.0, idle_s=120.0)
+UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
 #: After that, a side has this long plus a multiple of the longest that either side has needed.
 GRACE_S = 30.0
 _PACE_FACTOR = 10
@@ -40,7 +40,7 @@ class Entry:
     key: str
     file: str
     case: Case
-    #: The user's own limit on the test's duration.
+    #: How long a side may stay silent, where the user has limited the test's duration.
     timeout_s: float | None = None
     #: Why it takes no further part.
     trouble: Outcome | None = None

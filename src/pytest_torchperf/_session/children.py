@@ -45,7 +45,7 @@ def key_of(item: pytest.Item) -> str:
 
 def timeout_of(item: pytest.Item) -> float | None:
     """The limit that pytest-timeout puts on this test, if that plugin is there."""
-    if not hasattr(item.config.hook, "pytesttimeout_ofet_timer"):
+    if not hasattr(item.config.option, "timeout_method"):
         return None
     mark = item.get_closest_marker("timeout")
     given = [*mark.args[:1], mark.kwargs.get("timeout")] if mark else []
