@@ -1,0 +1,187 @@
+"""The manual's code runs, its quoted cures are real, its links lead somewhere, and it is complete.
+
+docs/contributing.md describes how a page marks its fragments and its expected failures.
+"""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+from pytest_torchperf import TorchPerf, plugin
+from pytest_torchperf._model.metrics import METRICS
+from pytest_torchperf._model.settings import _ARGUMENTS
+
+ROOT = Path(__file__).parent.parent
+README = ROOT / "README.md"
+REFERENCE = ROOT / "docs" / "reference.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+IMPORTS = "import pytest\nimport torch\nfrom torch import nn\n"
+TEST = re.compile(r"^(?:async )?def (test_\w+)\(.*?(?:# fails: (\w+))?$", re.MULTILINE)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text("utf-8"))
+
+
+def blocks(page, language):
+    return [each.content for each in tokens(page) if each.type == "fence" and each.info == language]
+
+
+def python(page):
+    """The page's code that runs, and its fragments."""
+    code, fragments, parsed = [], [], tokens(page)
+    for before, token in zip([None, *parsed], parsed, strict=False):
+        if token.type != "fence" or token.info != "python":
+            continue
+        source = token.content
+        if source.splitlines()[-1].startswith("@"):
+            source += "def test_decorated(): ...\n"
+        marked = before is not None and before.content.strip() == "<!-- fragment -->"
+        (fragments if marked or re.search(r":\s+\.\.\.$", source, re.M) else code).append(source)
+    return "\n\n".join(code), fragments
+
+
+def module_name(page):
+    return "test_" + page.stem.lower().replace("-", "_")
+
+
+@pytest.fixture(scope="module")
+def manual(tmp_path_factory):
+    """One run of every page's code: pytest's output, and the results by test id."""
+    folder = tmp_path_factory.mktemp("manual")
+    (folder / "pytest.ini").write_text("[pytest]\n")
+    for page in PAGES:
+        code, fragments = python(page)
+        name = module_name(page)
+        (folder / f"{name}.py").write_text(code if page == README else IMPORTS + code, "utf-8")
+        for number, source in enumerate(fragments):
+            skipped = f"{IMPORTS}{source}\npytestmark = pytest.mark.skip\n"
+            (folder / f"{name}_fragment{number}.py").write_text(skipped, "utf-8")
+    command = [sys.executable, "-m", "pytest", "-v", "--color=no", "--torchperf-report"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("GITHUB_ACTIONS", raising=False)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 1), done.stdout + done.stderr
+    results = json.loads((folder / "torchperf-report" / "results.json").read_text("utf-8"))
+    return done.stdout, {test["id"]: test for test in results["tests"]}
+
+
+def findings(test):
+    return [found for each in test["measurements"] for found in each["findings"]]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if python(p)[0]], ids=lambda page: page.name)
+def test_code_does_what_the_page_says(page, manual):
+    output, results = manual
+    expected, said = TEST.findall(python(page)[0]), ""
+    assert len(dict(expected)) == len(expected), "a later test hides one of the same name"
+    for name, metric in expected:
+        node = f"{module_name(page)}.py::{name}"
+        outcomes = set(re.findall(rf"^{node}(?:\[.*\])? ([A-Z]+)", output, re.MULTILINE))
+        assert outcomes == {"FAILED" if metric else "PASSED"}, f"{node}\n{output}"
+        found = findings(results[node]) if node in results else []
+        said += "\n".join(each["message"] for each in found)
+        if metric:
+            assert metric in {each["metric"] for each in found if each["verdict"] == "fail"}
+    if any(metric for _, metric in expected):
+        for cure in re.findall(r"Fix: .*", "".join(blocks(page, "text"))):
+            assert cure in said
+
+
+def test_the_readme_has_a_test_that_runs(manual):
+    assert manual[1]["test_readme.py::test_inference"]["outcome"] == "passed"
+
+
+def anchors(page):
+    parsed = tokens(page)
+    titles = [parsed[i + 1].content for i, each in enumerate(parsed) if each.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    inline = (child for token in tokens(page) for child in token.children or ())
+    targets = (child.attrs.get("href") or child.attrs.get("src") for child in inline)
+    return [target for target in targets if target and "://" not in target]
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    broken = []
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(README))
+
+
+class Declared:
+    """Stands in for pytest's parser, and keeps what the plugin declares."""
+
+    def __init__(self):
+        self.options, self.keys = set(), set()
+        plugin.pytest_addoption(self)
+
+    def getgroup(self, *_):
+        return self
+
+    def addoption(self, name, **_):
+        self.options.add(name)
+
+    def addini(self, name, *_, **__):
+        self.keys.add(name)
+
+
+def listed(heading):
+    """The names in the first column of a section of the reference."""
+    section = REFERENCE.read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n#")[0]
+    return set(re.findall(r"^\| `([\w-]+)", section, re.MULTILINE))
+
+
+def with_limits(names):
+    """The reference writes the limits of all metrics as one row, with an X."""
+    return {name.replace("X", metric) for name in names for metric in METRICS}
+
+
+def test_the_reference_is_complete():
+    declared = Declared()
+    assert listed("Metrics") == set(METRICS)
+    assert listed("Options") == declared.options
+    assert with_limits(listed("Configuration")) == declared.keys
+    assert with_limits(listed("Marker")) == set(_ARGUMENTS)
+    assert listed("Fixture") == {name for name in vars(TorchPerf) if not name.startswith("_")}
+
+
+@each_page
+def test_pages_name_only_real_options(page):
+    named = set(re.findall(r"--torchperf[\w-]*\w", page.read_text("utf-8")))
+    assert named <= Declared().options
+
+
+def test_configuration_examples_are_accepted(pytester):
+    examples = [text for page in PAGES for text in blocks(page, "toml")]
+    assert examples
+    pytester.makepyfile("def test_nothing(): pass")
+    for text in examples:
+        pytester.makepyprojecttoml(text)
+        pytester.runpytest("--strict-config").assert_outcomes(passed=1)
+
+
+def test_ci_files_parse_and_gate():
+    files = blocks(ROOT / "docs" / "gating-merges.md", "yaml")
+    assert len(files) == 2
+    for text in files:
+        assert "--torchperf-strict" in json.dumps(list(yaml.safe_load(text).values()))
