@@ -69,6 +69,13 @@ def test_naming_a_test_records_work_that_depends_on_chance(tmp_path):
     assert entries(tmp_path)[0].counts == {"ops": 9}
 
 
+@pytest.mark.parametrize(("time", "saved"), [(0.1, 0.1), (0.9, 1.0), (2.0, 2.0)])
+def test_naming_a_test_records_a_doubtful_time_past_its_tolerance(tmp_path, time, saved):
+    update(tmp_path, timed(1.0, kind="load"))
+    update(tmp_path, timed(time, kind="load"), named=True)
+    assert entries(tmp_path)[0].times[0].time == saved
+
+
 def test_each_machine_keeps_its_time_until_the_work_changes(tmp_path):
     update(tmp_path, timed(0.01))
     update(tmp_path, timed(0.02, counted({"ops": 10}, XEON)))

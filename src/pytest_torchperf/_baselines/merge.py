@@ -44,11 +44,12 @@ def is_luck(old: Entry, new: Entry) -> bool:
     return bool(chance(before, after)) and old.work.grad_mode == new.work.grad_mode
 
 
-def _is_stale(saved: SavedTime, now: Snapshot, wish: Wish) -> bool:
+def _is_stale(saved: SavedTime, fresh: SavedTime, now: Snapshot, wish: Wish) -> bool:
     rule, timing = wish.rule, now.timing
     if rule is None or timing is None:
         return False
-    if wish.named and now.metrics["time"] > limit_of(saved, rule):
+    moved = now.metrics["time"] > limit_of(saved, rule) or saved.time > limit_of(fresh, rule)
+    if wish.named and moved:
         return True
     return is_slower(saved, now, timing, rule) or is_faster(saved, now, timing, rule)
 
@@ -70,6 +71,6 @@ def merge(old: Entry, new: Entry, now: Snapshot, wish: Wish) -> Entry:
         saved = saved_here(times, now, fresh.threads)
         if saved is None:
             times.append(fresh)
-        elif not lucky and _is_stale(saved, now, wish):
+        elif not lucky and _is_stale(saved, fresh, now, wish):
             times[times.index(saved)] = fresh
     return replace(kept, times=tuple(times), unmarked=new.unmarked)
