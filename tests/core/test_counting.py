@@ -74,3 +74,16 @@ def test_counts(run):
     )
     assert "no formula for _fft_r2c" in done.message("test_no_formula", "flops")
     assert "data or chance" in done.message("test_chance", "ops")
+
+
+def test_scripted_and_compiled_modules_are_counted(run):
+    done = run("""
+        def test_scripted(torchperf):
+            with torch.no_grad():
+                torchperf.forward(torch.jit.script(net()), torch.ones(4, 8))
+
+        def test_compiled(torchperf):
+            torch.compiler.reset()
+            torchperf.forward(torch.compile(nn.Linear(8, 36), backend="eager"), torch.ones(4, 8))
+    """)
+    assert [done.metrics(test, "forward")["flops"] for test in done.tests] == [2 * 4 * 288] * 2

@@ -306,3 +306,16 @@ def test_without_procfs_or_heap_statistics_a_leak_is_still_found(run, monkeypatc
     assert (done.outcome("test_leak"), done.outcome("test_healthy")) == ("failed", "passed")
     assert "heap" not in done.measurement("test_leak", "batches")["details"]["memory"]
     assert done.findings("test_healthy", "measured") == []
+
+
+def test_a_graph_that_starts_to_leak_late_is_caught(run):
+    done = run("""
+        @pytest.mark.torchperf
+        def test_late():
+            model, curve = net(), []
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            for number, (x, y) in enumerate(data(80)):
+                loss = step(model, optimizer, x, y)
+                curve.append(loss if number >= 50 else loss.item())
+    """)
+    assert "`curve`" in done.message("test_late", "ram_growth")

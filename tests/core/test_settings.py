@@ -153,3 +153,10 @@ def test_a_run_without_a_marked_test_imports_and_writes_nothing(pytester):
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["loaded: [[][]]"])
     assert not [path for path in pytester.path.iterdir() if "torchperf" in path.name]
+
+
+def test_a_misspelt_configuration_key_is_refused(run, pytester):
+    pytester.makeini("[pytest]\ntorchperf_max_tiem = 1s")
+    done = run("def test_plain(): pass")
+    assert done.result.ret == pytest.ExitCode.USAGE_ERROR
+    done.result.stderr.fnmatch_lines(["*tox.ini*Did you mean 'torchperf_max_time'*"])

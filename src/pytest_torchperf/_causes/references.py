@@ -44,7 +44,7 @@ def _is_installed(path: str) -> bool:
 def _of_module(module: nn.Module) -> Children:
     state = vars(module)
     tables = ("_modules", "_buffers", "_parameters")
-    named = [item for table in tables for item in dict(state.get(table, {})).items()]
+    named = [item for table in tables for item in state.get(table, {}).items()]
     named += [item for item in state.items() if item[0] not in tables]
     return [(f"[{name}]" if name.isdigit() else f".{name}", value) for name, value in named]
 

@@ -12,7 +12,6 @@ import torch
 
 #: Bytes and mantissa bits. float16 is exempt: it is widened before any arithmetic.
 _FORMATS = {torch.float32: (4, 23), torch.float64: (8, 52), torch.bfloat16: (2, 7)}
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 2**16
 #: Larger tensors are sampled in evenly spaced chunks.
 _MOST_CHUNKS = 64
@@ -38,15 +37,18 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def _bits(tensor: torch.Tensor, width: int) -> Any:
     """A view for numpy. `Tensor.numpy` would stop the storage from ever being resized."""
-    dims = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
+    if tensor.is_contiguous():
+        dims = [(1, tensor.numel())]
+    else:
+        dims = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
     last = tensor.storage_offset() + sum(stride * (length - 1) for stride, length in dims)
     if not tensor.data_ptr() or tensor.untyped_storage().nbytes() < (last + 1) * width:
         return None
     interface = {
         "version": 3,
-        "typestr": numpy.dtype(f"u{width}").str,
-        "shape": tuple(length for _, length in dims) or (1,),
-        "strides": tuple(stride * width for stride, _ in dims) or None,
+        "typestr": f"=u{width}",
+        "shape": tuple(length for _, length in dims),
+        "strides": tuple(stride * width for stride, _ in dims),
         "data": (tensor.data_ptr(), True),
     }
     return numpy.asarray(SimpleNamespace(__array_interface__=interface))

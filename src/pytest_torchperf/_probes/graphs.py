@@ -15,8 +15,8 @@ _KEY = "torchperf"
 #: While no graph is being kept, tagging may take this share of the loop,
 _TIME_SHARE = 0.01
 #: but it happens at least this often.
-_LONGEST_GAP = 8
-_WATCHFUL_CALLS = 3
+_LONGEST_GAP = 4
+_WATCHFUL_CALLS = 4
 
 
 class _Token:
@@ -48,7 +48,7 @@ class Graphs:
         self.wanted = False
         self._tokens: set[weakref.ref[_Token]] = set()
         self._watchful = _WATCHFUL_CALLS
-        self._alive_before = 0
+        self._alive_before = self._alive_untagged = 0
         self._skipped = 0
         self._next_tag_s = 0.0
 
@@ -68,13 +68,16 @@ class Graphs:
         if not self.wanted:
             return
         alive, started = self.alive, Clock.now()
-        if alive > self._alive_before:
+        # The last loss or two are alive in any loop, but not a graph from two calls back.
+        rose = alive > max(self._alive_before, 2)
+        if rose or (self._skipped and alive > self._alive_untagged):
             self._watchful = _WATCHFUL_CALLS
         self._alive_before = alive
         if not self._watchful and started < self._next_tag_s and self._skipped < _LONGEST_GAP:
             self._skipped += 1
             return
         self._watchful, self._skipped = max(0, self._watchful - 1), 0
+        self._alive_untagged = alive
         self._tag(args[0] if args else kwargs["tensors"])
         self._next_tag_s = started + (Clock.now() - started) / _TIME_SHARE
 

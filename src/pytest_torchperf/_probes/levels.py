@@ -45,6 +45,9 @@ class Trace:
             for point in zip(steps, values, strict=True):
                 self.add(*point)
 
+    def gain(self) -> int:
+        return self._values[-1] - min(self._values)
+
     def series(self) -> Series:
         return Series(tuple(self._steps), tuple(self._values))
 
@@ -76,11 +79,13 @@ class LevelSampler:
         self._device_traces: dict[str, Trace] = {}
         self._handles: dict[str, Trace] = {}
         self._readers = [
-            *(_Reader(read, self._host) for read in (host.heap, host.objects, host.resident)),
+            _Reader(host.heap, self._host),
+            _Reader(host.resident, self._host, sparsest=6),
+            _Reader(host.objects, self._host, sparsest=5),
             _Reader(self._read_workers, self._host, sparsest=5),
             _Reader(devices.allocated, self._device_traces),
             _Reader(handles.Hooks(known.parts), self._handles),
-            _Reader(handles.descriptors, self._handles),
+            _Reader(handles.descriptors, self._handles, sparsest=6),
             _Reader(handles.threads, self._handles),
             _Reader(handles.processes, self._handles, sparsest=3),
         ]
@@ -139,6 +144,13 @@ class LevelSampler:
                 self._longest_streak = self.graph_streak
                 if self.graph_streak == 8:
                     self._graph_nodes = self._graphs.nodes_kept()
+
+    def has_risen(self, memory_bytes: float, handles: int) -> bool:
+        """Whether any level stands that far above its lowest. It is far cheaper than judging."""
+        memory = (*self._host.items(), *self._device_traces.items())
+        return any(t.gain() > memory_bytes for name, t in memory if name != "mapped") or any(
+            trace.gain() > handles for trace in self._handles.values()
+        )
 
     def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
         """What has been read, with the present levels as the final ones."""

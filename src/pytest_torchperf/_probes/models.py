@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from torch import nn
 
 _MOST_OBJECTS = 2000
@@ -19,7 +20,11 @@ def clean(path: str) -> str:
 
 
 def label(model: nn.Module) -> str:
-    return type(vars(model).get("_modules", {}).get("_orig_mod", model)).__name__
+    inner = dict(model.named_children()).get("_orig_mod", model) if is_built(model) else model
+    scripted = isinstance(inner, torch.jit.ScriptModule)
+    return (
+        str(getattr(inner, "original_name", "ScriptModule")) if scripted else type(inner).__name__
+    )
 
 
 def is_built(module: nn.Module) -> bool:

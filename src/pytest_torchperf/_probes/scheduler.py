@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .clock import Clock
 
 _TASKS = "/proc/self/task"
+_YARDSTICK_GAP_S = 0.015
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -60,14 +61,20 @@ def used(start: Usage, end: Usage) -> tuple[float, float, int]:
     return cpu_s, max(stalled_s, 0.0), end.page_faults - start.page_faults
 
 
-def yardstick() -> float:
-    """Seconds for a fixed task that needs neither memory nor other threads."""
-    times = []
-    for _ in range(5):
-        started = Clock.now()
-        sum(range(5000))
-        times.append(Clock.now() - started)
-    return sorted(times)[2]
+class Yardstick:
+    """The least time seen for a fixed task that needs neither memory nor other threads."""
+
+    def __init__(self) -> None:
+        self.least_s: float | None = None
+        self._next_s = 0.0
+
+    def read(self) -> None:
+        """Does nothing if it has run a moment ago."""
+        if (started := Clock.now()) >= self._next_s:
+            sum(range(5000))
+            took = Clock.now() - started
+            self.least_s = min(took, self.least_s or took)
+            self._next_s = started + _YARDSTICK_GAP_S
 
 
 def _quota() -> float:

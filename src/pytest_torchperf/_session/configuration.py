@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from .._model.metrics import METRICS
-from .._model.settings import MODES, Layer, Settings, SettingsError, read_layer
+from .._model.settings import MODES, Layer, Settings, SettingsError, read_layer, unknown
 
 
 def _ini(config: pytest.Config, key: str) -> Any:
@@ -30,11 +30,20 @@ def _tolerances(lines: list[str] | Mapping[str, object]) -> Mapping[str, object]
     return pairs
 
 
+def _refuse_unknown(config: pytest.Config, known: list[str]) -> None:
+    """pytest only warns of a misspelt key, and the limit would be lost."""
+    written = getattr(config, "_inicfg", None)  # `inicfg` is deprecated from pytest 9
+    for key in getattr(config, "inicfg", ()) if written is None else written:
+        if key.lower().startswith("torchperf") and key not in known:
+            raise unknown(key, "key", known)
+
+
 def configured(config: pytest.Config) -> Layer:
     """The outermost layer of every test's settings."""
     file = config.inipath.name if config.inipath else "the configuration"
     try:
         keys = ["mode", *(f"max_{name}" for name in METRICS)]
+        _refuse_unknown(config, [f"torchperf_{key}" for key in (*keys, "tolerance")])
         arguments = {key: _ini(config, f"torchperf_{key}") for key in keys}
         arguments = {key: value for key, value in arguments.items() if value not in (None, "")}
         arguments["mode"] = config.getoption("torchperf_mode") or arguments.get("mode")

@@ -29,6 +29,7 @@ class Account:
         self._meter, self.record = meter, record
         self.profile = Profile(record.name)
         self.peak_ram = 0
+        self.yardstick = scheduler.Yardstick()
         self.tracer = tracers.active()
         self._startup_s = self._compile_s = 0.0
         self._startups: list[tuple[float, str]] = []
@@ -79,7 +80,6 @@ class Account:
         fastest_s: float | None = None,
         samples: int = 1,
         inspected_ops: int = 0,
-        yardstick_s: float | None = None,
         traced: bool = True,
     ) -> Timing:
         """The circumstances of `mean_s` seconds that lay within a stretch of `usage`."""
@@ -96,7 +96,7 @@ class Account:
             stalled_s=stalled_s * share if samples > 1 else min(stalled_s, mean_s),
             page_faults=faults * share,
             threads=torch.get_num_threads(),
-            yardstick_s=yardstick_s,
+            yardstick_s=self.yardstick.least_s,
             inspected=inspected_ops > 0,
             inspection_s=inspected_ops * _INSPECTION_S_PER_OP,
             tracer=tracer,

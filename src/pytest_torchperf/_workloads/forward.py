@@ -120,6 +120,7 @@ class _Forward:
                 enough = sure or elapsed_s > _ROUND_S[1] or done >= _ROUND_CALLS
                 wanted = self._caller.calls < _MIN_CALLS or done < 10 or not enough
             with self._meter.ledger:
+                self._account.yardstick.read()
                 told = pacer.turn(self.record.name, self._last_s)
             if not (wanted if told is None else told):
                 return
@@ -132,7 +133,6 @@ class _Forward:
             self._account,
             self._times,
             usage,
-            yardstick_s=scheduler.yardstick(),
             traced=self._caller.calls == 1,
         )
 

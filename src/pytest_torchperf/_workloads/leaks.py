@@ -11,7 +11,7 @@ from .._causes import growth as causes
 from .._causes import handles
 from .._causes.owners import Search
 from .._causes.references import Root
-from .._checks.growth import MIN_STEPS, RULES
+from .._checks.growth import LEAK_BYTES_PER_STEP, MIN_STEPS, RULES
 from .._model.evidence import Growth, Levels
 from .._model.record import Record
 from .._probes import host
@@ -60,8 +60,10 @@ class Leaks:
     def checkpoint(self, spacing: float) -> None:
         """Look for owners now, if the loop is `spacing` times as long as at the last look."""
         if self.sampler.steps >= max(MIN_STEPS, spacing * self._checked_at):
-            self._checked_at = self.sampler.steps
-            self._look()
+            self._checked_at = steps = self.sampler.steps
+            limited = self._meter.settings.limits_any(*RULES)
+            if limited or self.sampler.has_risen(steps * LEAK_BYTES_PER_STEP / 2, handles=8):
+                self._look()
 
     def _levels(self, *, ended: bool) -> Levels:
         levels = self.sampler.levels(other_steps=self.other_steps, calls=self._calls)

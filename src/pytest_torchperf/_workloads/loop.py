@@ -41,7 +41,6 @@ class Loop:
         self._wait_s = self._first_wait_s = self._waited_s = self._waited_of_s = 0.0
         self._restarts = (0.0, 0)
         self._usage = dict.fromkeys(("first", "warm", "last"), scheduler.usage())
-        self._yardstick_s: float | None = None
         meter.unfinished.append(self)
 
     def begin_pass(self, start: Mark | None = None, *, new: bool = True) -> None:
@@ -105,6 +104,7 @@ class Loop:
             self._waited_of_s += spent.net_s
         self._file_stacks("early" if self.steps <= 2 else "steady" if steady else None)
         self.schedule.after_step(self.steps, compiled=bool(spent.compile_s))
+        self.account.yardstick.read()
         self.leaks.step()
         self.scans.step(self.steps)
         if self.steps & (self.steps - 1) == 0:
@@ -124,7 +124,6 @@ class Loop:
         if self.steps <= 4:
             self._usage["warm"] = self._usage["last"]
         self.account.read_peak()
-        self._yardstick_s = scheduler.yardstick()
 
     def checkpoint(self) -> None:
         """A pass has ended, and what it used may be about to go."""
@@ -165,7 +164,7 @@ class Loop:
         account.settle(self.leaks.sampler.workers_peak)
         later = usage["warm"] if usage["last"] is not usage["warm"] else usage["first"]
         steady = (later, usage["last"])
-        repeated.settle_time(meter, account, self._times, steady, yardstick_s=self._yardstick_s)
+        repeated.settle_time(meter, account, self._times, steady)
         if self._warms_up:
             repeated.settle_warmup(account, self._times, (usage["first"], usage["warm"]))
         counts.apply(meter, self.record, self.schedule.counted)

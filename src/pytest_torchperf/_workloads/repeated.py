@@ -25,7 +25,6 @@ def settle_time(
     times: Times,
     usage: tuple[Usage, Usage],
     *,
-    yardstick_s: float | None,
     traced: bool = True,
 ) -> None:
     record = account.record
@@ -41,7 +40,6 @@ def settle_time(
         fastest_s=samples.fastest_s,
         samples=samples.count,
         inspected_ops=inspected_ops,
-        yardstick_s=yardstick_s,
         traced=traced,
     )
     record.causes["time"] = hotspots(account.profile.seconds.get("steady"), samples.median_s)

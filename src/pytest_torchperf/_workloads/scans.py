@@ -18,7 +18,9 @@ from .meter import Meter
 
 _TIME_SHARE = 0.005
 #: However large the model, no gap between scans is over this part of the steps so far.
-_SPARSEST = 6
+_SPARSEST = 5
+#: Weights need about this many steps to decay, however fast they do.
+_EARLIEST = 24
 
 
 def report(record: Record, found: Iterable[Census | None]) -> None:
@@ -65,8 +67,8 @@ class Scans:
         self._updates = self._meter.optimizers.steps
 
     def step(self, number: int) -> None:
-        overdue = number >= 2 * _SPARSEST and (number - self._last_step) * _SPARSEST >= number
-        if overdue or Clock.now() >= self._next_s:
+        overdue = number >= _EARLIEST and (number - self._last_step) * _SPARSEST >= number
+        if overdue or (self._last_step and Clock.now() >= self._next_s):
             self.refresh(number)
 
     def refresh(self, number: int) -> None:

@@ -78,6 +78,11 @@ class Schedule:
         self._note_models(tally)
         if counted is not None and len(self.counted) < self._wanted:
             self.counted.append(counted)
+            # A third sample only serves to choose between two that differ.
+            first = self.counted[0]
+            same = (counted.metrics, counted.inputs) == (first.metrics, first.inputs)
+            if len(self.counted) == 2 and same and not counted.steered:
+                self._wanted = 2
         if tally.values is not None:
             report(self._record, [counted.activations if counted else None])
             self._scans.scan(number, tally.values)

@@ -78,6 +78,7 @@ class _Calls:
         times, number = self._by_shape[shape]
         self._by_shape[shape] = (times, number + 1)
         times.add(number + 1, spent)
+        self._account.yardstick.read()
         if self._calls & (self._calls - 1) == 0:
             self._usage[2] = scheduler.usage()
             self._usage[1] = self._usage[2] if self._calls <= 2 else self._usage[1]
@@ -106,10 +107,10 @@ class _Calls:
         account.settle()
         span = (usage[0], usage[2])
         # Warm-up is reckoned against calls like the first; `time` is of the commonest kind.
-        repeated.settle_time(meter, account, groups[0], span, yardstick_s=None)
+        repeated.settle_time(meter, account, groups[0], span)
         repeated.settle_warmup(account, groups[0], (usage[0], usage[1]))
         commonest = max(groups, key=lambda times: times.steady.count)
-        repeated.settle_time(meter, account, commonest, span, yardstick_s=scheduler.yardstick())
+        repeated.settle_time(meter, account, commonest, span)
         counts.apply(meter, self.record, self._counted)
         repeated.advise(meter, self.record)
 

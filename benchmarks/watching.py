@@ -1,0 +1,148 @@
+"""What watching costs a training loop, in time and in the plugin's own memory.
+
+    python benchmarks/watching.py [--rounds N]
+
+Each round runs a loop of 200 steps unmarked and marked, in random order, in one process. The time
+is that of pytest's whole call phase, so judging the loop is included. pytest-memray and
+pytest-torch are measured the same way if they are installed. Exits 1 if a target is missed.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TARGETS = {5: 1.10, 1: 1.30}
+MEMORY_TARGET = 20e6
+
+LOOP = """
+import json, os, random, time
+import psutil, pytest, torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+def train(width, steps):
+    model = nn.Sequential(
+        nn.Linear(32, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+    )
+    optimizer = torch.optim.Adam(model.parameters())
+    rows = TensorDataset(torch.randn(200 * 32, 32), torch.randn(200 * 32, 1))
+    for _ in range(steps // 200):
+        for x, y in DataLoader(rows, batch_size=32):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(x), y).backward()
+            optimizer.step()
+"""
+
+TIMING = """
+def width_for(seconds):
+    train(8, 200)
+    width = 64
+    while True:
+        started = time.perf_counter()
+        train(width, 200)
+        ratio = seconds * 200 / (time.perf_counter() - started)
+        if ratio < 1.08:
+            return width
+        width = int(width * min(1.6, ratio**0.5))
+
+WIDTH = width_for(float(os.environ["STEP_MS"]) / 1000)
+CASES = []
+for number in range(int(os.environ["ROUNDS"])):
+    pair = [pytest.param(0, id=f"plain-{number}"), pytest.param(0, id=f"marked-{number}", marks=MARK)]
+    CASES += random.sample(pair, 2)
+
+@pytest.mark.parametrize("case", CASES)
+def test_loop(case):
+    train(WIDTH, 200)
+"""
+
+MEMORY = """
+def levels():
+    heap = psutil.heap_info()
+    return heap.heap_used + heap.mmap_used, psutil.Process().memory_info().rss
+
+def gain():
+    before = levels()
+    train(8, 100_000)
+    return [after - start for start, after in zip(before, levels())]
+
+def test_warm():
+    train(8, 200)
+
+@pytest.mark.torchperf
+def test_watched():
+    open("gain.json", "w").write(json.dumps(gain()))
+"""
+
+CONFTEST = """
+import json
+DURATIONS = {}
+
+def pytest_runtest_logreport(report):
+    if report.when == "call":
+        DURATIONS[report.nodeid.partition("[")[2].rstrip("]")] = report.duration
+
+def pytest_sessionfinish():
+    open("durations.json", "w").write(json.dumps(DURATIONS))
+"""
+
+#: Each tool's module, its marker, and its options.
+TOOLS = {
+    "pytest-torchperf": ("pytest_torchperf", "pytest.mark.torchperf", []),
+    "pytest-memray": ("pytest_memray", 'pytest.mark.limit_leaks("100 MB")', []),
+    "pytest-torch": ("pytest_torch", "pytest.mark.torch_memory_leak", []),
+}
+
+
+def run_pytest(source, result, *options, **variables):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "test_loop.py").write_text(source)
+        (folder / "conftest.py").write_text(CONFTEST)
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+        command = [sys.executable, "-m", "pytest", "-q", *options]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stdout[-3000:] + done.stderr[-1000:])
+        return json.loads((folder / result).read_text())
+
+
+def slowdown(tool, step_ms, rounds):
+    """The median ratio of marked to plain, and the plain step in milliseconds."""
+    _, mark, options = TOOLS[tool]
+    source = f"{LOOP}\nMARK = {mark}\n{TIMING}"
+    took = run_pytest(source, "durations.json", *options, STEP_MS=str(step_ms), ROUNDS=str(rounds))
+    plain = [took[f"plain-{number}"] for number in range(rounds)]
+    ratios = [took[f"marked-{number}"] / plain[number] for number in range(rounds)]
+    return statistics.median(ratios), statistics.median(plain) * 1000 / 200
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=11)
+    rounds = parser.parse_args().rounds
+    missed = False
+    for step_ms, target in TARGETS.items():
+        ratio, real_ms = slowdown("pytest-torchperf", step_ms, rounds)
+        missed |= ratio > target
+        print(f"pytest-torchperf, {real_ms:.1f} ms steps: {ratio:.2f}x (target {target:.2f}x)")
+    for tool, (module, _, _) in list(TOOLS.items())[1:]:
+        if importlib.util.find_spec(module):
+            ratio, real_ms = slowdown(tool, 1, 3)
+            print(f"{tool}, {real_ms:.1f} ms steps: {ratio:.2f}x")
+        else:
+            print(f"{tool} is not installed")
+    heap, resident = run_pytest(LOOP + MEMORY, "gain.json")
+    missed |= max(heap, resident) > MEMORY_TARGET
+    print(f"after 100,000 steps: heap {heap / 1e6:+.1f} MB, resident {resident / 1e6:+.1f} MB")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
