@@ -9,10 +9,10 @@ demo: $(TOOLS)/ready
 	$(TOX) run -q -e demo
 
 test: $(TOOLS)/ready
-	$(TOX) run -e lint,tests
+	$(TOX) run -e checks
 
 test-all: $(TOOLS)/ready
-	$(TOX) run -e lint,tests,plugins,frameworks,browser
+	$(TOX) run -e checks,plugins,frameworks,browser
 
 clean:
 	rm -rf .tox dist torchperf-report

@@ -17,7 +17,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-latest, python: "3.11", env: "lint,tests,demo" }
+          - { os: ubuntu-latest, python: "3.11", env: "checks,demo" }
           - { os: macos-latest, python: "3.11", env: "tests,demo" }
           - { os: windows-latest, python: "3.11", env: "tests,demo" }
           - { os: ubuntu-latest, python: "3.11", env: "plugins,frameworks,browser" }
