@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes import capacity
 from pytest_torchperf._workloads.meter import Meter
 from pytest_torchperf._workloads.sweep.rows import Size
 from pytest_torchperf._workloads.sweep.running import Job
@@ -105,11 +106,11 @@ def test_shape_errors(sweep):
 
 def test_other_errors(sweep):
     done = sweep("""
-        from pytest_torchperf._probes import host
+        from pytest_torchperf._probes import capacity
 
         @pytest.fixture(autouse=True)
         def small_machine(monkeypatch):
-            monkeypatch.setattr(host, "free_bytes", lambda: 2**24)
+            monkeypatch.setattr(capacity, "of_host", lambda: capacity.Capacity(2**24, 2**25))
 
         def square(x):
             assert len(x) < 4096 or type(x) is not torch.Tensor, "it really ran"
@@ -117,6 +118,9 @@ def test_other_errors(sweep):
 
         def test_host(torchperf):
             torchperf.sweep(square, rows, [4096, 16])
+
+        def test_busy_machine(torchperf):
+            torchperf.sweep(square, rows, [16, 2500])
 
         def test_only_size(torchperf):
             torchperf.sweep(square, rows, [4096])
@@ -134,12 +138,31 @@ def test_other_errors(sweep):
         def test_input(torchperf):
             torchperf.sweep(torch.relu, lambda n: rows(8 // (n - 2)), [2, 3])
     """)
-    done.result.assert_outcomes(failed=5)
+    done.result.assert_outcomes(failed=5, passed=1)
+    assert done.verdicts("test_busy_machine", "peak_memory") == {"inconclusive"}
     for test in ("test_host", "test_only_size", "test_untraceable"):
         holds(done.message(test, "failed_sizes"), "out of memory", "was not run")
     holds(done.message("test_host", "failed_sizes"), "largest size that fits is 2044")
     holds(done.message("test_device", "failed_sizes"), "16: out of memory", "32: error: KeyError")
     holds(done.message("test_input", "failed_sizes"), "1 of 2", "2: error in make_input: Zero")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("memory.max", "memory.current"),
+        ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+    ],
+)
+def test_a_container_full_of_cached_files_still_has_room(names, tmp_path, monkeypatch):
+    limit, used = (tmp_path / name for name in names)
+    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
+    assert capacity.of_host().total > 1000
+    limit.parent.mkdir(exist_ok=True)
+    limit.write_text("1000\n")
+    used.write_text("990\n")
+    limit.with_name("memory.stat").write_text("anon 290\nactive_file 300\ninactive_file 400\n")
+    assert capacity.of_host() == (710, 1000)
 
 
 def test_limits(sweep):

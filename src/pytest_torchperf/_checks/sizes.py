@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
-from .._model.results import Finding, finding
+from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit
 from .._model.units import plural, show, size
 
@@ -63,7 +63,7 @@ def judge_failed(faults: Mapping[str, Sequence[str]], tried: int, limit: Limit |
     headline = f"failed_sizes {count} of {plural(tried, 'size')}"
     headline += f": {', '.join(faults)} ({source})" if faults else f" ({source})"
     lines = [line for each in list(faults.values())[:_FAULTS_SHOWN] for line in each]
-    verdict = "fail" if count > bound else "pass"
+    verdict: Verdict = "fail" if count > bound else "pass"
     return finding("failed_sizes", verdict, headline, *lines, value=count, limit=bound)
 
 
@@ -74,5 +74,5 @@ def judge_peak(where: str, peak: float, limit: Limit, lines: Sequence[str]) -> F
         f"peak_memory {size(peak)} {where} is {'over' if over else 'within'} "
         f"{size(limit.value)} ({limit.source})"
     )
-    verdict = "fail" if over else "pass"
+    verdict: Verdict = "fail" if over else "pass"
     return finding("peak_memory", verdict, headline, *lines, value=peak, limit=limit.value)

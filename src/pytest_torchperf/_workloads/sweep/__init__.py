@@ -9,7 +9,7 @@ from typing import Any
 from ..._causes.shapes import Fault
 from ..._model.results import SizeResult
 from ..._model.units import size as in_bytes
-from ..._probes import host
+from ..._probes import capacity
 from ..meter import Meter
 from ..repeated import Advice
 from . import verdicts
@@ -23,7 +23,7 @@ __all__ = ["Row", "measure_sweep"]
 
 #: A size needs no tracing first if it is safe even should memory grow by this power.
 _STEEPEST = 4
-#: Without a trace, a size fails unrun only if the smaller ones put it this far past free memory.
+#: Without a trace, a size fails unrun only if the smaller ones put it this far past all memory.
 _HOPELESS = 10
 
 
@@ -40,7 +40,7 @@ class _Sweep:
 
     def _too_large(self, size: Size) -> Outcome | None:
         """A device refuses an allocation cleanly, but the host's system kills the process."""
-        free = host.free_bytes()
+        free, total = capacity.of_host()
         points = [(each.size.extent, each.needs("cpu")) for each in self._good if each.peaks]
         if points and extrapolate(points[-1:], size.extent, _STEEPEST) < free / 2:
             return None
@@ -51,14 +51,16 @@ class _Sweep:
             doubt = self._trials.distrust(self._ran) if traced.works else None
         elif len(dict(points)) > 1 and not traced.fault and self._trials.distrust(self._ran):
             needed, how = extrapolate(points, size.extent, 1), "the smaller sizes"
-            doubt = None if needed > _HOPELESS * free else "tracing cannot confirm it"
+            doubt = None if needed > _HOPELESS * total else "tracing cannot confirm it"
         if needed <= free:
             return None
         text = f"going by {how} it needs {in_bytes(needed)} on cpu, where {in_bytes(free)} are free"
+        if not doubt and traced.fault and traced.fault.kind == "shape error":
+            return traced
+        if not doubt and needed <= total:
+            doubt = "it may fit when less else is running"
         if doubt:
             return Outcome(size, predicted=True, doubt=f"it was not run: {text}, though {doubt}")
-        if traced.fault and traced.fault.kind == "shape error":
-            return traced
         fault = Fault("out of memory", f"{text}, so it was not run")
         return replace(traced, fault=fault, doubt=None)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ..._causes.nearest import Neighbours, approach, neighbours
 from ..._model.units import size as in_bytes
-from ..._probes import host
+from ..._probes import capacity
 from ..._probes.clock import Clock
 from .rows import Outcome, Size
 from .trials import Trials
@@ -44,7 +44,7 @@ class Search:
         if largest is None or not self._trials.can_run():
             raise _GaveUp("sizes could be neither traced nor safely run")
         growth = max(1.0, size.extent / largest.size.extent) ** _STEEPEST
-        if largest.needs("cpu") * growth > host.free_bytes() / 2:
+        if largest.needs("cpu") * growth > capacity.of_host().free / 2:
             raise _GaveUp(f"size {size} cannot be traced, and may be too large to run")
         return self._trials.runs(size)
 

@@ -12,7 +12,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..._causes.shapes import explain
 from ..._checks.sizes import disagreement
-from ..._probes import host
+from ..._probes import capacity
 from ..._probes.journal import Journal, training_objects
 from ..._probes.operators.inspector import Inspector
 from .. import counts
@@ -84,7 +84,7 @@ class Trials:
                 return "it has lazy modules that have not run yet"
         if self._outside:
             needed = extrapolate(self._outside, size.extent, _ASSUMED_POWER)
-            if self._outside[-1][1] > _SCALARS_BYTES and needed > host.free_bytes() / _SPARE:
+            if self._outside[-1][1] > _SCALARS_BYTES and needed > capacity.of_host().free / _SPARE:
                 return "its input is made outside torch, so it would really be allocated"
         return None
 
@@ -134,7 +134,7 @@ class Trials:
         # A training step may log its loss. Any other value that work goes on from may steer it.
         if shadows.went_on and not shadows.trained:
             outcome.fault, outcome.doubt = None, "it reads a tensor's value"
-        outcome.counted = counted = tally and counts.count(meter, tally)
+        outcome.counted = counted = None if tally is None else counts.count(meter, tally)
         if counted is not None:
             outcome.metrics = counted.metrics | by_device(counted.peaks, counted.copies)
             outcome.metrics.pop("syncs")
@@ -168,7 +168,7 @@ class Trials:
             return False
         if not self._has_values:
             with self._undone() as journal, contextlib.suppress(Exception):
-                self._has_values = journal.keep_values(host.free_bytes() // _SPARE)
+                self._has_values = journal.keep_values(capacity.of_host().free // _SPARE)
         return self._has_values
 
     def runs(self, size: Size) -> bool:

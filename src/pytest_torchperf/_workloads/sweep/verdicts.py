@@ -10,7 +10,7 @@ from ..._model.record import Record
 from ..._model.results import finding
 from ..._model.settings import Limit
 from ..._model.units import size as in_bytes
-from ..._probes import host
+from ..._probes import capacity
 from ..meter import Meter
 from .rows import Outcome
 from .search import Search
@@ -21,7 +21,7 @@ _SEARCHED = 4
 
 def _room(meter: Meter, device: str) -> int | None:
     if device == "cpu":
-        return host.free_bytes()
+        return capacity.of_host().free
     return meter.guard.run("asking for free memory", meter.devices.free, device)
 
 
