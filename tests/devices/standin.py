@@ -5,6 +5,7 @@ statistics runs on top of it. A launch returns at once and keeps a stream busy o
 It refuses what the real libraries refuse.
 """
 
+import contextlib
 import os
 import sys
 import time
@@ -13,6 +14,8 @@ from types import SimpleNamespace
 
 import pynvml
 import torch
+
+from pytest_torchperf._probes.devices import Devices
 
 GIB = 2**30
 
@@ -203,3 +206,19 @@ class Driver:
             nvmlDeviceGetCurrentClocksThrottleReasons=lambda card: card.throttle,
             nvmlDeviceGetComputeRunningProcesses=processes,
         )
+
+
+@contextlib.contextmanager
+def one_test():
+    booked = []
+    devices = Devices(lambda seconds, what: booked.append((what, seconds)))
+    with devices.watching():
+        yield devices, booked
+
+
+def timed(devices, work):
+    began = time.perf_counter()
+    devices.start()
+    work()
+    on_device = devices.stop()
+    return time.perf_counter() - began, on_device
