@@ -10,6 +10,10 @@ from pathlib import Path
 import pytest
 from repos import commit, eventually, git, gone, write
 
+from pytest_torchperf._checks.paired_findings import Outcome
+from pytest_torchperf._model.codec import encode
+from pytest_torchperf._session.reviewing import adopt
+
 SHOP = """\
 import os, time, torch
 
@@ -101,6 +105,7 @@ def test_each_side_runs_its_own_code_and_failures_land_on_their_tests(pytester, 
     assert "the test is new" in found["test_new", "time"][1]
     assert "it was broken" in found["test_mended", "time"][1]
     result.stdout.fnmatch_lines(["*forward: time *% slower (* to *) than main*"])
+    result.stdout.fnmatch_lines(["*test_mended not compared: main's side fails*it was broken*"])
     result.stdout.fnmatch_lines(["*cannot see what changed since main in requirements.txt*"])
     assert git(tree, "worktree", "list").count("\n") == 0
 
@@ -164,3 +169,18 @@ def test_ctrl_c_leaves_no_process_and_no_checkout(pytester):
     assert run.returncode == pytest.ExitCode.INTERRUPTED
     assert all(gone(int(mark.name)) for mark in marks.iterdir())
     assert list(Path(temporary).glob("torchperf-run-*")) == []
+
+
+@pytest.mark.parametrize(("mode", "outcome"), [("gate", "failed"), ("warn", "skipped")])
+def test_a_test_that_hung_in_a_pair_is_not_run_again(pytester, mode, outcome):
+    hung = Outcome(verdict="inconclusive", reason="the working tree's side hung", hung=True)
+
+    class AfterAHang:
+        def pytest_itemcollected(self, item):
+            adopt(item, encode(hung))
+
+    pytester.makepyfile("def test_it(torchperf): open('ran', 'w').close()")
+    result = pytester.runpytest(f"--torchperf-mode={mode}", "-rs", plugins=[AfterAHang()])
+    result.assert_outcomes(**{outcome: 1})
+    assert hung.reason in result.stdout.str()
+    assert not (pytester.path / "ran").exists()

@@ -13,7 +13,7 @@ from .comparable import new_inputs
 from .paired import Decision, Reading, Round, decide, read_rounds
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
-#: `benchmarks/one_off_noise.py` measures how far identical code differs; docs/against.md has it.
+#: `benchmarks/one_off_noise.py` measures how far identical code differs, beside these.
 ONE_OFF_TOLERANCES = {
     "time": Tolerance(relative=0.25, absolute=0.01),
     "warmup": Tolerance(relative=0.5, absolute=0.05),
