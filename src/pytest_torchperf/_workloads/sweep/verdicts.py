@@ -79,7 +79,7 @@ def judge_doubts(meter: Meter, record: Record, outcomes: Sequence[Outcome]) -> N
         why = f", because {reason}"
         for metric in ("peak_memory", "failed_sizes"):
             if not meter.settings.is_off(metric, record.name):
-                text, why = f"{metric} is not known at {which}{why}", ", for the same reason"
+                text, why = f"{metric} is not known at {which}{why}", "; see peak_memory"
                 record.findings.append(finding(metric, "inconclusive", text))
 
 
