@@ -232,7 +232,7 @@ def patched_state():
         dict(vars(dataloader.DataLoader)),
         dict(vars(dataloader._BaseDataLoaderIter)),
         dict(optimizer._global_optimizer_post_hooks),
-        (torch.load, torch.autograd.backward, importlib._bootstrap._find_and_load),
+        (torch.load, torch.autograd._engine_run_backward, importlib._bootstrap._find_and_load),
         (torch._C._len_torch_dispatch_stack(), torch.get_num_threads(), sys.gettrace()),
     )
 
@@ -250,7 +250,7 @@ def patched_state():
     [
         (
             "",
-            "[step(model, optimizer, x, y) and n == 2 and leave() for n, (x, y) in enumerate(data())]",
+            "[step(model, optimizer, *b) and n == 2 and leave() for n, b in enumerate(data())]",
         ),
         ("torchperf", "held = iter(torchperf.batches(data())); next(held), next(held), leave()"),
         (

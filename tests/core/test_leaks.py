@@ -65,6 +65,7 @@ def lazy_collector():
     gc.disable()
     yield
     gc.enable()
+    gc.collect()
 
 def test_cycle(lazy_collector):
     for _ in data(40):

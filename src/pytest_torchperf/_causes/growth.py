@@ -18,6 +18,9 @@ _GRAPH_CURES = {
     "state": "Fix: detach() what you store there, or update it under torch.no_grad().",
     "no backward": "Fix: run this under torch.no_grad(), or keep .item() or .detach() of it.",
 }
+_CACHED_BY_SHAPE = ("convolution", "mkldnn_", "gelu")
+#: What the kernels for one new set of shapes may take.
+_KERNEL_BYTES = 8 * 2**20
 _FRAGMENTED_BYTES = 8 * 2**20
 _DROP = "Fix: keep only what you need (a sum, an argmax), clear it, or bound it with a deque."
 
@@ -32,11 +35,22 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """What the loop's steps are like."""
+
+    operators: frozenset[str]
+    shapes_vary: bool
+    #: Where the inputs have grown, the bytes that one step may need by now.
+    working_set: float
+
+
+@dataclass(frozen=True)
 class Scene:
     """A growth, and the means to look into it."""
 
     growth: Growth
     levels: Levels
+    steps: Steps
     search: Callable[[str | None], Search]
     models: list[nn.Module]
     free: int | None
@@ -52,8 +66,8 @@ def named(owner: Owner) -> str:
 
 
 def _bounded(owner: Owner, free: int | None) -> str | None:
-    if not owner.capacity or not owner.items:
-        return None
+    if owner.excuse or not owner.capacity or not owner.items:
+        return owner.excuse
     fits = free is None or owner.size / owner.items * owner.capacity < free
     return f"it stops at {plural(owner.capacity, 'item')}" if fits else None
 
@@ -127,6 +141,22 @@ def _unowned(scene: Scene, gained: float) -> Explanation:
     )
 
 
+def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) -> str | None:
+    """Ways in which healthy code looks like a leak."""
+    growth, steps = scene.growth, scene.steps
+    if growth.doubtful and (owner is None or owner.items <= last_pass):
+        return "two passes cannot tell this from one allocation between them"
+    if gained < 2 * steps.working_set:
+        return "the inputs grow, and each step needs more for them"
+    if owner is not None and not owner.guessed:
+        one_tensor = not owner.items and owner.holds == "tensors" and "cat" not in steps.operators
+        return "given back; one tensor is as large" if growth.at_end and one_tensor else None
+    cached = any(name.startswith(_CACHED_BY_SHAPE) for name in steps.operators)
+    if cached and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
+        return "oneDNN caches a kernel for each new shape, up to 1,024 of them"
+    return None
+
+
 def _owned(scene: Scene, device: str | None) -> Explanation:
     growth, levels = scene.growth, scene.levels
     search = scene.search(device)
@@ -134,12 +164,13 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
     if growth.source == "graph":
         return _graph(scene, search.graph_owner(min(growth.steps, last_pass) // 2))
     rate = growth.rate or growth.value / levels.steps
-    expected = [(max(rate * steps, 1.0), steps) for steps in {levels.steps, last_pass} if steps]
+    spans = {levels.steps, last_pass, growth.steps}
+    expected = [(max(rate * steps, 1.0), steps) for steps in spans if steps]
     owner, graph = search.memory_owner(expected), search.graph_owner(2 * last_pass)
     if graph is not None and (owner is None or owner.name == graph.name):
         return _graph(scene, graph)
-    if growth.doubtful and (owner is None or owner.items <= last_pass):
-        return Explanation([], "two passes cannot tell this from one allocation between them")
+    if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
+        return Explanation([], reason)
     if (owner is None or owner.guessed) and (cycle := _garbage(scene, rate * last_pass)):
         return cycle
     if owner is None:

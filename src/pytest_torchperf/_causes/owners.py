@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+from unittest.mock import NonCallableMock
 
 import numpy
 import torch
@@ -48,6 +49,8 @@ class Owner:
     in_module: bool = False
     #: Its size matches the growth only roughly.
     guessed: bool = False
+    #: Why what it holds is no fault.
+    excuse: str | None = None
 
 
 @dataclass(slots=True)
@@ -222,8 +225,18 @@ class Search:
             capacity=capacity,
             in_dataset=self._in_dataset(node),
             memoized=cache is not None,
+            excuse=next(filter(None, map(_excuse, line)), None),
             in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
         )
+
+
+def _excuse(node: _Node) -> str | None:
+    holder = type(node.parent.value) if node.parent else object
+    if issubclass(holder, NonCallableMock):
+        return "a mock records the arguments of its calls"
+    if issubclass(holder, torch.optim.Optimizer) and node.step == ".state":
+        return "an optimizer's state is bounded"
+    return None
 
 
 def _can_grow(node: _Node) -> bool:

@@ -104,15 +104,16 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
         )
     if inside.rate <= LEAK_BYTES_PER_STEP or course.pass_steps < MIN_STEPS:
         return growth
-    growth = Growth("note", inside.rate, inside.rate, course.pass_steps, course.source)
-    gained = inside.rate * course.pass_steps
+    steps = min(inside.steps or course.pass_steps, course.pass_steps)
+    growth = Growth("note", inside.rate, inside.rate, steps, course.source)
+    gained = inside.rate * steps
     if gained <= _MIN_TOTAL_BYTES:
         return replace(growth, reason="under 4 MiB in all")
     if in_workers:
         return replace(growth, verdict="fail", reason=_WORKER_RULE)
     held = levels.final.get(course.source, inside.base) - inside.base
     if len(levels.passes) <= 1 and held > gained / 2:
-        return replace(growth, verdict="fail", reason=_HELD_RULE)
+        return replace(growth, verdict="fail", reason=_HELD_RULE, at_end=True)
     return replace(growth, reason="given back after the pass")
 
 

@@ -20,6 +20,7 @@ _WARM_STEPS = 4
 _WARM_SHARE = 0.1
 #: Growth has levelled off once it falls below this share of its earlier rate.
 _LEVELLED = 0.35
+_LATE_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Trend:
     base: int = 0
     #: An allocation between two passes may have hidden that the first gave its memory back.
     doubtful: bool = False
+    #: The steps over which it rose, if it began late.
+    steps: int | None = None
 
 
 def points_of(series: Series, start: int = 0, stop: float = float("inf")) -> Points:
@@ -63,6 +66,18 @@ def _split(points: Points, parts: int) -> list[Points]:
     return [window for window in windows if window]
 
 
+def _is_between_stairs(points: Points, rate: float) -> bool:
+    """Whether the flat end is no longer than a pause that the rise has made before."""
+    top, rose_at, paused, longest = points[0][1], points[0][0], False, 0
+    for step, value in points[1:]:
+        if value > top + rate / 2:
+            longest = max(longest, step - rose_at) if paused else longest
+            top, rose_at, paused = value, step, False
+        else:
+            paused = True
+    return points[-1][0] - rose_at <= longest
+
+
 def _ends_flat(points: Points, rate: float) -> bool:
     """Whether the last quarter shows neither a higher floor nor a higher top."""
     halves = _split(_split(points, _WINDOWS)[-1], 2)
@@ -71,7 +86,8 @@ def _ends_flat(points: Points, rate: float) -> bool:
     early, late = halves
     expected = _LEVELLED * rate * (late[0][0] - early[0][0])
     tops = [max(value for _, value in half) for half in halves]
-    return _floor(late) - _floor(early) < expected and tops[1] - tops[0] < expected
+    flat = _floor(late) - _floor(early) < expected and tops[1] - tops[0] < expected
+    return flat and not _is_between_stairs(points, rate)
 
 
 def _across(windows: Sequence[Points]) -> Trend:
@@ -87,6 +103,19 @@ def _across(windows: Sequence[Points]) -> Trend:
     return Trend(rate, total, max(0.0, *slopes[-2:]), floors[0][1])
 
 
+def _begun_late(points: Points, whole: Trend) -> Trend:
+    """The trend of the second half, if that rises well above all that came before."""
+    before, late = _split(points, 2)
+    windows, steps = _split(late, _WINDOWS), late[-1][0] - before[-1][0]
+    if len(windows) < _WINDOWS or steps < _LATE_STEPS:
+        return whole
+    trend = _across(windows)
+    above = _floor(windows[-1]) - max(value for _, value in before) > trend.rate * steps / 2
+    if not trend.rate or not above or _ends_flat(points, trend.rate):
+        return whole
+    return replace(whole, rate=trend.rate, steps=max(steps, round(whole.total / trend.rate)))
+
+
 def within(points: Points, *, check_end: bool = True) -> Trend:
     """The trend of one run of steps."""
     points = _after_warmup(points)
@@ -94,7 +123,9 @@ def within(points: Points, *, check_end: bool = True) -> Trend:
     if len(windows) < _WINDOWS:
         return Trend(total=max(0, points[-1][1] - points[0][1])) if points else Trend()
     trend = _across(windows)
-    if trend.rate and check_end and _ends_flat(points, trend.rate):
+    if not trend.rate:
+        return _begun_late(points, trend)
+    if check_end and _ends_flat(points, trend.rate):
         return Trend(0.0, trend.total, 0.0, trend.base)
     return trend
 
@@ -120,6 +151,8 @@ def carried(passes: Sequence[Points]) -> Trend:
         cuts = [len(later) * index // _WINDOWS for index in range(_WINDOWS + 1)]
         windows = [[point for each in later[a:b] for point in each] for a, b in pairwise(cuts)]
     trend = _across(windows)
+    if not trend.rate and len(passes) > 3 and all(within(each).rate for each in passes[-3:]):
+        trend = replace(trend, rate=_across(passes[-3:]).rate)  # it began in a later pass
     rose_inside = within(passes[-2]).rate > _LEVELLED * trend.rate
     if trend.rate and rose_inside and _ends_flat(whole, trend.rate):
         return Trend(0.0, trend.total, 0.0, trend.base)

@@ -113,6 +113,8 @@ class Growth:
     open: bool = False
     #: It fails only if an owner is found that holds more than one pass made.
     doubtful: bool = False
+    #: It fails only because as much memory is in use when the test ends.
+    at_end: bool = False
 
 
 Group = Literal["weights", "activations", "optimizer state"]

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from .compilation import Compilations
 
+#: What an operator may still cost under inspection, after the plugin's own time is taken out.
+INSPECTION_S_PER_OP = 30e-6
+
 
 class Clock:
     """freezegun replaces module attributes that are the real clock, but not those of a class."""

@@ -12,8 +12,10 @@ from typing import Any
 from .._model.evidence import Recompiled
 
 _PHASES = ("entire_frame_compile", "entire_backward_compile")
-#: A guard on the model or function itself fails when another model shares the code.
-_ANOTHER_MODEL = re.compile(r"\._(modules|parameters|buffers)\b|check_(obj|type)_id\((self|fn)\b")
+#: These guards fail when other models share the code, or a test tries each of the few dtypes.
+_ANOTHER_MODEL = re.compile(
+    r"\._(modules|parameters|buffers)\b|check_(obj|type)_id\((self|fn)\b|dtype mismatch"
+)
 
 
 @dataclass(frozen=True)

@@ -60,21 +60,28 @@ def _chunks(bits: Any) -> Iterator[Any]:
         yield flat[start : start + _CHUNK]
 
 
+def _stale(chunk: Any, denormal: Any) -> int:
+    """How many denormals look like 64-bit integers or pointers that were here before."""
+    if chunk.itemsize == 8:
+        return int(numpy.count_nonzero(chunk[denormal] < 2**48))
+    positive = denormal & (chunk < 2 ** (8 * chunk.itemsize - 1))
+    small_integer = numpy.roll(chunk, -1) == 0
+    # The upper half of an address on Linux.
+    pointer = (chunk >= 0x5500) & (chunk < 0x8000)
+    return int(numpy.count_nonzero(positive & (small_integer | pointer)))
+
+
 def _count_on_host(bits: Any, mantissa: int) -> Count:
     kind = bits.dtype.type
-    found = small = adjacent = seen = 0
+    found = stale = seen = 0
     for chunk in _chunks(bits):
         # The shift drops the sign, and taking one wraps zero round to the largest value.
         denormal = (chunk << kind(1)) - kind(1) < kind(2 ** (mantissa + 1) - 1)
         seen += chunk.size
         if hits := int(numpy.count_nonzero(denormal)):
             found += hits
-            # Small integers and the upper halves of pointers: positive, tiny, and seldom adjacent.
-            tiny = numpy.count_nonzero(chunk[denormal] < 2 ** (48 if mantissa > 32 else 15))
-            small += int(tiny)
-            adjacent += int(numpy.count_nonzero(denormal[1:] & denormal[:-1]))
-    crowded = found > 0.9 * seen if mantissa > 32 else adjacent > found / 2
-    leftovers = found > 0 and small >= 0.9 * found and not crowded
+            stale += _stale(chunk, denormal)
+    leftovers = 0.9 * found <= stale and 0 < found < 0.9 * seen
     return Count(round(found * bits.size / seen), bits.size, leftovers)
 
 

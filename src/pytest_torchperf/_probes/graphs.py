@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from . import dynamo
 from .clock import Clock
 
 _KEY = "torchperf"
@@ -64,6 +65,8 @@ class Graphs:
         return counts[len(counts) // 2] if counts else 0
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if dynamo.in_backward() or dynamo.is_tracing():
+            return
         self.backward_calls += 1
         if not self.wanted:
             return

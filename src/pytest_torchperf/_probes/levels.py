@@ -23,6 +23,9 @@ _TIME_SHARE = 0.003
 #: but a pass gets enough readings to be judged: no gap is over this part of the steps so far.
 _SPARSEST = 8
 _DENSE_PASSES = 4
+#: A graph that is kept every second or third step still grows.
+_LONGEST_PAUSE = 2
+_RISING_STEPS = 5
 
 
 class Trace:
@@ -70,10 +73,11 @@ class LevelSampler:
         self.pass_count = 0
         #: Memory of the workers, at its highest.
         self.workers_peak = 0
-        self.graph_streak = 0
+        self.longest_streak = self._streak = self._rising_steps = self._idle_steps = 0
+        self._low: Reading = {}
         self._pass_start = 0
         self._workers: list[int] = []
-        self._longest_streak, self._graph_nodes = 0, 0
+        self._graph_nodes = 0
         self._graph_state = (graphs.backward_calls, graphs.alive)
         self._host: dict[str, Trace] = {}
         self._device_traces: dict[str, Trace] = {}
@@ -116,6 +120,7 @@ class LevelSampler:
 
     def step(self) -> None:
         self.steps += 1
+        self._low.clear()
         self._follow_graphs()
         dense = self.pass_count <= _DENSE_PASSES
         behind = self.steps - (self._pass_start if dense else 0)
@@ -132,18 +137,25 @@ class LevelSampler:
                 reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
 
     def _follow_graphs(self) -> None:
-        calls, alive = self._graph_state
-        self._graph_state = (self._graphs.backward_calls, self._graphs.alive)
-        if self._graph_state[1] < alive or (
-            self._graph_state[0] > calls and self._graph_state[1] == alive
-        ):
-            self.graph_streak = 0
-        elif self._graph_state[1] > alive:
-            self.graph_streak += 1
-            if self.graph_streak > self._longest_streak:
-                self._longest_streak = self.graph_streak
-                if self.graph_streak == 8:
-                    self._graph_nodes = self._graphs.nodes_kept()
+        (calls, before), graphs = self._graph_state, self._graphs
+        self._graph_state = (graphs.backward_calls, graphs.alive)
+        gained = graphs.alive - before
+        self._idle_steps = 0 if gained > 0 else self._idle_steps + (graphs.backward_calls > calls)
+        if gained < 0 or self._idle_steps > _LONGEST_PAUSE:
+            self._streak = self._rising_steps = 0
+        elif gained:
+            # Each of a step's backward passes counts, but not what one cycle holds until its end.
+            self._streak += gained if self._rising_steps else 1
+            self._rising_steps += 1
+            if self._rising_steps >= _RISING_STEPS:
+                self.longest_streak = max(self.longest_streak, self._streak)
+            if self._rising_steps == _RISING_STEPS:
+                self._graph_nodes = graphs.nodes_kept()
+
+    def read_low(self) -> None:
+        """Between passes: what has been given back by now does not count as held later."""
+        for name, value in {**host.heap(), **self._devices.allocated()}.items():
+            self._low[name] = min(value, self._low.get(name, value))
 
     def has_risen(self, memory_bytes: float, handles: int) -> bool:
         """Whether any level stands that far above its lowest. It is far cheaper than judging."""
@@ -163,8 +175,8 @@ class LevelSampler:
             host={name: trace.series() for name, trace in self._host.items()},
             devices={name: trace.series() for name, trace in self._device_traces.items()},
             handles={name: trace.series() for name, trace in self._handles.items()},
-            final=final,
-            graph_steps=self._longest_streak,
+            final={name: min(value, self._low.get(name, value)) for name, value in final.items()},
+            graph_steps=self.longest_streak,
             graph_nodes=self._graph_nodes,
             other_steps=other_steps,
             calls=calls,

@@ -37,9 +37,11 @@ def _restore(module: nn.Module, name: str, buffer: torch.Tensor, saved: torch.Te
 
 
 class SavedState:
-    def __init__(self, modules: Iterable[nn.Module], devices: Iterable[str] = ()) -> None:
+    def __init__(self, modules: Iterable[nn.Module], arguments: Iterable[object] = ()) -> None:
         self._restores = _generators()
-        if any(device.startswith("mps") for device in devices):
+        own = (each for each in arguments if type(each) is torch.Generator)
+        self._restores += [partial(each.set_state, each.get_state()) for each in own]
+        if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
             self._restores.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
         for module in modules:
             for name, buffer in module._buffers.items():

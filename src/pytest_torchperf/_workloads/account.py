@@ -11,14 +11,12 @@ from .._model.record import Record
 from .._model.results import finding
 from .._model.units import plural, seconds
 from .._probes import host, scheduler, tracers
-from .._probes.clock import Lap, Mark, lap
+from .._probes.clock import INSPECTION_S_PER_OP, Lap, Mark, lap
 from .._probes.environment import environment
 from .._probes.stacks import Profile
 from .meter import Meter
 
 _SHOWN = 3
-#: What an operator still costs under inspection, after the plugin's own time is taken out.
-_INSPECTION_S_PER_OP = 30e-6
 _ISOLATE = "It is the whole process's, earlier tests included; isolate=True gives it a fresh one."
 
 
@@ -98,7 +96,7 @@ class Account:
             threads=torch.get_num_threads(),
             yardstick_s=self.yardstick.least_s,
             inspected=inspected_ops > 0,
-            inspection_s=inspected_ops * _INSPECTION_S_PER_OP,
+            inspection_s=inspected_ops * INSPECTION_S_PER_OP,
             tracer=tracer,
             tracer_s=tracers.could_explain(tracer, mean_s, cpu_s * share),
             disturbances=meter.guard.run("asking NVML", meter.devices.disturbances) or (),

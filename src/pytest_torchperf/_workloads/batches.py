@@ -61,6 +61,7 @@ class Batches(Generic[_T]):
                 book_workers(meter, start)
             spent = lap(start, meter.ledger.mark())
             loop.fetched(spent, first=first)
+            meter.guard.run("reading shapes", loop.leaks.takes_input, item)
             if started and loop.steps:
                 loop.restarted(spent.net_s)
             if loop.schedule.inspecting and not loop.schedule.inputs:

@@ -55,7 +55,7 @@ def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Count
         peaks=dict(tally.storages.peaks),
         copies={route: total // steps for route, total in tally.copies.items()},
         activations=census.of_activations(values, tally.names(known)) if values else None,
-        steered=bool(work.decisions) or (tally.random and bool(work.syncs)),
+        steered=bool(work.decisions) or tally.drew_lots(),
     )
 
 

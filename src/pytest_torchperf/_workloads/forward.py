@@ -25,7 +25,7 @@ Action = Callable[[], object]
 #: Calls before inspection. It is a fixed number, so that a stateful call counts the same each run.
 _COLD_CALLS = 3
 _EARLY_CALLS = 10
-_MOST_INSPECTIONS = 5
+_MOST_INSPECTIONS = 7
 _MIN_CALLS = MIN_STEPS + 6
 #: A call this long is repeated only `_SLOW_SAMPLES` times.
 _SLOW_CALL_S = 1.0
@@ -51,6 +51,7 @@ class _Forward:
         self._times = Times(_EARLY_CALLS, self._cold)
         self._leaks = Leaks(meter, self.record, calls=True)
         self._counted: list[counts.Counted] = []
+        self._leaks.counted = self._counted
         self._device_s = Steady()
         self._used = models.Models()
         self._updates = meter.optimizers.steps
@@ -223,7 +224,8 @@ class _Forward:
         for model in self._used.roots():
             self._meter.models.add(model)
         nearby = {id(part): part for model in self._nearby for part in model.modules()}
-        return SavedState({**nearby, **{id(m): m for m in self._used.alive()}}.values())
+        modules = {**nearby, **{id(part): part for part in self._used.alive()}}
+        return SavedState(modules.values(), (value for _, value in self._caller.given()))
 
     def run(self) -> Any:
         __tracebackhide__ = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .._causes import growth as causes
@@ -17,6 +17,8 @@ from .._model.record import Record
 from .._probes import host
 from .._probes.collectives import Recorder
 from .._probes.levels import LevelSampler
+from .._probes.operators.tally import values_in
+from .counts import Counted
 from .meter import Meter
 
 _PLOTTED = 120
@@ -32,6 +34,12 @@ class Leaks:
         self._explained: dict[tuple[str, str], causes.Explanation] = {}
         self._first_step, self.other_steps = meter.steps, 0
         self._checked_at, self._recorder = 0, Recorder()
+        self._graph_sought = False
+        #: The inspected steps.
+        self.counted: Sequence[Counted] = ()
+        #: How many values the inputs held at first, and lately.
+        self._input_sizes = (0, 0)
+        meter.samplers.append(self.sampler)
         #: Set where another measurement names the cause.
         self.quiet = meter.pacer.paired
         meter.graphs.wanted = True
@@ -47,14 +55,28 @@ class Leaks:
             device, *self.roots, Root("dataset", type(dataset).__name__, dataset)
         )
 
+    def takes_input(self, value: object) -> None:
+        """Longer inputs need more memory, which is no leak."""
+        first, size = self._input_sizes[0], values_in(value)
+        if size:
+            self._input_sizes = (first if first and self.sampler.steps > 1 else size, size)
+
+    def _steps(self) -> causes.Steps:
+        counted, (first, last) = self.counted, self._input_sizes
+        peak = max((each.metrics["peak_memory"] for each in counted), default=0)
+        return causes.Steps(
+            operators=frozenset(name for each in counted for name in each.work.operators),
+            shapes_vary=first != last
+            or len({(e.inputs, e.metrics["allocated"]) for e in counted}) > 1,
+            working_set=peak * last / first if last > 1.5 * first else 0.0,
+        )
+
     def step(self) -> None:
         self.sampler.step()
         self.other_steps = self._meter.steps - self._first_step - self.sampler.steps + 1
         self._meter.steps += 1
-        if (
-            self.sampler.graph_streak == MIN_STEPS
-            and ("ram_growth", "graph") not in self._explained
-        ):
+        if self.sampler.longest_streak >= MIN_STEPS and not self._graph_sought:
+            self._graph_sought = True
             self._look()
 
     def checkpoint(self, spacing: float) -> None:
@@ -110,6 +132,7 @@ class Leaks:
             scene = causes.Scene(
                 growth,
                 levels,
+                steps=self._steps(),
                 search=self._search,
                 models=meter.models.roots(),
                 free=self._free(metric, growth),

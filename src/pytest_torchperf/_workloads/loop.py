@@ -6,7 +6,7 @@ from .._causes.hotspots import hotspots
 from .._model.record import Record
 from .._model.units import percent, seconds
 from .._probes import scheduler
-from .._probes.clock import Lap, Mark
+from .._probes.clock import Lap, Mark, lap
 from . import counts, repeated
 from .account import Account, note
 from .leaks import Leaks
@@ -31,10 +31,11 @@ class Loop:
         self.account.profile.status = lambda: f"at step {self.steps + 1}"
         self.leaks, self.scans = Leaks(meter, record), Scans(meter, record)
         self.schedule = Schedule(meter, record, self.scans, inspect_from)
+        self.leaks.counted = self.schedule.counted
         self.running = False
         #: Whether its steps take turns with another process's.
         self.paced = True
-        self._warms_up = warms_up
+        self.warms_up = warms_up
         self._times = Times(early_calls=3 if warms_up else 1)
         self._start: Mark | None = None
         self._whole = True
@@ -90,13 +91,16 @@ class Loop:
         if foreign:
             self.schedule.abort()
 
-    def end_step(self, *, last: bool = False) -> None:
+    def end_step(self, *, last: bool = False, work_began: Mark | None = None) -> None:
+        """`work_began` is the start of the part of the step that can be warming up."""
         if self._start is None:
             return
         self.steps += 1
-        spent = self.account.add(self._start, self._meter.mark())
+        now = self._meter.mark()
+        spent = self.account.add(self._start, now)
         spent = spent._replace(net_s=max(0.0, spent.net_s - self._first_wait_s))
-        steady = self._times.add(self.steps, spent, whole=self._whole)
+        work_s = lap(work_began, now).net_s if work_began else None
+        steady = self._times.add(self.steps, spent, whole=self._whole, work_s=work_s)
         if self._whole and self._wait_s and (steady or not self._times.steady.count):
             if steady and self._times.steady.count == 1:
                 self._waited_s = self._waited_of_s = 0.0
@@ -165,7 +169,7 @@ class Loop:
         later = usage["warm"] if usage["last"] is not usage["warm"] else usage["first"]
         steady = (later, usage["last"])
         repeated.settle_time(meter, account, self._times, steady)
-        if self._warms_up:
+        if self.warms_up:
             repeated.settle_warmup(account, self._times, (usage["first"], usage["warm"]))
         counts.apply(meter, self.record, self.schedule.counted)
         self._settle_waits()

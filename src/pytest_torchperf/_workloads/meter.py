@@ -25,6 +25,7 @@ from .._probes.devices import Devices
 from .._probes.graphs import Graphs
 from .._probes.guard import Guard
 from .._probes.importlib_bootstrap import booking_imports
+from .._probes.levels import LevelSampler
 from .._probes.modules import ModuleCalls
 from .._probes.operators.inspector import Inspector
 from .._probes.optimizers import Optimizers
@@ -33,6 +34,7 @@ from .._probes.taps import Listening, Thread
 
 #: Work that runs outside the test's body, as in a fixture, never finds its frame.
 _FRAME_SEARCHES = 200
+_LATEST_LOOPS = 4
 
 
 class Unfinished(Protocol):
@@ -69,12 +71,14 @@ class Meter:
         self.devices = Devices(self.ledger.book_startup)
         self.graphs = Graphs()
         self.optimizers = Optimizers(self.listening)
-        #: Every model seen, and those whose weights some measurement has scanned.
-        self.models, self.scanned = models.Models(), models.Models()
+        self.models = models.Models()
+        #: The `id` of each model whose weights some measurement has scanned.
+        self.scanned: set[int] = set()
         #: Steps of all loops together.
         self.steps = 0
         #: The most memory that any loop's workers took.
         self.workers_ram = 0
+        self.samplers: list[LevelSampler] = []
         self.watch: Watching | None = None
         self.began = scheduler.usage()
         #: What each open measurement holds.
@@ -99,7 +103,9 @@ class Meter:
         self._tap_training()
 
     def _tap_training(self) -> None:
-        backward = self.listening.tap(torch.autograd, "backward", self.graphs.on_backward)
+        # Both `backward` and `grad` go through the first, however they were imported.
+        name = next(n for n in ("_engine_run_backward", "backward") if hasattr(torch.autograd, n))
+        backward = self.listening.tap(torch.autograd, name, self.graphs.on_backward)
         for tap in (self.optimizers.watching(), backward):
             self.guard.run("starting to measure", self._training_taps.enter_context, tap)
 
@@ -114,8 +120,15 @@ class Meter:
             raise RuntimeError("torchperf cannot measure after its test's body has ended")
         self.start()
         self.find_frame()
+        self.read_lows()
         self.records.append(Record(self.free_name(name or kind), kind))
         return self.records[-1]
+
+    def read_lows(self) -> None:
+        """Call before new work allocates, so that it is not taken for what a loop left behind."""
+        for sampler in self.samplers[-_LATEST_LOOPS:]:
+            if sampler.steps:
+                self.guard.run("reading memory and handles", sampler.read_low)
 
     def drop(self, record: Record) -> None:
         self.records = [each for each in self.records if each is not record]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 
 from torch import nn
@@ -12,7 +13,7 @@ from .._causes.hotspots import hotspots, initializing_s
 from .._model.metrics import INSPECTED
 from .._model.record import Record
 from .._model.units import seconds
-from .._probes import host, models, scheduler
+from .._probes import host, scheduler
 from .._probes.clock import Lap, Mark, lap
 from .._probes.operators.tally import Tally
 from . import counts
@@ -130,19 +131,21 @@ def measured(meter: Meter, kind: str, name: str | None) -> Iterator[OneOff]:
 class LateScan:
     """Scans a loaded model when the test ends, unless something that ran it has done so.
 
-    Scanning at the load would fail a test that goes on to clean the weights.
+    Judging it at the load would fail a test that goes on to clean the weights.
     """
 
     def __init__(self, meter: Meter, record: Record, model: nn.Module) -> None:
         self._meter, self._record = meter, record
-        self._model = models.Models()
-        self._model.add(model)
+        self._model, self._key = weakref.ref(model), id(model)
+        meter.scanned.discard(self._key)
+        with meter.ledger:  # in case the model is gone by the end
+            self._at_first = meter.guard.run("scanning weights", census.of_weights, [model])
         # Later loads are completed first, so the one that brought the weights gets the finding.
         position = sum(isinstance(each, LateScan) for each in meter.unfinished)
         meter.unfinished.insert(position, self)
 
     def finish(self) -> None:
-        unscanned = [each for each in self._model.alive() if each not in self._meter.scanned]
-        for model in unscanned:
-            self._meter.scanned.add(model)
-        report(self._record, [census.of_weights(unscanned)])
+        if self._key not in self._meter.scanned:
+            self._meter.scanned.add(self._key)
+            model = self._model()
+            report(self._record, [self._at_first if model is None else census.of_weights([model])])

@@ -62,8 +62,10 @@ def settle_warmup(account: Account, times: Times, usage: tuple[Usage, Usage]) ->
     record.early = replace(record.early, disturbances=())
     if warmup is not None:
         record.metrics["warmup"], record.details.warmup_calls, _ = warmup
+        where = hotspots(account.profile.seconds.get("early"), warmup[0])
+        record.culprits["warmup"] = next(iter(where), "").partition(" in ")[2]
         record.causes["warmup"] = [
-            *hotspots(account.profile.seconds.get("early"), warmup[0]),
+            *where,
             "Fix: do that work when the model is built or loaded, or warm it up before serving.",
         ]
 

@@ -73,6 +73,7 @@ class Rounds:
                 self._unread_s, self._readings = 0.0, self._readings + 1
                 self._leaks.sampler.steps -= 1  # `step` counts it again
                 self._leaks.step()
+                self._account.yardstick.read()
 
     @property
     def needs_inspection(self) -> bool:
@@ -101,7 +102,7 @@ class Rounds:
         account.settle()
         first, warm, last = self._usage["first"], self._usage["warm"], scheduler.usage()
         usage = (warm if self._times.steady.count else first, last)
-        repeated.settle_time(meter, account, self._times, usage, yardstick_s=scheduler.yardstick())
+        repeated.settle_time(meter, account, self._times, usage)
         if self._iterations == 1:
             repeated.settle_warmup(account, self._times, (first, warm))
         if self._readings >= MIN_STEPS:

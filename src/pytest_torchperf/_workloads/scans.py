@@ -44,8 +44,7 @@ def scan_weights(
     wanted = {id(module) for module in used}
     known = models.roots([*used, *meter.models.alive()])
     owners = [model for model in known if any(id(part) in wanted for part in model.modules())]
-    for model in owners:
-        meter.scanned.add(model)
+    meter.scanned.update(map(id, owners))
     return census.of_weights(owners, values)
 
 

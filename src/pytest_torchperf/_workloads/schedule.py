@@ -10,6 +10,8 @@ from .meter import Meter
 from .scans import Scans, report
 
 _SAMPLES = 3
+#: Where chance may steer the work, a few samples could agree by luck.
+_STEERED_SAMPLES = 6
 #: A loop that is interrupted at every step is left alone after this many tries.
 _MOST_TRIES = 12
 _LONGEST_CYCLE = 64
@@ -83,6 +85,8 @@ class Schedule:
             same = (counted.metrics, counted.inputs) == (first.metrics, first.inputs)
             if len(self.counted) == 2 and same and not counted.steered:
                 self._wanted = 2
+            elif counted.steered and length == 1:
+                self._wanted = _STEERED_SAMPLES
         if tally.values is not None:
             report(self._record, [counted.activations if counted else None])
             self._scans.scan(number, tally.values)

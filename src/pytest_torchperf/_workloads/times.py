@@ -7,12 +7,15 @@ import statistics
 from array import array
 from dataclasses import dataclass, field
 
-from .._probes.clock import Lap
+from .._probes.clock import INSPECTION_S_PER_OP, Lap
 
 _MOST_SAMPLES = 4096
 _PLOTTED = 200
 #: An early call counts as warming up only if it stands this far above a steady one.
 _STANDS_OUT = 1.25
+#: Past the early calls, warming up goes on only while each call is this slow, and not for ever.
+_STILL_COLD = 2
+_LONGEST_WARMUP = 64
 
 
 class Steady:
@@ -62,16 +65,22 @@ class Times:
     steady: Steady = field(default_factory=Steady)
     _early: list[tuple[int, Lap]] = field(default_factory=list)
     _unsteady: Steady = field(default_factory=Steady)
+    _work_s: dict[int, float] = field(default_factory=dict)
     _later_slowest_s: float = 0.0
     _inspected_ops: int = 0
 
-    def add(self, number: int, spent: Lap, *, whole: bool = True) -> bool:
-        """Returns whether it was steady. One that is not `whole` had other work in it."""
-        if number <= self.early_calls:
-            if whole:
-                self._early.append((number, spent))
-        else:
-            self._later_slowest_s = max(self._later_slowest_s, spent.net_s)
+    def add(
+        self, number: int, spent: Lap, *, whole: bool = True, work_s: float | None = None
+    ) -> bool:
+        """Returns whether it was steady. One that is not `whole` had other work in it.
+
+        `work_s` is the part of it that can be warming up, if not all of it can.
+        """
+        if number > _LONGEST_WARMUP or (number > self.early_calls and not whole):
+            self._later_slowest_s = max(self._later_slowest_s, work_s or spent.net_s)
+        elif whole:
+            self._early.append((number, spent))
+            self._work_s[number] = spent.net_s if work_s is None else min(work_s, spent.net_s)
         # Compiling has after-effects that its own log does not cover.
         is_steady = whole and number > self.cold and not (spent.inspected_ops or spent.compile_s)
         if is_steady:
@@ -104,23 +113,25 @@ class Times:
             or not (self.steady.count or self._unsteady.count)
         ):
             return None
-        inspected = [spent.net_s for _, spent in self._early if spent.inspected_ops]
+        length = sum(number <= self.early_calls for number, _ in self._early)
+        for _, spent in self._early[length:]:
+            if spent.net_s <= _STILL_COLD * steady_s and not spent.inspected_ops:
+                break
+            length += 1
+        early, later = self._early[:length], self._early[length:]
+        # What comes again later, such as logging every hundredth step, is no warm-up.
+        again_s = max([self._later_slowest_s, *(self._work_s[number] for number, _ in later)])
+        inspected = [spent for _, spent in early if spent.inspected_ops]
         total_s, last, ops = 0.0, 1, 0
-        for number, spent in self._early:
-            usual_s = (
-                max(steady_s, min(inspected))
-                if spent.inspected_ops and len(inspected) > 1
-                else steady_s
-            )
-            # What comes again later, such as logging every hundredth step, is no warm-up.
-            if self._later_slowest_s > max(spent.net_s / 2, 3 * usual_s):
-                usual_s = self._later_slowest_s
-            if spent.net_s > usual_s * (_STANDS_OUT if number > 1 else 1):
-                total_s, last, ops = (
-                    total_s + spent.net_s - usual_s,
-                    number,
-                    ops + spent.inspected_ops,
-                )
+        for number, spent in early:
+            usual_s, work_s = steady_s, self._work_s[number]
+            if spent.inspected_ops:
+                bound_s = steady_s + spent.inspected_ops * INSPECTION_S_PER_OP
+                usual_s = max(steady_s, min(bound_s, *(each.net_s for each in inspected)))
+            if again_s > max(work_s / 2, 3 * usual_s):
+                usual_s = again_s
+            if work_s > usual_s * (_STANDS_OUT if number > 1 else 1):
+                total_s, last, ops = total_s + work_s - usual_s, number, ops + spent.inspected_ops
         return total_s, last, ops
 
     def plotted(self) -> list[tuple[int, float]]:

@@ -72,7 +72,9 @@ class Inspector:
     def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
         """None where inspecting could change the work. `force` inspects under another mode."""
         others = _C._len_torch_dispatch_stack() - bool(self._tallies)
-        if not force and (others > 0 or dynamo.is_tracing() or dynamo.in_backward()):
+        # A profiler would see each operator twice.
+        busy = others > 0 or _C._autograd._profiler_enabled()
+        if not force and (busy or dynamo.is_tracing() or dynamo.in_backward()):
             return None
         tally, resources = Tally(scan=scan), contextlib.ExitStack()
         if not self._tallies:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import random
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 
@@ -37,6 +39,22 @@ def signature(*values: Any, depth: int = 3) -> str:
     return " ".join(filter(None, shapes))
 
 
+def values_in(value: Any, depth: int = 3) -> int:
+    """The size of the first tensor among some arguments."""
+    if type(value) is Tensor:
+        return value.numel()
+    if depth and isinstance(value, (list, tuple, Mapping)):
+        for item in value.values() if isinstance(value, Mapping) else value[:_MOST_INPUTS]:
+            if size := values_in(item, depth - 1):
+                return size
+    return 0
+
+
+def _generators() -> object:
+    state: Any = numpy.random.get_state()
+    return random.getstate(), (state[1][0], state[2]) if isinstance(state, tuple) else None
+
+
 def grad_mode() -> str:
     if torch.is_inference_mode_enabled():
         return "inference_mode"
@@ -57,6 +75,7 @@ class Tally:
         #: Shapes given to each outermost module call.
         self.inputs: list[str] = []
         self.random = False
+        self._generators = _generators()
         #: Something went unseen, so the counts are not to be used.
         self.spoiled = False
         self._dtypes: set[torch.dtype] = set()
@@ -152,6 +171,10 @@ class Tally:
             masked = any(tensor.dtype is torch.bool for tensor in call.inputs[1:])
             if operator.name != "index" or masked:
                 self.reads.sized_by_data(results[0].numel())
+
+    def drew_lots(self) -> bool:
+        """Whether Python has had a random number since the tally began, to steer the work by."""
+        return (self.random and bool(self.reads.lines)) or _generators() != self._generators
 
     def metrics(self, steps: int = 1) -> dict[str, float]:
         """Per step, for a tally that covers several."""

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..._probes import dynamo, models, scheduler
 from ..._probes.clock import Mark
-from ..._probes.operators.tally import Tally, grad_mode, signature
+from ..._probes.operators.tally import Tally, grad_mode, signature, values_in
 from .. import counts, repeated
 from ..account import Account
 from ..meter import Meter
@@ -35,6 +35,8 @@ class _Calls:
         self.record = meter.record("forward")
         self._account = Account(meter, self.record)
         self._by_shape: dict[str, tuple[Times, int]] = {}
+        self._first_size = self._size = 0
+        self._any_shape = Times(early_calls=1)
         self._counted: list[counts.Counted] = []
         self._calls = self._inspections = 0
         self._usage = [scheduler.usage()] * 3
@@ -46,7 +48,7 @@ class _Calls:
         self._calls += 1
         if self._calls > _DENSE_CALLS and self._calls % _STRIDE:
             return
-        inputs = signature(args, kwargs)
+        inputs, self._size = signature(args, kwargs), values_in((args, kwargs))
         shape = f"{grad_mode()} {inputs}"
         if shape not in self._by_shape and len(self._by_shape) >= _MOST_SHAPES:
             shape = "other"
@@ -78,6 +80,10 @@ class _Calls:
         times, number = self._by_shape[shape]
         self._by_shape[shape] = (times, number + 1)
         times.add(number + 1, spent)
+        # A later call on smaller inputs, as after a prompt, says nothing of the first.
+        self._first_size = self._first_size or self._size
+        if self._size >= self._first_size / 2:
+            self._any_shape.add(self._calls, spent)
         self._account.yardstick.read()
         if self._calls & (self._calls - 1) == 0:
             self._usage[2] = scheduler.usage()
@@ -107,8 +113,10 @@ class _Calls:
         account.settle()
         span = (usage[0], usage[2])
         # Warm-up is reckoned against calls like the first; `time` is of the commonest kind.
-        repeated.settle_time(meter, account, groups[0], span)
-        repeated.settle_warmup(account, groups[0], (usage[0], usage[1]))
+        ragged = next(iter(self._by_shape.values()))[1] == 1 and self._any_shape.steady.count > 3
+        like_first = self._any_shape if ragged else groups[0]
+        repeated.settle_time(meter, account, like_first, span)
+        repeated.settle_warmup(account, like_first, (usage[0], usage[1]))
         commonest = max(groups, key=lambda times: times.steady.count)
         repeated.settle_time(meter, account, commonest, span)
         counts.apply(meter, self.record, self._counted)
@@ -160,7 +168,7 @@ class Forwards:
             self._first_call(module)
         calls = self._open = self._measured.get(id(module))
         if calls is not None or module in self._weighty:
-            self._loops.on_forward(module)
+            self._loops.on_forward(module, (args, kwargs))
         if calls is not None:
             if calls.loads_seen != self._loops.loads:
                 calls.loads_seen = self._loops.loads

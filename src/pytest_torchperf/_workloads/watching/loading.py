@@ -118,6 +118,7 @@ class Loading:
         if frame is None:
             return
         meter.find_frame()
+        meter.read_lows()
         building = self._building = _Building(module)
 
         def on_exit() -> None:

@@ -41,6 +41,7 @@ class Loops:
         self._training, self._repeats = Training(meter), Repeats(meter)
         self._backwards = 0
         self._longest_cycle = 1
+        self._limits_warmup = meter.settings.limits_any("warmup", kind="eval")
 
     def install(self, taps: contextlib.ExitStack) -> None:
         meter = self._meter
@@ -200,20 +201,24 @@ class Loops:
         current.unclaimed += 1
         self._feeding.fetched(current)
         self._training.step_may_start(now)
+        if loop is not None:
+            loop.leaks.takes_input(batch)
         if loop is not None and loop.schedule.inspecting and not loop.schedule.inputs:
             loop.schedule.inputs = signature(batch)
 
-    def on_forward(self, module: nn.Module) -> None:
+    def on_forward(self, module: nn.Module, inputs: object) -> None:
         if self._stepping:
             self._close_abandoned()
         feeding, training = self._feeding, self._training
         feeding.worked()
-        training.on_forward(module, fed=feeding.open)
+        training.on_forward(module, None if feeding.open else inputs)
         for each in self._stepping:
             if each.loop is not None:
                 each.loop.scans.used.add(module)
-        if not feeding.open and not (training.loop and torch.is_grad_enabled()):
-            self._repeats.on_forward(module)
+                # The call's own warm-up is judged, and the rest of a first step may be anything.
+                each.loop.warms_up = self._limits_warmup
+        if not feeding.open and not (training.goes_on and torch.is_grad_enabled()):
+            self._repeats.on_forward(module, inputs)
 
     def _claim(self, current: Pass) -> None:
         """An optimizer's steps measure this pass better than its batches do."""

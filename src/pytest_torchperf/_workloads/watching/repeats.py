@@ -25,10 +25,11 @@ class Repeats:
         self._backwards = meter.graphs.backward_calls
         self._refused = 0
 
-    def on_forward(self, module: nn.Module) -> None:
+    def on_forward(self, module: nn.Module, inputs: object) -> None:
         if self._current is not None and self._current[0]() is module:
             self._calls.clear()
             self._current[2].end_step()
+            self._current[2].leaks.takes_input(inputs)
             return
         if len(self._calls) > 64:
             self._calls.clear()

@@ -10,12 +10,19 @@ from torch.optim import Optimizer
 from ..._checks.growth import MIN_STEPS
 from ..._probes import models
 from ..._probes.clock import Mark
+from ..._probes.operators.storages import storage_of
 from ..._probes.stacks import Profile
 from ..loop import Loop
 from ..meter import Meter
 from .passes import Pass
 
 _MOST_LOOPS = 8
+
+
+def _first_storage(optimizer: Optimizer) -> object:
+    """Stands for the weights: a weak reference to a tensor would stop `swap_tensors`."""
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    return next(map(storage_of, weights), None)
 
 
 class Training:
@@ -30,7 +37,8 @@ class Training:
         self._called = models.Models()
         # A loop is known only when its first step ends, so where one may have begun is kept.
         self._start: Mark | None = None
-        self._backwards = meter.graphs.backward_calls
+        self._calls = self._most_calls = 0
+        self._by_weights: dict[int, tuple[weakref.ref[object], Loop]] = {}
         self._lead_in = Profile("train")
         self._sampling = False
 
@@ -39,17 +47,23 @@ class Training:
             self.loop.interrupt(foreign=foreign)
 
     def step_may_start(self, now: Mark) -> None:
-        if self._meter.graphs.backward_calls == self._backwards:
-            self._start = now
-            self._lead_in.seconds = {}
-            if not self._sampling and self.loop is None:
-                self._sampling = True
-                self._meter.sampler.open(self._lead_in, quiet=True)
+        self._start = now
+        self._lead_in.seconds = {}
+        if not self._sampling and self.loop is None:
+            self._sampling = True
+            self._meter.sampler.open(self._lead_in, quiet=True)
 
-    def on_forward(self, module: nn.Module, *, fed: bool) -> None:
+    @property
+    def goes_on(self) -> bool:
+        """Whether the calls since the last update could still be part of a step."""
+        return self.loop is not None and self._calls <= 2 * self._most_calls + 2
+
+    def on_forward(self, module: nn.Module, inputs: object) -> None:
         self._called.add(module)
-        if not fed:
-            self.step_may_start(self._meter.ledger.mark())
+        self._calls += 1
+        self.step_may_start(self._meter.ledger.mark())
+        if self.loop is not None and self._calls == 1:
+            self.loop.leaks.takes_input(inputs)
 
     def _begin(self, passes: list[Pass]) -> Loop:
         meter = self._meter
@@ -70,6 +84,10 @@ class Training:
 
     def _switch(self, optimizer: Optimizer, passes: list[Pass]) -> Loop | None:
         earlier = self.loop
+        weights = None if optimizer in self._loops else _first_storage(optimizer)
+        known = self._by_weights.get(id(weights))
+        if known and weights is not None and known[0]() is weights and known[1] is earlier:
+            self._loops[optimizer] = earlier  # an optimizer built anew for the same model
         if optimizer not in self._loops:
             if self._count >= _MOST_LOOPS:
                 self._loops[optimizer] = None
@@ -78,6 +96,8 @@ class Training:
                 earlier.end_pass()
             self.loop = self._loops[optimizer] = self._begin(passes)
             self._leading = next(iter(passes), None)
+            if weights is not None:
+                self._by_weights[id(weights)] = (weakref.ref(weights), self.loop)
             return self.loop
         loop = self._loops[optimizer]
         if loop is not None and earlier is not None and loop is not earlier:
@@ -102,7 +122,8 @@ class Training:
         if self._sampling:
             self._sampling = False
             meter.sampler.close(self._lead_in)
-        self._start, self._backwards = None, meter.graphs.backward_calls
+        start, self._start = self._start, None
+        self._calls, self._most_calls = 0, max(self._calls, self._most_calls)
         if loop is None:
             return
         # Of loaders that are zipped together, the first one marks the epochs.
@@ -116,7 +137,8 @@ class Training:
             for module in self._called.alive():
                 loop.scans.used.add(module)
         self._called = models.Models()
-        loop.end_step()
+        # What a test does between its first steps is no warm-up.
+        loop.end_step(work_began=start)
 
     def end(self) -> None:
         self._meter.sampler.close(self._lead_in)
