@@ -54,8 +54,8 @@ def width_for(seconds):
 WIDTH = width_for(float(os.environ["STEP_MS"]) / 1000)
 CASES = []
 for number in range(int(os.environ["ROUNDS"])):
-    pair = [pytest.param(0, id=f"plain-{number}"), pytest.param(0, id=f"marked-{number}", marks=MARK)]
-    CASES += random.sample(pair, 2)
+    marked = pytest.param(0, id=f"marked-{number}", marks=MARK)
+    CASES += random.sample([pytest.param(0, id=f"plain-{number}"), marked], 2)
 
 @pytest.mark.parametrize("case", CASES)
 def test_loop(case):

@@ -31,6 +31,8 @@ def test_a_freed_storage_is_not_read():
 
 def test_stale_integers_are_told_from_decayed_values():
     assert denormals.count(torch.arange(1, 500).view(torch.float32)).leftovers
+    scattered = torch.ones(500).index_fill(0, torch.arange(0, 500, 2), 1e-42)
+    assert not denormals.count(scattered).leftovers
     assert not denormals.count(torch.randn(500) * 1e-42).leftovers
     assert not denormals.count(torch.cat([torch.full((50,), 1e-43), torch.ones(450)])).leftovers
 
@@ -59,7 +61,7 @@ def test_where_denormals_fail_and_where_they_do_not(run):
             layer.forward(torch.ones(8))
 
         def test_loaded_only(torchperf):
-            model = torchperf.load(net(), decayed().state_dict())
+            torchperf.load(net(), decayed().state_dict())
 
         def test_training():
             model = net()

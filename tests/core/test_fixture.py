@@ -31,10 +31,15 @@ def test_forward_leaves_what_one_call_leaves(run):
             assert torchperf.results["decode"].metrics["flops"] == 128
             assert torchperf.results["decode"].metrics["time"] > 0
 
+        def test_own_generator(torchperf):
+            mine, control = torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+            torchperf.forward(torch.rand, 3, generator=mine), torch.rand(3, generator=control)
+            assert torch.equal(mine.get_state(), control.get_state())
+
         def test_error_in_a_repeat(torchperf):
             torchperf.forward([1, 2].pop)
     """)
-    done.result.assert_outcomes(passed=5, failed=1)
+    done.result.assert_outcomes(passed=6, failed=1)
     done.result.stdout.fnmatch_lines(["*IndexError*", "*repeat 2 (call 3)*using(setup=*"])
     assert "inspected" in done.message("test_cap[1]", "time")
     assert done.message("test_cap[30]", "time") == ""

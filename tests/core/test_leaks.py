@@ -13,6 +13,35 @@ def test_summed_loss():
     for x, y in data(20):
         total += step(model, optimizer, x, y)
 
+def test_summed_while_accumulating():
+    model, total = net(), 0
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for number, (x, _) in enumerate(data(40), start=1):
+        (loss := model(x).sum()).backward()
+        total += loss
+        if number % 4 == 0:
+            optimizer.step()
+
+def test_summed_with_grad():
+    model, total = net(), 0
+    for x, _ in data(30):
+        torch.autograd.grad(loss := model(x).sum(), list(model.parameters()))
+        total += loss
+
+def test_optimizer_built_anew():
+    model, loader, kept = net(), data(10), []
+    for _ in range(4):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for x, y in loader:
+            step(model, optimizer, x, y)
+            kept.append(torch.ones(50_000))
+
+def test_serving_after_training():
+    model, answers = net(outputs=30_000), []
+    step(model, torch.optim.SGD(model.parameters(), lr=0.01), torch.ones(8), torch.ones(30_000))
+    for _ in range(60):
+        answers.append(model(torch.ones(8)).detach())
+
 def test_graph_without_backward():
     model, total = net(4096), 0
     for x, _ in data(90):
@@ -170,6 +199,43 @@ def test_best_weights_kept_between_two_epochs():
         del outputs
         best = torch.ones(2_000_000)
 
+def test_predictions_joined_once():
+    model = net(outputs=20_000)
+    predictions = torch.cat([model(x).detach() for x, _ in data(30)])
+
+def test_another_model_after_evaluating():
+    assert len([torch.ones(100_000) for _ in data(40)]) == 40
+    larger = nn.Linear(2000, 2000)
+
+def test_growing_inputs():
+    model = net(outputs=30_000)
+    with torch.no_grad():
+        for length in range(1, 60):
+            logits = model(torch.ones(length, 8))
+
+def test_kernels_cached_by_shape():
+    conv = nn.Conv1d(16, 32, 3)
+    with torch.no_grad():
+        for number in range(150):
+            conv(torch.ones(8, 16, 200 + number * 37 % 151))
+
+def test_optimizer_history():
+    weight = nn.Parameter(torch.randn(30_000))
+    optimizer = torch.optim.LBFGS([weight], lr=0.01, max_iter=1)
+    def closure():
+        optimizer.zero_grad()
+        (loss := weight.pow(4).sum()).backward()
+        return loss
+    for _ in range(40):
+        optimizer.step(closure)
+
+def test_mock_that_records_calls():
+    from unittest.mock import Mock
+    model, spy = net(), Mock()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for x, y in data(30):
+        spy(step(model, optimizer, x, y))
+
 def test_truncated_backpropagation():
     cell, state = nn.GRUCell(8, 8), torch.zeros(4, 8)
     optimizer = torch.optim.SGD(cell.parameters(), lr=0.01)
@@ -186,6 +252,10 @@ def test_each_owner_is_named(run):
     done = run(FAULTS)
     expected = {
         "test_summed_loss": ("ram_growth", "`total`", "autograd graph", ".item()", "for 20 steps"),
+        "test_summed_while_accumulating": ("ram_growth", "`total`", "autograd graph"),
+        "test_summed_with_grad": ("ram_growth", "`total`", "autograd graph"),
+        "test_optimizer_built_anew": ("ram_growth", "`kept`", "for 40 steps"),
+        "test_serving_after_training": ("ram_growth", "`answers`"),
         "test_graph_without_backward": ("ram_growth", "`total`", "no_grad"),
         "test_graph_freed_by_a_helper": ("ram_growth", "`curve`", "in epoch"),
         "test_carried_over_in_a_helper": ("ram_growth", "`outputs`", "from pass to pass"),
@@ -219,7 +289,7 @@ def test_healthy_memory_passes(run):
         for test in done.tests
         if done.outcome(test) != "passed"
     } == {}
-    assert len(done.tests) == 10
+    assert len(done.tests) == 16
     assert all(done.verdicts(test, "ram_growth") <= {"pass", "note"} for test in done.tests)
     assert "stops at 1,000 items" in done.message("test_bounded_but_not_yet_full", "ram_growth")
     assert done.verdicts("test_given_back", "ram_growth") == {"note"}

@@ -80,3 +80,17 @@ def test_warmup_is_what_early_calls_cost_above_steady():
 
 def test_work_that_recurs_is_no_warmup():
     assert warmup_of([5, *[0.1] * 20, 5, 0.1]) == 0
+
+
+def test_warmup_goes_on_while_calls_stay_slow():
+    assert warmup_of([*[3] * 8, *[1] * 30]) == 16
+
+
+@given(st.integers(100, 400), st.floats(0.2, 0.5), seeds)
+def test_a_leak_that_begins_late_fails(steps, when, seed):
+    assert judged(lambda step: MB * max(0, step - int(when * steps)), steps, seed).verdict == "fail"
+
+
+@given(st.integers(5, 50), st.integers(5, 12), seeds)
+def test_a_leak_at_every_nth_step_fails(period, stairs, seed):
+    assert judged(lambda step: 4 * MB * -(-step // period), period * stairs, seed).verdict == "fail"

@@ -86,6 +86,7 @@ def test_measurements_are_named_by_what_ran(run):
 
 def test_watching_changes_no_result(run):
     done = run("""
+        from unittest import mock
         RESULTS = []
 
         def work():
@@ -100,9 +101,11 @@ def test_watching_changes_no_result(run):
                         model(x)
                         break
             layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
-            with torch.inference_mode(), torch.profiler.profile() as profile:
+            kernel = torch._transformer_encoder_layer_fwd
+            spy = mock.patch("torch._transformer_encoder_layer_fwd", wraps=kernel)
+            with torch.inference_mode(), spy as called:
                 encoded = layer(torch.randn(2, 5, 16))
-            fused = any("_transformer_encoder_layer_fwd" in e.name for e in profile.events())
+            fused = called.called
             with torch.inference_mode():
                 sequence = nn.LSTM(8, 8)(torch.randn(3, 2, 8))[0]
             traced = torch.jit.trace(net(), torch.ones(8))(torch.ones(8))
@@ -266,3 +269,42 @@ def test_a_probe_that_raises_costs_a_note(run, monkeypatch, target):
     """)
     done.result.assert_outcomes(passed=2)
     assert "out of order" in done.message("test_watched", "measured")
+
+
+def test_warmup_is_the_models_own_not_the_tests_set_up(run):
+    done = run("""
+        pytestmark = pytest.mark.torchperf(max_warmup="400ms")
+
+        def test_pause_between_steps():
+            model = net()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            model(torch.ones(8)).sum().backward()
+            for number in range(12):
+                time.sleep(0.6 if number < 2 else 0)
+                step(model, optimizer, torch.ones(8), torch.ones(1))
+
+        class Lazy(nn.Linear):
+            delay = 0.6
+
+            def forward(self, x):
+                time.sleep(self.delay)
+                self.delay = 0
+                return super().forward(x)
+
+        def test_first_of_ragged_calls():
+            model = Lazy(8, 1)
+            for length in range(1, 16):
+                model(torch.ones(length, 8))
+    """)
+    assert [done.outcome(test) for test in done.tests] == ["passed", "failed"]
+
+
+def test_a_profiler_sees_each_operator_once(run):
+    done = run("""
+        @pytest.mark.torchperf
+        def test_profiled():
+            with torch.profiler.profile() as profile:
+                net()(torch.ones(4, 8))
+            assert sum(event.name == "aten::addmm" for event in profile.events()) == 2
+    """)
+    done.result.assert_outcomes(passed=1)

@@ -64,7 +64,13 @@ def test_trainer(tmp_path, accumulate):
     )
     done.result.assert_outcomes(passed=7)
     assert [test for test in done.tests if done.findings(test, "measured")] == []
-    assert sorted(done.names("test_trainer[4]")) == ["construct", "eval", "forward", "test", "train"]
+    assert sorted(done.names("test_trainer[4]")) == [
+        "construct",
+        "eval",
+        "forward",
+        "test",
+        "train",
+    ]
     one, four = (done.metrics(f"test_trainer[{n}]", "train")["flops"] for n in (1, 4))
     assert four == 4 * one
     assert "ram_growth" in done.metrics("test_generate", "eval")

@@ -110,12 +110,12 @@ def _workers(scene: Scene) -> Explanation:
     return Explanation(lines, culprit="workers")
 
 
-def _garbage(scene: Scene, gained: float) -> Explanation | None:
+def _garbage(scene: Scene, least: float) -> Explanation | None:
     name, instances, garbage = uncollected()
-    if garbage > gained / 4 and instances < scene.growth.steps / 4:
+    if garbage > least and instances < scene.growth.steps / 4:
         # One finished trainer or metric, with its cycles: nothing holds it any more.
         return Explanation([], "given back by the garbage collector")
-    if garbage > gained / 4:
+    if garbage > least:
         return Explanation(
             [
                 f"A reference cycle of `{name}` objects holds {size(garbage)} until the garbage "
@@ -148,9 +148,11 @@ def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) 
         return "two passes cannot tell this from one allocation between them"
     if gained < 2 * steps.working_set:
         return "the inputs grow, and each step needs more for them"
+    one_tensor = owner is not None and not owner.items and owner.holds == "tensors"
+    if growth.at_end and one_tensor and "cat" not in steps.operators:
+        return "given back, though one tensor is as large"
     if owner is not None and not owner.guessed:
-        one_tensor = not owner.items and owner.holds == "tensors" and "cat" not in steps.operators
-        return "given back; one tensor is as large" if growth.at_end and one_tensor else None
+        return None
     cached = any(name.startswith(_CACHED_BY_SHAPE) for name in steps.operators)
     if cached and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
         return "oneDNN caches a kernel for each new shape, up to 1,024 of them"
@@ -171,7 +173,9 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
         return _graph(scene, graph)
     if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
         return Explanation([], reason)
-    if (owner is None or owner.guessed) and (cycle := _garbage(scene, rate * last_pass)):
+    if (owner is None or owner.guessed) and (
+        cycle := _garbage(scene, rate * last_pass * (0.75 if owner else 0.25))
+    ):
         return cycle
     if owner is None:
         return _unowned(scene, rate * last_pass)

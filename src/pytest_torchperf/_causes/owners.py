@@ -177,7 +177,8 @@ class Search:
         kinds: dict[Holding, float]
         kinds = {"tensors": node.tensors, "arrays": node.arrays, "Python objects": node.objects}
         owner = self._owner(node, max(kinds, key=kinds.__getitem__))
-        return replace(owner, guessed=misfit(node) > _GOOD_FIT)
+        fits = any(abs(math.log(node.size / size)) < _GOOD_FIT for size, _ in expected)
+        return replace(owner, guessed=not fits)
 
     def shared_owner(self, least: int) -> Owner | None:
         """The container that holds at least `least` tensors in shared memory."""

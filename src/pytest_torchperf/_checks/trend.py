@@ -107,7 +107,7 @@ def _begun_late(points: Points, whole: Trend) -> Trend:
     """The trend of the second half, if that rises well above all that came before."""
     before, late = _split(points, 2)
     windows, steps = _split(late, _WINDOWS), late[-1][0] - before[-1][0]
-    if len(windows) < _WINDOWS or steps < _LATE_STEPS:
+    if len(windows) < _WINDOWS - 1 or steps < _LATE_STEPS:
         return whole
     trend = _across(windows)
     above = _floor(windows[-1]) - max(value for _, value in before) > trend.rate * steps / 2
@@ -151,7 +151,7 @@ def carried(passes: Sequence[Points]) -> Trend:
         cuts = [len(later) * index // _WINDOWS for index in range(_WINDOWS + 1)]
         windows = [[point for each in later[a:b] for point in each] for a, b in pairwise(cuts)]
     trend = _across(windows)
-    if not trend.rate and len(passes) > 3 and all(within(each).rate for each in passes[-3:]):
+    if not trend.rate and len(passes) > 3 and any(within(each).rate for each in passes[-3:]):
         trend = replace(trend, rate=_across(passes[-3:]).rate)  # it began in a later pass
     rose_inside = within(passes[-2]).rate > _LEVELLED * trend.rate
     if trend.rate and rose_inside and _ends_flat(whole, trend.rate):

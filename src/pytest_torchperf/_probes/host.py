@@ -9,13 +9,11 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import torch
 
 _PROC = "/proc"
-_CGROUP = Path("/sys/fs/cgroup")
 #: Python's allocator reports blocks, not bytes. Few objects are smaller than this.
 _BLOCK_BYTES = 48
 
@@ -113,11 +111,3 @@ def trim() -> int:
     before = resident()["resident"]
     psutil.heap_trim()
     return before - resident()["resident"]
-
-
-def free_bytes() -> int:
-    free = int(psutil.virtual_memory().available)
-    with contextlib.suppress(OSError, ValueError):
-        allowed, used = (int((_CGROUP / f"memory.{n}").read_text()) for n in ("max", "current"))
-        free = min(free, allowed - used)
-    return free

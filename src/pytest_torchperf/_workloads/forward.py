@@ -9,7 +9,7 @@ from typing import Any
 from .._causes import census
 from .._causes.references import Root
 from .._checks.growth import MIN_STEPS
-from .._probes import host, models, scheduler, tracers
+from .._probes import capacity, host, models, scheduler, tracers
 from .._probes.clock import Clock
 from .._probes.state import SavedState
 from . import counts, experiments, repeated
@@ -163,7 +163,7 @@ class _Forward:
 
     def _growth(self) -> Iterator[Action]:
         sampler, started = self._leaks.sampler, Clock.now()
-        ceiling = host.resident_set() + min(_GROWTH_BYTES, host.free_bytes() // 8)
+        ceiling = host.resident_set() + min(_GROWTH_BYTES, capacity.of_host().free // 8)
         while sampler.steps < _GROWTH_CALLS and self._meter.guard.run(
             "judging", self._leaks.is_open
         ):

@@ -14,7 +14,7 @@ from .._causes.references import Root
 from .._checks.growth import LEAK_BYTES_PER_STEP, MIN_STEPS, RULES
 from .._model.evidence import Growth, Levels
 from .._model.record import Record
-from .._probes import host
+from .._probes import capacity, host
 from .._probes.collectives import Recorder
 from .._probes.levels import LevelSampler
 from .._probes.operators.tally import values_in
@@ -119,7 +119,7 @@ class Leaks:
 
     def _free(self, metric: str, growth: Growth) -> int | None:
         on_device = metric == "device_growth"
-        return self._meter.devices.free(growth.source) if on_device else host.free_bytes()
+        return self._meter.devices.free(growth.source) if on_device else capacity.of_host().free
 
     def _explain(self, metric: str, growth: Growth, levels: Levels) -> causes.Explanation:
         meter, key = self._meter, (metric, growth.source)
