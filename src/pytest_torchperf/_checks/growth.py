@@ -152,13 +152,13 @@ def _memory(levels: Levels, courses: list[_Course], limit: Limit | None) -> Grow
 
 
 def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
-    if short := _too_short(levels, limit):
-        return short
-    courses = _host_courses(levels)
+    courses = _host_courses(levels) if levels.steps else []
     if limit is None and levels.graph_steps >= MIN_STEPS:
         rate = max((c.inside.rate for c in courses if c.source == "heap"), default=0.0)
-        return Growth("fail", rate, rate, levels.graph_steps, "graph", _GRAPH_RULE)
-    return _memory(levels, courses, limit)
+        return Growth(
+            "fail", rate, rate, min(levels.graph_steps, levels.steps), "graph", _GRAPH_RULE
+        )
+    return _too_short(levels, limit) or _memory(levels, courses, limit)
 
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
