@@ -87,3 +87,14 @@ def test_scripted_and_compiled_modules_are_counted(run):
             torchperf.forward(torch.compile(nn.Linear(8, 36), backend="eager"), torch.ones(4, 8))
     """)
     assert [done.metrics(test, "forward")["flops"] for test in done.tests] == [2 * 4 * 288] * 2
+
+
+def test_a_cache_that_grows_evenly_is_not_chance(run):
+    done = run("""
+        def test_decode(torchperf):
+            cache = torch.ones(0)
+            for _ in torchperf.batches(range(12)):
+                cache = torch.cat([cache, torch.ones(100)])
+    """)
+    assert "chance" not in done.message("test_decode", "ops")
+    assert done.metrics("test_decode", "batches")["allocated"] == 4 * (300 + 100)

@@ -21,6 +21,7 @@ _GRAPH_CURES = {
 _CACHED_BY_SHAPE = ("convolution", "mkldnn_", "gelu")
 #: What the kernels for one new set of shapes may take.
 _KERNEL_BYTES = 8 * 2**20
+_GARBAGE_SHARE = 0.6
 _FRAGMENTED_BYTES = 8 * 2**20
 _DROP = "Fix: keep only what you need (a sum, an argmax), clear it, or bound it with a deque."
 
@@ -173,9 +174,9 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
         return _graph(scene, graph)
     if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
         return Explanation([], reason)
-    if (owner is None or owner.guessed) and (
-        cycle := _garbage(scene, rate * last_pass * (0.75 if owner else 0.25))
-    ):
+    # Garbage may be an earlier test's, so an owner with an item for each step goes before it.
+    likely = owner is not None and (not owner.guessed or owner.items in spans)
+    if not likely and (cycle := _garbage(scene, _GARBAGE_SHARE * rate * last_pass)):
         return cycle
     if owner is None:
         return _unowned(scene, rate * last_pass)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -100,6 +99,8 @@ class Settings:
 
 
 def unknown(word: str, what: str, known: Iterable[str]) -> SettingsError:
+    import difflib  # every pytest run loads this module
+
     known = list(known)
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -12,7 +12,8 @@ from .._compare.turns import Turns
 from .._model.codec import encode
 from .._model.pacing import Pacer
 from .child import ChildPlugin, last_words
-from .transport import Payload, payload_of
+from .payload import Payload
+from .transport import payload_of
 
 
 def _seed(seed: int) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pytest
 
-from .._model.pacing import Pacer
-from .._model.record import Record
-from .._model.settings import Settings
+if TYPE_CHECKING:
+    from .._model.pacing import Pacer
+    from .._model.record import Record
+    from .._model.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
 from .extension import Extension
 from .progress import Progress
-from .transport import Payload, attach
+from .transport import attach
 
 if TYPE_CHECKING:
     from .fixture import TorchPerf
@@ -120,6 +120,8 @@ class Gate:
         report = yield
         trial = item.stash.get(_TRIAL, None)
         if report.when == "setup" and not report.passed and self.measures(item):
+            from .payload import Payload
+
             attach(report, Payload([], body_passed=False))
         # A subtest reports while the body still runs, when there is no payload yet.
         elif report.when == "call" and trial is not None and trial.payload is not None:

@@ -21,7 +21,8 @@ from .children import key_of, launch, timeout_of
 from .gate import GATE
 from .isolating import HANGS
 from .reviewing import OUTCOME
-from .transport import Payload, attach
+from .payload import Payload
+from .transport import attach
 
 _Phase = Literal["setup", "call", "teardown"]
 #: Time for the child to leave after its last report.

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pytest
 
 from .._model.codec import decode, encode
-from .._model.evidence import Environment, Snapshot
-from .._model.results import MeasurementResult, TestResult
+
+# Every run loads this module, and defining those classes takes a tenth of pytest's own import.
+if TYPE_CHECKING:
+    from .._model.results import TestResult
+    from .payload import Payload
 
 #: The report attribute. It holds JSON text, the one thing that xdist always carries intact.
 _ATTRIBUTE = "torchperf_payload"
-
-
-@dataclass(frozen=True)
-class Payload:
-    measurements: list[MeasurementResult]
-    snapshots: dict[str, Snapshot] = field(default_factory=dict)
-    environment: Environment | None = None
-    #: The test's own code ran to its end without an error, whatever the gate then said.
-    body_passed: bool = True
-    #: The gate failed the test.
-    gate_failed: bool = False
-    #: No metric could be judged.
-    empty: bool = False
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
@@ -34,7 +25,11 @@ def attach(report: pytest.TestReport, payload: Payload) -> None:
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
     text = getattr(report, _ATTRIBUTE, None)
-    return None if text is None else decode(Payload, json.loads(text))
+    if text is None:
+        return None
+    from .payload import Payload
+
+    return decode(Payload, json.loads(text))
 
 
 def _outcome(report: pytest.TestReport) -> str:
@@ -58,6 +53,8 @@ class Results:
             self._failed_subtests.discard(test_id)
         payload = payload_of(report)
         if payload is not None:
+            from .._model.results import TestResult
+
             outcome = _outcome(report)
             if test_id in self._failed_subtests:
                 outcome, payload = "failed", replace(payload, body_passed=False)

@@ -16,8 +16,8 @@ from .._reports.text import for_terminal
 from .._workloads.meter import Meter
 from .._workloads.watch import Watch
 from .extension import Extension, Measured
+from .payload import Payload
 from .progress import Progress
-from .transport import Payload
 
 
 class Trial:

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .._model.results import TestResult
 from .extension import Extension
 from .gate import GATE
-from .transport import RESULTS, Payload
+from .transport import RESULTS
 
 if TYPE_CHECKING:
     from .turns import Turns
@@ -86,6 +85,9 @@ class Controller:
         elif report.when == "setup":  # a plugin has scheduled it again
             self._crashed.discard(report.nodeid)
         for test_id in [each for each in self._crashed if each in self._lines]:
+            from .._model.results import TestResult
+            from .payload import Payload
+
             self._crashed.remove(test_id)
             payload = self._results.payloads.get(test_id, Payload([]))
             self._results.payloads[test_id] = replace(payload, body_passed=False)

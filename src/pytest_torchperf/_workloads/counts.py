@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from .._causes import census
 from .._model.evidence import Census, Work
@@ -74,6 +75,14 @@ def differ(one: Counted, other: Counted) -> bool:
     return one.inputs == other.inputs and any(high > low * _SPREAD for low, high in pairs)
 
 
+def _grows_evenly(inspected: list[Counted]) -> bool:
+    """A cache that gains a token a call changes the work, but in the same way in every run."""
+    sizes = [each.metrics["allocated"] for each in inspected]
+    gains = [later - earlier for earlier, later in pairwise(sizes)]
+    same_operators = len({each.metrics["ops"] for each in inspected}) == 1
+    return same_operators and len(gains) > 1 and 0 < max(gains) <= _SPREAD * min(gains)
+
+
 def _largest(work: Work, metric: str) -> list[str]:
     lines = []
     for title, table in (("modules", work.modules), ("operators", work.operators)):
@@ -92,6 +101,7 @@ def apply(meter: Meter, record: Record, inspected: list[Counted]) -> None:
     typical = ranked[(len(ranked) - 1) // 2]
     compared = inspected if any(each.steered for each in inspected) else inspected[-2:]
     varies = any(differ(one, other) for one in compared for other in compared)
+    varies = varies and not _grows_evenly(inspected)
     inputs = tuple(sorted({each.inputs for each in inspected}))
     record.work = work = replace(typical.work, inputs=inputs, varies=varies)
     record.metrics.update(typical.metrics)
