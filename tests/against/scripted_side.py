@@ -3,6 +3,7 @@
 Its argument is JSON: for each test, a list of [what, measurement name, seconds, steps].
 """
 
+import functools
 import json
 import sys
 import time
@@ -21,7 +22,15 @@ def note(name):
         print(side, name, file=file)
 
 
+@functools.cache
+def set_up(seconds):
+    time.sleep(seconds)
+
+
 def perform(turns, what, name, seconds=0, steps=10**6):
+    if what == "fixture":
+        set_up(seconds)
+        return
     last_s = None
     for step in range(steps):
         if not turns.turn(name, last_s) and what != "loop":
@@ -41,6 +50,7 @@ while order["run"]:
     snapshots = {
         name: Snapshot(what, {"time": seconds}, MACHINE)
         for what, name, seconds, *_ in tests[order["run"]]
+        if what != "fixture"
     }
     try:
         for action in tests[order["run"]]:

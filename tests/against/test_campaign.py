@@ -99,3 +99,14 @@ def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
     found = outcomes["test"].measurements["a"].findings[0]
     assert found.verdict == "inconclusive"
     assert "ran out" in found.message
+
+
+def test_a_fixture_that_a_closed_test_used_to_pay_for_is_no_hang(compare, monkeypatch):
+    monkeypatch.setattr(campaign, "GRACE_S", 0.1)
+    monkeypatch.setattr(campaign, "_PACE_FACTOR", 5)
+    fixture = ["fixture", "shared", 0.7]
+    same = {"same": [fixture, ["call", "a", 0.005]]}
+    outcomes, _ = compare(
+        *({**same, "slow": [fixture, ["call", "b", each]]} for each in (0.005, 0.01))
+    )
+    assert verdicts(outcomes["slow"]) == {"b": "fail"}

@@ -51,6 +51,18 @@ def test_ignored_files_are_shared_but_bytecode_is_not(tmp_path, monkeypatch, sym
     assert not (root / "pkg/__pycache__").exists()
 
 
+def test_tracked_links_that_leave_the_repository_still_arrive(tmp_path):
+    write(tmp_path, {"datasets/0.txt": "outside", "repo/sub/a.txt": "old"})
+    (tmp_path / "repo/sub/data").symlink_to("../../datasets")
+    (tmp_path / "repo/inner").symlink_to("sub/a.txt")
+    tree = commit(tmp_path / "repo", {})
+    write(tree, {"sub/a.txt": "new"})
+    checkout = check_out(resolve(tree, "HEAD"), tmp_path)
+    assert (checkout.root / "sub/data/0.txt").read_text() == "outside"
+    assert (checkout.root / "inner").read_text() == "old"
+    assert checkout.changed == ["sub/a.txt"]
+
+
 def test_a_submodule_is_at_the_commit_that_the_ref_pins(tmp_path):
     library = commit(tmp_path / "library", {"lib.py": "old"})
     tree = commit(tmp_path / "repo", {"a.py": ""})

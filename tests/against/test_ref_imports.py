@@ -8,6 +8,7 @@ import pytest
 from repos import write
 
 from pytest_torchperf._compare.redirect import Redirect
+from pytest_torchperf._session.children import launch
 
 
 @pytest.fixture
@@ -80,3 +81,39 @@ def test_an_installed_copy_is_found_out(sides, name):
     redirect.install()
     assert side_of(name) == "tree"
     assert f"`{name}` from an installed copy" in redirect.stray()
+
+
+def test_an_ignored_copy_in_the_tree_is_found_out(sides):
+    tree, redirect = sides
+    write(tree, {".venv/shop/__init__.py": "", ".venv/shop/net.py": "SIDE = 'tree'"})
+    (redirect.root / ".venv").symlink_to(tree / ".venv")
+    sys.path.append(str(redirect.root / ".venv"))
+    redirect.install()
+    assert side_of("shop.net") == "tree"
+    assert "`shop.net` from an installed copy" in redirect.stray()
+
+
+@pytest.mark.parametrize("installed", ["shop/net.yaml", "shop/other.yaml"])
+def test_an_installed_copy_of_changed_package_data_is_found_out(sides, installed):
+    tree, other = sides
+    redirect = Redirect(str(tree), str(other.root), [], ["src/shop/net.yaml"])
+    write(tree.parent / "site", {"shop/__init__.py": "SIDE = 'tree'", installed: ""})
+    sys.path.append(str(tree.parent / "site"))
+    assert side_of("shop") == "tree"
+    assert ("its own src/shop/net.yaml" in (redirect.stray() or "")) == ("net" in installed)
+
+
+def test_variables_that_name_tracked_paths_lead_to_the_ref(sides, pytester, tmp_path):
+    tree, redirect = sides
+    kept = {"DATA": str(tree / ".venv"), "NEW": str(tree / "src/shop_new.py"), "WORD": "src"}
+    started = launch(
+        pytester.parseconfig(),
+        tmp_path,
+        [],
+        role="paired",
+        environment={**kept, "PWD": str(tree), "CONFIG": str(tree / "src/shop_one.py")},
+        options={},
+        move=lambda path: redirect.moved(path) or path,
+    )
+    moved = {"PWD": str(redirect.root), "CONFIG": str(redirect.root / "src/shop_one.py")}
+    assert started.environment == {**kept, **moved}

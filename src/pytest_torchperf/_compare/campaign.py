@@ -44,7 +44,6 @@ class Entry:
     timeout_s: float | None = None
     #: Why it takes no further part.
     trouble: Outcome | None = None
-    longest_s: float = 0.0
     known: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
 
     @property
@@ -66,6 +65,9 @@ class Campaign:
         self._chance = random.Random(os.urandom(16))
         self._names = (f"{reference}'s side", "the working tree's side")
         self.pairs = 0
+        #: The longest that a side has needed for a test. Any other may come to pay for the
+        #: shared fixtures and imports that it paid for.
+        self._longest_s = 0.0
 
     def run(self, entries: Sequence[Entry], unseen: Sequence[str]) -> dict[str, Outcome]:
         started, budget_s = monotonic(), None
@@ -160,7 +162,7 @@ class Campaign:
                 return Patience(entry.timeout_s)
             if index == 1 and not entry.case.runs:
                 return UNKNOWN_PACE
-            pace_s = max(entry.longest_s, sides[1].active_s)
+            pace_s = max(self._longest_s, sides[1].active_s)
             return Patience(GRACE_S + _PACE_FACTOR * pace_s)
 
         sides = (
@@ -173,7 +175,7 @@ class Campaign:
             at = next(side.at for side in sides if side.child is lost.child)
             entry.trouble = self._lost(lost, children, f"in `{at}`" if at else "in this test")
             return False
-        entry.longest_s = max(entry.longest_s, *(side.active_s for side in sides))
+        self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
         theirs, ours = (side.ending or {} for side in sides)
         if theirs.get("stray"):
             reason = f"{self._names[0]} is not really {self._reference}: {theirs['stray']}"

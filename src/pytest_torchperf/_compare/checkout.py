@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .git import GitError, Reference, git, listed
 
-_SUBMODULE = "160000"
+_SUBMODULE, _SYMLINK = "160000", "120000"
 _NEVER_SHARED = ("__pycache__", ".git", "torchperf-report")
 #: Files that take effect through a build or an install, which both sides have in common.
 _BUILT = re.compile(
@@ -63,6 +63,18 @@ def _link(source: Path, target: Path) -> None:
             _link(source, target)
 
 
+def _keep_target(checkout: Checkout, path: str) -> None:
+    """A tracked link that leads out of the repository, as `../data` does, has to end up there."""
+    link = checkout.root / path
+    if link.is_symlink():
+        text = link.readlink()
+        if not Path(os.path.normpath(Path(path).parent / text)).is_relative_to(os.pardir):
+            return
+        target = (checkout.reference.tree / path).parent / text
+        link.unlink()
+        link.symlink_to(target, target_is_directory=target.is_dir())
+
+
 def _export(checkout: Checkout, prefix: str, commit: str, indexes: Path) -> None:
     """Write one repository's files, then those of its submodules."""
     source, target = checkout.reference.tree / prefix, checkout.root / prefix
@@ -81,7 +93,9 @@ def _export(checkout: Checkout, prefix: str, commit: str, indexes: Path) -> None
     for entry in listed(source, "ls-files", "--stage", index=index):
         about, _, path = entry.partition("\t")
         mode, pinned, _ = about.split()
-        if mode == _SUBMODULE and (source / path / ".git").exists():
+        if mode == _SYMLINK:
+            _keep_target(checkout, prefix + path)
+        elif mode == _SUBMODULE and (source / path / ".git").exists():
             try:
                 _export(checkout, f"{prefix}{path}/", pinned, indexes)
             except GitError as error:

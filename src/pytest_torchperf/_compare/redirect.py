@@ -31,6 +31,7 @@ class Redirect:
         self._common |= {Path(path).resolve() for path in installed}
         self._common -= {self.tree, *self.tree.parents}
         self._changed = [path for path in changed if path.endswith(".py")]
+        self._data = [path for path in changed if not path.endswith(".py")]
         self._checked: set[str] = set()
 
     def save(self, file: Path) -> None:
@@ -90,6 +91,17 @@ class Redirect:
                 with contextlib.suppress(OSError):
                     if filecmp.cmp(version, file, shallow=False):
                         return path
+        return self._data_of(name, Path(file).parent) if file.endswith("__init__.py") else None
+
+    def _data_of(self, package: str, folder: Path) -> str | None:
+        """A changed file other than code, of which this top-level package holds a copy."""
+        for path in self._data:
+            above, found, inner = f"/{path}".partition(f"/{package}/")
+            parent = self.tree / above.lstrip("/")
+            if not found or not (parent / package / "__init__.py").exists():
+                continue
+            if (folder / inner).is_file() and not (parent / "__init__.py").exists():
+                return path
         return None
 
     def stray(self) -> str | None:
@@ -109,7 +121,9 @@ class Redirect:
                     f"it imported `{name}` from the working tree ({file}), in a way that cannot be "
                     "redirected. Import it by name, or by a path relative to the test's file"
                 )
-            if not Path(file).is_relative_to(self.root) and (path := self._copy_of(name, file)):
+            # The checkout links to ignored folders, and one such as build/ may hold a copy.
+            own = Path(os.path.realpath(file)).is_relative_to(self.root)
+            if not own and (path := self._copy_of(name, file)):
                 return (
                     f"both sides import `{name}` from an installed copy ({file}), so neither runs "
                     f"its own {path}. Install the project with `pip install -e .`"

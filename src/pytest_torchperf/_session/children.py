@@ -94,6 +94,9 @@ def launch(
     file.write_text(json.dumps(orders), encoding="utf-8")
     variables = {key: value for key, value in environment.items() if key != VARIABLE}
     variables.pop("PYTEST_CURRENT_TEST", None)
+    for key, value in variables.items():  # such as PWD, or the path of a configuration file
+        if key != "PYTHONPATH" and os.path.exists(moved := move(value)):
+            variables[key] = moved
     if "PYTHONPATH" in variables:
         variables["PYTHONPATH"] = os.pathsep.join(
             map(move, variables["PYTHONPATH"].split(os.pathsep))
