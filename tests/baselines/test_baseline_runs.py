@@ -193,3 +193,18 @@ def test_a_much_slower_call_does_not_pass(run, pytester):
     elsewhere = run(source.format(0.02), STRICT)
     assert elsewhere.verdicts("test_a", "time") == {"not_comparable"}
     elsewhere.result.assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("options", [[], ["--rootdir=sub"], ["-c", "sub/ci.ini"]])
+def test_the_accepting_command_writes_the_baseline_that_failed(pytester, options):
+    file = pytester.mkdir("sub") / "test_user.py"
+    file.with_name("ci.ini" if options else "pytest.ini").write_text("[pytest]")
+    file.write_text(suite(one("test_a")))
+    pytester.runpytest(*options, UPDATE).assert_outcomes(passed=1)
+    file.write_text(suite(one("test_a", "width=16")))
+    failed = pytester.runpytest(*options)
+    failed.assert_outcomes(failed=1)
+    command = failed.stdout.str().partition("accept the change: pytest ")[2].splitlines()[0]
+    pytester.runpytest(*shlex.split(command)).assert_outcomes(passed=1)
+    pytester.runpytest(*options, STRICT).assert_outcomes(passed=1)
+    assert len(list(pytester.path.rglob(".torchperf"))) == 1

@@ -17,6 +17,12 @@ from .._model.settings import Layer, Settings
 from .configuration import is_marked, uses_fixture
 from .gate import GATE
 
+#: Pytest takes the folder of the nearest of these for its root directory.
+_ROOT_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg", "setup.py"),
+)
+
 
 def _relative(path: Path, root: Path) -> str | None:
     for inner, outer in ((path, root), (path.resolve(), root.resolve())):
@@ -40,14 +46,31 @@ def _is_unmarked(item: pytest.Item) -> bool:
     return not (item.get_closest_marker("torchperf") or uses_fixture(item))
 
 
+def _typed(path: Path, config: pytest.Config) -> str:
+    start = config.invocation_params.dir
+    return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
+
+
+def _same_root(config: pytest.Config, source: str) -> list[str]:
+    """The options without which naming this file would lead to another `.torchperf/`."""
+    root, ini = config.rootpath, config.inipath
+    folders = list(Path(source).parents)[:-1]
+    nearer = any((root / folder / name).is_file() for folder in folders for name in _ROOT_FILES)
+    found = config.invocation_params.dir if ini is None else ini.parent
+    options = []
+    if ini is not None and (nearer or config.getoption("inifilename")):
+        options += ["-c", _typed(ini, config)]
+    if found != root or (ini is None and (nearer or config.getoption("rootdir"))):
+        options.append(f"--rootdir={_typed(root, config)}")
+    return options
+
+
 def accept_command(item: pytest.Item) -> str:
-    place, target = place_of(item), item.nodeid
+    place, config, target = place_of(item), item.config, [item.nodeid]
     if place is not None:
-        file = item.config.rootpath / place[0]
-        start = item.config.invocation_params.dir
-        path = os.path.relpath(file, start) if file.drive == start.drive else str(file)
-        target = f"{Path(path).as_posix()}::{place[1]}"
-    words = ["pytest", target, "--torchperf-update"]
+        target = [f"{_typed(config.rootpath / place[0], config)}::{place[1]}"]
+        target += _same_root(config, place[0])
+    words = ["pytest", *target, "--torchperf-update"]
     words += ["--torchperf-all"] if _is_unmarked(item) else []
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
