@@ -78,7 +78,8 @@ def _largest(entry: triage.Entry, metric: str) -> float | None:
 
 def _swept(measurement: MeasurementResult) -> list[str]:
     names = {name for row in measurement.details.sizes for name in row.metrics}
-    return [name for name in METRICS if name in names]
+    known = [name for name in text.COLUMNS if name in names]
+    return known + sorted(filter(text.is_by_device, names))
 
 
 def _asset(name: str) -> str:

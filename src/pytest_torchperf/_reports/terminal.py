@@ -17,6 +17,9 @@ Tone = Literal["", "bold", "red", "yellow", "cyan"]
 
 #: Without the table, a list stops after this many tests, so that it cannot bury pytest's own.
 _BRIEF_TESTS = 10
+#: Or once it has this many lines, with no more than so many findings of a test.
+_BRIEF_LINES = 30
+_BRIEF_FINDINGS = 5
 _LONGEST_NAME = 22
 #: Lines after which the header is repeated, so that one is always on screen.
 _HEADER_EVERY = 40
@@ -85,10 +88,10 @@ class _Grid:
         for metric in triage.columns(measurements + sizes):
             cells = [*_heading(metric), *(_cell(metric, metrics) for _, metrics in rows)]
             needed = max(map(len, cells)) + len(_GAP)
-            if metric in METRICS and needed <= room:
+            if metric in text.COLUMNS and needed <= room:
                 widths[metric] = needed
                 room -= needed
-        self.widths = {metric: widths[metric] for metric in METRICS if metric in widths}
+        self.widths = {metric: widths[metric] for metric in text.COLUMNS if metric in widths}
 
     def _line(self, name: str, cells: list[str], last: str, indent: int = 0) -> str:
         label = " " * indent + _shortened(name, self._name_width - indent)
@@ -104,9 +107,15 @@ class _Grid:
         return self._line(name, [_cell(each, metrics) for each in self.widths], last, indent)
 
 
-def _size_line(grid: _Grid, row: SizeResult) -> Line:
-    word = "error" if row.error else "predicted" if row.predicted else ""
-    return Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
+def _size_lines(grid: _Grid, row: SizeResult, width: int) -> Iterator[Line]:
+    word = text.size_status(row).replace("measured", "")
+    yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
+    beside = [
+        f"{text.plain(name)} {text.show(name, value)}"
+        for name, value in text.finite(row.metrics).items()
+        if text.is_by_device(name) or (name == "throughput" and name not in grid.widths)
+    ]
+    yield from _wrapped(", ".join(beside), width, 6)
 
 
 def _table(tests: list[Entry], width: int) -> Iterator[Line]:
@@ -124,7 +133,8 @@ def _table(tests: list[Entry], width: int) -> Iterator[Line]:
         for each in entry.test.measurements:
             word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
             yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
-            yield from (_size_line(grid, row) for row in each.details.sizes)
+            for row in each.details.sizes:
+                yield from _size_lines(grid, row, width)
             if exponents := [
                 f"{text.plain(name)} {text.show(name, value)}"
                 for name, value in text.finite(each.metrics).items()
@@ -133,17 +143,22 @@ def _table(tests: list[Entry], width: int) -> Iterator[Line]:
                 yield from _wrapped(", ".join(exponents), width, 4)
             for paired in each.details.intervals:
                 yield from _wrapped(f"paired {text.interval(paired)}", width, 4)
-    if any(METRICS[metric].kind in ("growth", "rate") for metric in grid.widths):
+    if any(METRICS[each].kind in ("growth", "rate") for each in grid.widths.keys() & METRICS):
         yield Line("Growth is per step.")
 
 
-def _findings(entry: Entry, verdict: Verdict, width: int, *, causes: bool) -> Iterator[Line]:
+def _findings(
+    entry: Entry, verdict: Verdict, width: int, *, causes: bool, most: int | None = None
+) -> Iterator[Line]:
     yield Line(_shortened(text.plain(entry.test.id), width))
-    for name, found in entry.findings(verdict):
+    findings = entry.findings(verdict)
+    for name, found in findings[:most]:
         headline, *rest = text.lines(found.message)
         yield from _wrapped(f"{text.plain(name)}: {headline}", width, 2)
         for line in rest if causes else ():
             yield from _wrapped(line, width, 4)
+    if most is not None and len(findings) > most:
+        yield Line(f"  ... and {units.plural(len(findings) - most, 'more finding')}")
     if verdict == "fail" and entry.cause_outside:
         yield from _wrapped(entry.cause_outside, width, 2)
 
@@ -153,18 +168,28 @@ def _more(left_out: int) -> Iterator[Line]:
         yield Line(f"... and {left_out:,} more; --torchperf-report lists them all.")
 
 
-def _remarks(report: Report, tests: list[Entry], width: int, most: int) -> Iterator[list[Line]]:
+def _listed(tests: list[Entry], verdict: Verdict, width: int, *, brief: bool) -> list[Line]:
+    lines: list[Line] = []
+    most = _BRIEF_FINDINGS if brief else None
+    for shown, entry in enumerate(tests):
+        if brief and (shown >= _BRIEF_TESTS or len(lines) >= _BRIEF_LINES):
+            return [*lines, *_more(len(tests) - shown)]
+        lines += _findings(entry, verdict, width, causes=True, most=most)
+    return lines
+
+
+def _remarks(
+    report: Report, tests: list[Entry], width: int, *, brief: bool
+) -> Iterator[list[Line]]:
     """What would otherwise pass in silence, as paragraphs."""
     if warned := [entry for entry in tests if entry.standing == "warned"]:
         title = f"Would fail, but only reported ({units.plural(len(warned), 'test')}):"
-        body = [line for each in warned for line in _findings(each, "fail", width, causes=True)]
-        yield [Line(title, "yellow"), *body]
+        yield [Line(title, "yellow"), *_listed(warned, "fail", width, brief=brief)]
     if unsure := [entry for entry in tests if entry.findings("inconclusive")]:
-        paragraph = [Line(f"Inconclusive ({units.plural(len(unsure), 'test')}):", "yellow")]
-        for entry in unsure[:most]:
-            paragraph += _findings(entry, "inconclusive", width, causes=True)
-        yield [*paragraph, *_more(len(unsure) - most)]
+        title = f"Inconclusive ({units.plural(len(unsure), 'test')}):"
+        yield [Line(title, "yellow"), *_listed(unsure, "inconclusive", width, brief=brief)]
     if empty := report.unjudged:
+        most = _BRIEF_TESTS if brief else len(empty)
         title = f"Nothing could be judged in {units.plural(len(empty), 'test')}:"
         names = [Line(f"  {_shortened(text.plain(name), width - 2)}") for name in empty[:most]]
         hint = _wrapped(_UNJUDGED_HINT, width)
@@ -181,7 +206,7 @@ def _joined(paragraphs: list[list[Line]]) -> list[Line]:
 def closing(report: Report, width: int) -> list[Line]:
     """For a run without a report. Empty if there is nothing to say."""
     tests = sorted(triage.entries(report), key=triage.severity)
-    return _joined(list(_remarks(report, tests, width, _BRIEF_TESTS)))
+    return _joined(list(_remarks(report, tests, width, brief=True)))
 
 
 def full(report: Report, width: int, *, causes: bool) -> list[Line]:
@@ -192,7 +217,7 @@ def full(report: Report, width: int, *, causes: bool) -> list[Line]:
     if noted := [entry for entry in tests if entry.has_notes]:
         body = [line for each in noted for line in _findings(each, "note", width, causes=True)]
         paragraphs.append([Line(f"Notes ({units.plural(len(noted), 'test')}):", "cyan"), *body])
-    paragraphs += _remarks(report, tests, width, len(tests))
+    paragraphs += _remarks(report, tests, width, brief=False)
     if failed := [entry for entry in tests if entry.standing == "failed"]:
         body = [line for each in failed for line in _findings(each, "fail", width, causes=causes)]
         paragraphs.append([Line(f"Failed ({units.plural(len(failed), 'test')}):", "red"), *body])

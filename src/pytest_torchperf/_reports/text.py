@@ -12,6 +12,8 @@ from .._model.results import Finding, Interval, SizeResult
 
 #: CI runners obey `::name` at the start of a log line, and `##[name]` or `##vso[name]` anywhere.
 _COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")
+#: What a table can have a column for, in order. Only a sweep's sizes have a throughput.
+COLUMNS = tuple(dict.fromkeys(("time", "throughput", *METRICS)))
 
 
 def plain(text: str) -> str:
@@ -38,7 +40,16 @@ def finite(metrics: dict[str, float]) -> dict[str, float]:
 
 def show(metric: str, value: float | None) -> str:
     """A value with its unit, or nothing if it was not measured."""
-    return units.show(metric, value) if value is not None and math.isfinite(value) else ""
+    if value is None or not math.isfinite(value):
+        return ""
+    if metric == "throughput":
+        return f"{units.count(value)}/s"
+    return units.size(value) if is_by_device(metric) else units.show(metric, value)
+
+
+def is_by_device(metric: str) -> bool:
+    """Bytes on one device of a sweep's size, or copied between two."""
+    return metric.startswith(("peak_memory[", "copied["))
 
 
 def limit(found: Finding) -> str:
@@ -64,6 +75,13 @@ def interval(paired: Interval) -> str:
 
 def size_label(row: SizeResult) -> str:
     return "x".join(map(str, row.size))
+
+
+def size_status(row: SizeResult) -> str:
+    """A size that could be neither run nor traced has no metrics, and is no prediction."""
+    if row.error:
+        return "error"
+    return "unknown" if not row.metrics else "predicted" if row.predicted else "measured"
 
 
 def machine(environment: Environment) -> str:

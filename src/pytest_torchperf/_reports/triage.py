@@ -38,6 +38,7 @@ _USUAL = (
     "peak_memory",
     "ram_growth",
     "flops",
+    "throughput",
     "denormals",
     "device_growth",
     "compile_time",
@@ -152,16 +153,22 @@ def columns(measurements: list[MeasurementResult]) -> list[str]:
     return [name for name in wanted if name in present]
 
 
+def _gaps(entry: Entry, verdict: Verdict) -> list[Finding]:
+    """Without those of --torchperf-against, which prints its own reasons and saves nothing."""
+    found = (each for _, each in entry.findings(verdict))
+    return [each for each in found if not each.message.startswith("time not compared: ")]
+
+
 def comparison_gaps(tests: list[Entry]) -> list[str]:
     """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
     gaps = []
-    if missing := sum(bool(entry.findings("no_baseline")) for entry in tests):
+    if missing := sum(bool(_gaps(entry, "no_baseline")) for entry in tests):
         gaps.append(
             f"No baseline for {plural(missing, 'test')}: record one with --torchperf-update."
         )
     unlike: dict[bool, list[str]] = {False: [], True: []}
     for entry in tests:
-        if found := [each for _, each in entry.findings("not_comparable")]:
+        if found := _gaps(entry, "not_comparable"):
             first = min(found, key=lambda each: each.metric == "time")
             unlike[first.metric == "time"].append(lines(first.message)[0])
     # A time saved on another machine is the normal state on CI, and no hole in the gate.

@@ -1,0 +1,43 @@
+"""What the tables hold for a sweep, and how long the closing summary gets."""
+
+import made_up
+import pytest
+
+from pytest_torchperf._model.results import Details, SizeResult, finding
+from pytest_torchperf._reports import terminal
+from pytest_torchperf._reports.document import Report
+from pytest_torchperf._reports.page import to_html
+
+
+def said(lines):
+    return " ".join(word for line in lines for word in line.text.split())
+
+
+@pytest.mark.parametrize("width", [30, 80, None])
+def test_sizes_show_throughput_devices_and_copies(width):
+    metrics = {"time": 0.5, "throughput": 8, "peak_memory[cuda:0]": 2048, "copied[a -> b]": 3072}
+    sizes = [SizeResult((4,), metrics), SizeResult((9,), {}, predicted=True)]
+    each = made_up.measured("sweep", details=Details(sizes=sizes), time=0.5)
+    report = Report([made_up.result("test_a", each)])
+    shown = said(terminal.full(report, width, causes=True)) if width else to_html(report)
+    words = ("throughput", "8/s", "peak_memory[cuda:0]", "2 KiB", "copied[a", "3 KiB", "unknown")
+    assert [word for word in words if word not in shown] == []
+
+
+@pytest.mark.parametrize("verdict", ["no_baseline", "not_comparable"])
+def test_a_test_left_out_of_a_comparison_is_not_sent_to_baselines(verdict):
+    each = made_up.measured("forward", finding("time", verdict, "time not compared: it is new"))
+    assert terminal.closing(Report([made_up.result("test_a", each)]), 80) == []
+
+
+def test_the_closing_summary_of_a_large_run_is_short():
+    found = [
+        finding("time", each, "headline", "cause", "cure") for each in ("fail", "inconclusive")
+    ]
+    tests = [made_up.result(f"test_{n}", made_up.measured("test", *found * 9)) for n in range(400)]
+    report = Report(tests, unjudged=[each.id for each in tests])
+    lines = terminal.closing(report, 80)
+    assert len(lines) < 100
+    assert said(lines).count("and 398 more") == 2
+    assert "and 4 more findings" in said(lines)
+    assert said(terminal.full(report, 80, causes=True)).count("headline") == 400 * 18
