@@ -26,9 +26,9 @@ _NO_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _SHAPE = re.compile(
-    r"\b(sizes?|shapes?|dims?|dimensions?|lengths?|height|width|channels?|divisible|multiple of"
+    r"\b(sizes?|shapes?|dims?|dimensions?|len|lengths?|height|width|channels?|divisible|multiple of"
     r"|broadcast\w*|too (long|short|small|large|big)"
-    r"|out of range in self|out of bounds|positions)\b",
+    r"|out of range in self|k out of range|out of bounds|positions)\b",
     re.IGNORECASE,
 )
 _SHAPE_TYPES = (RuntimeError, ValueError, IndexError, AssertionError)

@@ -21,6 +21,8 @@ from .operators.storages import key_of
 from .taps import Thread
 
 _READS = ("item", "_local_scalar_dense")
+#: Operators whose result holds the values that they were given.
+_COPIES = ("repeat", "clone", "_to_copy", "to", "contiguous")
 #: Any ordinary number: a loss that is only logged.
 _STAND_IN = 1.0
 
@@ -56,8 +58,8 @@ class Shadows(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._mode, self._on_real, self._thread = mode, on_real, thread
         self._twins: dict[int, tuple[Tensor, Tensor]] = {}
-        #: By storage, the length of each `arange` from zero: positions, whose values are known.
-        self._ranges: dict[int | None, int] = {}
+        #: By storage, the values of each `arange`: positions, which are known without data.
+        self._ranges: dict[int | None, range] = {}
         #: Bytes that were really allocated, outside torch, and then made into tensors.
         self.real_bytes = 0
         #: Floats that were read and given a stand-in.
@@ -90,15 +92,37 @@ class Shadows(TorchDispatchMode):
         meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
         return FakeTensor(self._mode, meta, tensor.device)
 
-    def _check_positions(self, table: Tensor, indices: Tensor) -> None:
-        """Fake lookups check no index, so a length beyond a position table would seem to work."""
-        length = self._ranges.get(key_of(indices), 0)
-        if length > len(table) and (length, 1) in zip(indices.shape, indices.stride(), strict=True):
-            raise IndexError(f"index out of range: {length} positions in a table of {len(table)}")
+    def _positions(self, indices: object) -> range | None:
+        """The values of a tensor that holds all of an `arange`, and not just a slice of it."""
+        if not self._ranges or not isinstance(indices, Tensor):
+            return None
+        known = self._ranges.get(key_of(indices))
+        whole = known and (len(known), 1) in zip(indices.shape, indices.stride(), strict=True)
+        return known if whole else None
 
-    def _follow_positions(self, name: str, func: Any, args: Any, out: Any) -> None:
-        if name == "arange" and (len(args) == 1 or (args[0] == 0 and args[2:] in ((), (1,)))):
-            self._ranges[key_of(out)] = out.numel()
+    def _check_positions(self, rows: int, indices: object) -> None:
+        """Fake lookups check no index, so a length beyond a position table would seem to work."""
+        known = self._positions(indices)
+        if known and known.stop > rows:
+            raise IndexError(f"index out of range: {known.stop} positions in a table of {rows}")
+
+    def _check_lookup(self, name: str, args: Any) -> None:
+        if name == "embedding":
+            self._check_positions(len(args[0]), args[1])
+        elif name == "index_select" and args[0].dim():
+            self._check_positions(args[0].size(args[1]), args[2])
+        elif name == "index" and not any(each.dtype == torch.bool for each in tensors(args[1])):
+            for rows, indices in zip(args[0].shape, args[1], strict=False):
+                self._check_positions(rows, indices)
+
+    def _follow_positions(self, name: str, func: Any, args: Any, kwargs: Any, out: Any) -> None:
+        known = self._positions(args[0]) if args else None
+        if name == "arange" and args[2:] in ((), (1,)) and all(type(n) is int for n in args):
+            self._ranges[key_of(out)] = range(*args)
+        elif known and name == "add" and type(args[1]) is int and len(args) == 2 and not kwargs:
+            self._ranges[key_of(out)] = range(known.start + args[1], known.stop + args[1])
+        elif known and name in _COPIES and out.dtype in (torch.int32, torch.int64):
+            self._ranges[key_of(out)] = known
         elif self._ranges and not getattr(func, "is_view", False):
             for tensor in tensors(out):
                 self._ranges.pop(key_of(tensor), None)
@@ -123,8 +147,7 @@ class Shadows(TorchDispatchMode):
         self.went_on |= self.guesses > 0 and operator.counted and name not in _READS
         self.trained |= dynamo.in_backward()
         try:
-            if name == "embedding":
-                self._check_positions(*args[:2])
+            self._check_lookup(name, args)
             out = func(*args, **kwargs)
         except fake_tensor.DataDependentOutputException:
             if name not in _READS or not args[0].is_floating_point():
@@ -135,7 +158,7 @@ class Shadows(TorchDispatchMode):
             self.failed = name, [list(each.shape) for each in tensors(args)]
             raise
         self.failed = None
-        self._follow_positions(name, func, args, out)
+        self._follow_positions(name, func, args, kwargs, out)
         return out
 
 

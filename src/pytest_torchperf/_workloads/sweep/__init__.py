@@ -17,7 +17,7 @@ from .folding import fold
 from .rows import Outcome, Row, Size, read_sizes
 from .running import Job, run_size
 from .search import Search
-from .trials import Trials, extrapolate
+from .trials import Trials, cut_short, extrapolate
 
 __all__ = ["Row", "measure_sweep"]
 
@@ -79,9 +79,10 @@ class _Sweep:
             distrust = "no size ran that the tracing could be checked against"
         if distrust is None:
             outcome = self._trials.trace(size)
-            if outcome.doubt is None:
+            if outcome.doubt is not None:
+                distrust = f"it cannot be traced: {outcome.doubt}"
+            elif (distrust := cut_short(outcome, self._good)) is None:
                 return outcome
-            distrust = f"it cannot be traced: {outcome.doubt}"
         return Outcome(size, predicted=True, doubt=distrust)
 
     def measure(self, sizes: list[Size], predict: list[Size]) -> list[Row]:

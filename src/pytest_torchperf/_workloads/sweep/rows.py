@@ -54,6 +54,8 @@ class Outcome:
     #: Why nothing can be said of this size.
     doubt: str | None = None
     input_bytes: dict[str, int] = field(default_factory=dict)
+    #: The lengths of all the input's tensors along all their dimensions.
+    input_lengths: tuple[int, ...] = ()
     #: The measurement of a size that ran; the counts of one that was traced.
     record: Record | None = None
     counted: Counted | None = None

@@ -61,6 +61,10 @@ def input_bytes(arguments: Arguments) -> dict[str, int]:
     return dict(total)
 
 
+def input_lengths(arguments: Arguments) -> tuple[int, ...]:
+    return tuple(n for each in _tensors(arguments) if not each.is_nested for n in each.shape)
+
+
 class _Brief(Pacer):
     """Asks `forward` for steady times and counts only, and keeps its round short."""
 
@@ -101,7 +105,9 @@ def run_size(meter: Meter, job: Job, size: Size, sweep: str, *, last: bool) -> O
         arguments = job.arguments(size)
     except Exception as error:
         return Outcome(size, fault=explain(error, meter.models.alive(), in_input=True))
-    outcome = Outcome(size, input_bytes=input_bytes(arguments))
+    outcome = Outcome(
+        size, input_bytes=input_bytes(arguments), input_lengths=input_lengths(arguments)
+    )
     items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
     name, pacer = meter.free_name(f"{sweep}[{size}]"), meter.pacer
     meter.pacer = _Brief(meter, name, sweep, last=last)

@@ -58,7 +58,9 @@ class Search:
 
     def _along(self, base: Size, axis: int) -> Neighbours:
         works = functools.partial(self._works_at, base, axis)
-        good = [n for n in sorted({each.size.dims[axis] for each in self.good}) if works(n)]
+        # If no size ran, those that an earlier search found are all there is to start from.
+        sizes = [each.size for each in self.good] or [s for s, ok in self._known.items() if ok]
+        good = [n for n in sorted({each.dims[axis] for each in sizes}) if works(n)]
         return neighbours(base.dims[axis], good, works)
 
     def _by_axis(self, bad: Size) -> dict[int, Neighbours]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +20,7 @@ from ..._probes.operators.inspector import Inspector
 from .. import counts
 from ..meter import Meter
 from .rows import Outcome, Size, by_device
-from .running import Job, input_bytes
+from .running import Job, input_bytes, input_lengths
 
 #: The part of free memory that trials may really take, for inputs or for copies of weights.
 _SPARE = 8
@@ -37,12 +39,39 @@ def extrapolate(points: Sequence[tuple[int, int]], extent: int, power: float) ->
     return float(value * math.exp(min(100, power * math.log(max(1.0, extent / last)))))
 
 
+def _draws(function: object) -> bool:
+    """Whether it names an iterator, such as a loader's. What a trial took could not be put back."""
+    try:
+        named = inspect.getclosurevars(function)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return False
+    values = (*named.nonlocals.values(), *named.globals.values())
+    return any(isinstance(each, Iterator) and not isinstance(each, io.IOBase) for each in values)
+
+
+def cut_short(traced: Outcome, good: Sequence[Outcome]) -> str | None:
+    """A slice past the end of real data is silently shorter, and would be traced as it is."""
+    if not good or any(len(each.input_lengths) != len(traced.input_lengths) for each in good):
+        return None
+    for place, length in enumerate(traced.input_lengths):
+        wanted = [
+            value
+            for axis, value in enumerate(traced.size.dims)
+            if all(each.input_lengths[place] == each.size.dims[axis] for each in good)
+        ]
+        varies = len({each.input_lengths[place] for each in good}) > 1
+        if varies and wanted and length < min(wanted):
+            return f"make_input gave a length of {length} where {min(wanted)} was asked for"
+    return None
+
+
 class Trials:
     def __init__(self, meter: Meter, job: Job) -> None:
         self._meter, self._job = meter, job
         self._everything: list[object] | None = None
         self._journal: Journal | None = None
         self._has_values = self._has_run = False
+        self._draws = any(map(_draws, (job.make_input, job.setup)))
         self._traced: dict[Size, Outcome] = {}
         #: Extent and bytes that were really allocated outside torch, in the traces so far.
         self._outside: list[tuple[int, int]] = []
@@ -75,6 +104,8 @@ class Trials:
                 self._journal.restore()
 
     def _refusal(self, size: Size) -> str | None:
+        if self._draws:
+            return "its input is drawn from an iterator, which tracing would use up"
         parts: list[object] = list(self._meter.models.parts())
         # Until a real call has shown which modules take part, any in the process may.
         for part in parts if self._has_run else self._all():
@@ -114,6 +145,7 @@ class Trials:
                 with shadows:
                     args, kwargs = job.prepared(job.arguments(outcome.size))
                 outcome.input_bytes, in_input = input_bytes((args, kwargs)), False
+                outcome.input_lengths = input_lengths((args, kwargs))
                 with inspector.inspecting(force=True) as tally, shadows:
                     job.fn(*args, **kwargs)
             except Exception as error:
@@ -164,7 +196,7 @@ class Trials:
     def can_run(self) -> bool:
         """Whether real calls can be made and undone."""
         in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if in_group or self._job.calls is not None:
+        if in_group or self._draws or self._job.calls is not None:
             return False
         if not self._has_values:
             with self._undone() as journal, contextlib.suppress(Exception):
