@@ -43,16 +43,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _files(given: Path, output: Path) -> list[Path]:
+def _files(given: Path, output: Path, named: Sequence[Path]) -> list[Path]:
     if not given.is_dir():
         return [given]
     # An earlier merge's output lying among the shards would count every test twice.
     merged = (output / "results.json").resolve()
-    found = [
-        file
-        for file in sorted(given.rglob("results.json"))
-        if file.resolve() != merged or file.parent == given
-    ]
+    asked_for = any(each.resolve() in (merged, merged.parent) for each in named)
+    found = []
+    for file in sorted(given.rglob("results.json")):
+        if file.resolve() != merged or asked_for:
+            found.append(file)
+        elif not from_json(file.read_bytes(), str(file)).merged:
+            raise ReportError(
+                f"{file} holds a run's own results, which the merged report would replace. "
+                "Choose another folder with -o, or delete that file."
+            )
     if not found:
         raise ReportError(f"{given} holds no results.json")
     return found
@@ -64,8 +69,8 @@ def _read(paths: Sequence[Path], output: Path) -> Report:
     errors = []
     for given in paths:
         try:
-            files = _files(given, output)
-        except ReportError as error:
+            files = _files(given, output, paths)
+        except (OSError, ReportError) as error:
             errors.append(str(error))
             continue
         for file in files:

@@ -92,3 +92,13 @@ def test_every_unusable_file_is_named_and_nothing_is_written(capsys):
     assert "cannot read missing.json" in missing
     assert "bare holds no results.json" in bare
     assert not Path("torchperf-report").exists()
+
+
+def test_a_shard_in_the_output_folder_is_neither_dropped_nor_replaced(capsys):
+    shard("a", made_up.passing("test_a"))
+    folder.write(Report([made_up.failing("test_b")]), Path("torchperf-report"))
+    assert main(["merge", "."]) == 2
+    assert "holds a run's own results" in capsys.readouterr().err
+    assert [test["outcome"] for test in merged()["tests"]] == ["failed"]
+    assert main(["merge", ".", "-o", "all"]) == 1
+    assert len(merged("all")["tests"]) == 2

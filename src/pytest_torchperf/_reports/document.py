@@ -28,6 +28,8 @@ class Report:
     incomplete: list[str] = field(default_factory=list)
     #: Ids of the tests in which no metric could be judged.
     unjudged: list[str] = field(default_factory=list)
+    #: Joined from the results of runs, and not one's own.
+    merged: bool = False
 
 
 def to_json(report: Report) -> str:
@@ -38,6 +40,7 @@ def to_json(report: Report) -> str:
         "other_environments": others,
         "incomplete": report.incomplete,
         "unjudged": report.unjudged,
+        "merged": report.merged,
     }
     head |= {key: value for key, value in optional.items() if value}
     lines = [f' "{key}": {json.dumps(value)},' for key, value in head.items()]
@@ -51,6 +54,7 @@ class _Stored:
     other_environments: list[Environment] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
+    merged: bool = False
 
 
 def _environment(data: object) -> list[Environment]:
@@ -85,7 +89,7 @@ def from_json(content: bytes, name: str) -> Report:
     except ShapeError as error:
         raise ReportError(f"{name} is not a torchperf results.json: {error}") from None
     environments = _environment(data.get("environment")) + stored.other_environments
-    return Report(stored.tests, environments, stored.incomplete, stored.unjudged)
+    return Report(stored.tests, environments, stored.incomplete, stored.unjudged, stored.merged)
 
 
 def join(reports: Sequence[Report]) -> Report:
@@ -98,4 +102,5 @@ def join(reports: Sequence[Report]) -> Report:
         environments,
         [reason for report in reports for reason in report.incomplete],
         [name for report in reports for name in report.unjudged],
+        merged=True,
     )
