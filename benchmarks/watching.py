@@ -19,6 +19,8 @@ from pathlib import Path
 
 TARGETS = {5: 1.10, 1: 1.30}
 MEMORY_TARGET = 20e6
+#: Left alone, glibc moves the same loop by 30% from one run to the next.
+PINNED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 LOOP = """
 import json, os, random, time
@@ -105,7 +107,7 @@ def run_pytest(source, result, *options, **variables):
         folder = Path(name)
         (folder / "test_loop.py").write_text(source)
         (folder / "conftest.py").write_text(CONFTEST)
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", **PINNED, **variables}
         command = [sys.executable, "-m", "pytest", "-q", *options]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:

@@ -174,10 +174,11 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
         return _graph(scene, graph)
     if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
         return Explanation([], reason)
-    # Garbage may be an earlier test's, so an owner with an item for each step goes before it.
-    likely = owner is not None and (not owner.guessed or owner.items in spans)
-    if not likely and (cycle := _garbage(scene, _GARBAGE_SHARE * rate * last_pass)):
-        return cycle
+    if owner is None or owner.guessed:
+        cycle = _garbage(scene, _GARBAGE_SHARE * rate * last_pass)
+        # Garbage may be an earlier test's, so it does not excuse an owner with an item a step.
+        if cycle and not (cycle.harmless and owner is not None and owner.items in spans):
+            return cycle
     if owner is None:
         return _unowned(scene, rate * last_pass)
     explanation = _kept(scene, owner)

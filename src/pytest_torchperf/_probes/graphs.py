@@ -14,7 +14,7 @@ from .clock import Clock
 
 _KEY = "torchperf"
 #: While no graph is being kept, tagging may take this share of the loop,
-_TIME_SHARE = 0.01
+_TIME_SHARE = 0.003
 #: but it happens at least this often.
 _LONGEST_GAP = 4
 _WATCHFUL_CALLS = 4
@@ -65,7 +65,7 @@ class Graphs:
         return counts[len(counts) // 2] if counts else 0
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if dynamo.in_backward() or dynamo.is_tracing():
+        if dynamo.in_backward() or dynamo.is_busy():
             return
         self.backward_calls += 1
         if not self.wanted:

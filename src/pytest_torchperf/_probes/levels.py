@@ -19,10 +19,11 @@ Reading = dict[str, int]
 _MOST_POINTS = 512
 _MOST_PASSES = 256
 #: Each reader may take this share of a loop's time,
-_TIME_SHARE = 0.003
+_TIME_SHARE = 0.0005
 #: but a pass gets enough readings to be judged: no gap is over this part of the steps so far.
-_SPARSEST = 8
+_SPARSEST = 10
 _DENSE_PASSES = 4
+_NEARLY = 0.85
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
 _RISING_STEPS = 5
@@ -76,6 +77,8 @@ class LevelSampler:
         self.longest_streak = self._streak = self._rising_steps = self._idle_steps = 0
         self._low: Reading = {}
         self._pass_start = 0
+        #: When the next reader is due, by the steps and by the clock.
+        self._due_step = self._due_s = 0.0
         self._workers: list[int] = []
         self._graph_nodes = 0
         self._graph_state = (graphs.backward_calls, graphs.alive)
@@ -84,14 +87,14 @@ class LevelSampler:
         self._handles: dict[str, Trace] = {}
         self._readers = [
             _Reader(host.heap, self._host),
-            _Reader(host.resident, self._host, sparsest=6),
-            _Reader(host.objects, self._host, sparsest=5),
-            _Reader(self._read_workers, self._host, sparsest=5),
+            _Reader(host.resident, self._host, sparsest=_SPARSEST // 2),
+            _Reader(host.objects, self._host, sparsest=_SPARSEST // 2),
+            _Reader(self._read_workers, self._host, sparsest=_SPARSEST // 2),
             _Reader(devices.allocated, self._device_traces),
             _Reader(handles.Hooks(known.parts), self._handles),
-            _Reader(handles.descriptors, self._handles, sparsest=6),
+            _Reader(handles.descriptors, self._handles, sparsest=_SPARSEST // 2),
             _Reader(handles.threads, self._handles),
-            _Reader(handles.processes, self._handles, sparsest=3),
+            _Reader(handles.processes, self._handles, sparsest=_SPARSEST // 3),
         ]
 
     def after_first_backward(self) -> None:
@@ -100,6 +103,7 @@ class LevelSampler:
 
     def begin_pass(self) -> None:
         self.pass_count += 1
+        self._due_step = 0
         self._pass_start, self._workers = self.steps, []
         # In a long run, several passes count as one.
         stride = 2 ** max(0, ((self.pass_count - 1) // _MOST_PASSES).bit_length())
@@ -122,12 +126,17 @@ class LevelSampler:
         self.steps += 1
         self._low.clear()
         self._follow_graphs()
+        if self.steps >= self._due_step or Clock.now() >= self._due_s:
+            self._read()
+
+    def _read(self) -> None:
         dense = self.pass_count <= _DENSE_PASSES
         behind = self.steps - (self._pass_start if dense else 0)
         now = Clock.now()
         for reader in self._readers:
             gap = self.steps - reader.last_step
-            if now >= reader.next_s or gap * reader.sparsest >= behind:
+            # Readers that are nearly due go along: waking them one by one costs more.
+            if now >= reader.next_s or gap * reader.sparsest >= _NEARLY * behind:
                 reading = self._guard.run("reading memory and handles", reader.read) or {}
                 for name, value in reading.items():
                     if name not in reader.traces:
@@ -135,6 +144,11 @@ class LevelSampler:
                     reader.traces[name].add(self.steps, value)
                 started, now = now, Clock.now()
                 reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
+        start = self.steps - behind
+        self._due_s = self._readers[0].next_s
+        self._due_step = min(
+            (each.last_step * each.sparsest - start) / (each.sparsest - 1) for each in self._readers
+        )
 
     def _follow_graphs(self) -> None:
         (calls, before), graphs = self._graph_state, self._graphs

@@ -30,6 +30,8 @@ class ModuleCalls:
         self.top: Follower | None = None
         self.followers: list[Follower] = []
         self.depth = 0
+        #: Counts outermost calls; `top` is not told of the next `quiet` ones.
+        self.outermost = self.quiet = 0
         self._holders = 0
         self._installed = contextlib.ExitStack()
 
@@ -87,6 +89,14 @@ def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     calls = _CURRENT[-1]
     if (calls.depth and not calls.followers) or calls.thread.ident != get_ident():
         return run(*args, **kwargs)
+    calls.outermost += not calls.depth
+    if calls.quiet and not calls.followers:
+        calls.quiet -= 1
+        calls.depth += 1
+        try:
+            return run(*args, **kwargs)
+        finally:
+            calls.depth -= 1
     tell = calls._listening.tell
     if not tell("watching modules", calls._enter, module, args, kwargs):
         return run(*args, **kwargs)

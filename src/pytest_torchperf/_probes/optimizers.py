@@ -34,6 +34,7 @@ class Optimizers:
     def __init__(self, listening: Listening) -> None:
         self._listening = listening
         self.steps = 0
+        self._nests = False
         self.listener: Callable[[Optimizer], None] | None = None
         #: The value of `steps` at each optimizer's latest step.
         self._latest: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
@@ -53,7 +54,12 @@ class Optimizers:
             yield
 
     def _stepped(self, optimizer: Optimizer) -> None:
-        if dynamo.in_backward() or _is_nested():
+        if dynamo.in_backward():
+            return
+        # Walking the stack is dear, and an optimizer that has stepped alone will go on doing so.
+        latest = self._latest.get(optimizer)
+        if (self._nests or latest is None) and _is_nested():
+            self._nests = True
             return
         self.steps += 1
         self._latest[optimizer] = self.steps

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import os
 import sys
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from .clock import Clock
 
 _TASKS = "/proc/self/task"
-_YARDSTICK_GAP_S = 0.015
+_YARDSTICK_GAP_S = 0.03
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -30,7 +31,7 @@ def _stalled_s() -> float | None:
         for task in os.listdir(_TASKS):
             with (
                 contextlib.suppress(OSError, IndexError),
-                open(f"{_TASKS}/{task}/schedstat") as file,
+                io.FileIO(f"{_TASKS}/{task}/schedstat") as file,
             ):
                 waits.append(int(file.read().split()[1]))
     return sum(waits) / 1e9 if any(waits) else None

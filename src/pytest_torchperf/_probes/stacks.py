@@ -72,7 +72,7 @@ class Sampler:
         self._ledger, self._thread, self._announce = ledger, thread, announce
         self._open: list[Profile] = []
         self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
-        self._running = False
+        self._running, self._samples = False, 0
         self._announced = -_PROGRESS_S
         #: Set when a limit depends on catching a short peak of resident memory.
         self.keen = False
@@ -136,7 +136,9 @@ class Sampler:
         for profile, part in zip(profiles, parts, strict=True):
             if theirs and profile.part == part:
                 profile.add(stack, min(seconds, now - profile.opened_at))
-        resident = host.resident_set()
+        # Reading a file gives up the GIL, and taking it back stops the measured thread again.
+        self._samples += 1
+        resident = host.resident_set() if self.keen or self._samples % 4 == 1 else 0
         for profile in profiles:
             profile.peak_ram = max(profile.peak_ram, resident)
         due = [each for each in profiles if now >= each.announce_at]

@@ -20,8 +20,8 @@ from .._model.pacing import Pacer
 from .children import key_of, launch, timeout_of
 from .gate import GATE
 from .isolating import HANGS
-from .reviewing import OUTCOME
 from .payload import Payload
+from .reviewing import OUTCOME
 from .transport import attach
 
 _Phase = Literal["setup", "call", "teardown"]

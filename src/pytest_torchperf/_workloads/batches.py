@@ -44,6 +44,8 @@ class Batches(Generic[_T]):
     def _fetch(self, iterator: list[Iterator[_T]]) -> _T:
         __tracebackhide__ = True
         meter, loop, first = self._meter, self._loop, not iterator
+        if not (first or loop.timed or meter.inspector.active):
+            return next(iterator[0], _END)
         with meter.ledger:
             before = set(host.worker_ids()) if first else set()
             loop.fetching()
@@ -63,7 +65,7 @@ class Batches(Generic[_T]):
             loop.fetched(spent, first=first)
             meter.guard.run("reading shapes", loop.leaks.takes_input, item)
             if started and loop.steps:
-                loop.restarted(spent.net_s)
+                loop.waits.restarted(spent.net_s)
             if loop.schedule.inspecting and not loop.schedule.inputs:
                 loop.schedule.inputs = meter.guard.run("reading shapes", signature, item) or ""
         return item

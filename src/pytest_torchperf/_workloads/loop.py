@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from .._causes.hotspots import hotspots
+import math
+import random
+
 from .._model.record import Record
-from .._model.units import percent, seconds
 from .._probes import scheduler
 from .._probes.clock import Lap, Mark, lap
 from . import counts, repeated
-from .account import Account, note
+from .account import Account
 from .leaks import Leaks
 from .meter import Meter
 from .scans import Scans
 from .schedule import Schedule
 from .times import Times
+from .waits import Waits
 
-#: Restarting workers earns a note once it takes this share of the loop, and this long each time.
-_RESTART_SHARE = 0.1
-_RESTART_S = 0.05
+#: Timing a step costs some 0.2 ms and a wait for the devices. So after this many, about one step
+#: is timed in each such stretch, at uneven gaps, and the steps between are only counted.
+_DENSE_STEPS = 16
+_STRETCH_S = 0.04
+_LONGEST_GAP = 12
 
 
 class Loop:
@@ -39,8 +43,13 @@ class Loop:
         self._times = Times(early_calls=3 if warms_up else 1)
         self._start: Mark | None = None
         self._whole = True
-        self._wait_s = self._first_wait_s = self._waited_s = self._waited_of_s = 0.0
-        self._restarts = (0.0, 0)
+        self._wait_s = self._first_wait_s = 0.0
+        self.waits = Waits()
+        #: Whether the step under way is timed, and how many from here are not.
+        self.timed, self._gap, self._untimed = True, 0, 0
+        self._gaps = random.Random(0)
+        exact = meter.pacer.paired or meter.settings.limits_any("time", "data_wait", "warmup")
+        self._dense_steps = math.inf if exact else _DENSE_STEPS
         self._usage = dict.fromkeys(("first", "warm", "last"), scheduler.usage())
         meter.unfinished.append(self)
 
@@ -49,6 +58,7 @@ class Loop:
         if not self.running:
             self.running = True
             self.account.open()
+        self.timed, self._gap = True, 0
         if new:
             self.leaks.sampler.begin_pass()
         if start is None:
@@ -81,13 +91,9 @@ class Loop:
         else:
             self._wait_s += spent.net_s
 
-    def restarted(self, seconds: float) -> None:
-        """The loader's workers were started again."""
-        self._restarts = (self._restarts[0] + seconds, self._restarts[1] + 1)
-
     def interrupt(self, *, foreign: bool) -> None:
         """The step holds other work. `foreign` work would also spoil its counts."""
-        self._whole = False
+        self._whole, self._gap = False, 0
         if foreign:
             self.schedule.abort()
 
@@ -96,27 +102,44 @@ class Loop:
         if self._start is None:
             return
         self.steps += 1
-        now = self._meter.mark()
-        spent = self.account.add(self._start, now)
-        spent = spent._replace(net_s=max(0.0, spent.net_s - self._first_wait_s))
-        work_s = lap(work_began, now).net_s if work_began else None
-        steady = self._times.add(self.steps, spent, whole=self._whole, work_s=work_s)
-        if self._whole and self._wait_s and (steady or not self._times.steady.count):
-            if steady and self._times.steady.count == 1:
-                self._waited_s = self._waited_of_s = 0.0
-            self._waited_s += self._wait_s
-            self._waited_of_s += spent.net_s
-        self._file_stacks("early" if self.steps <= 2 else "steady" if steady else None)
-        self.schedule.after_step(self.steps, compiled=bool(spent.compile_s))
-        self.account.yardstick.read()
+        last_s = self._time_step(self._start, work_began) if self.timed else None
+        self._untimed += not self.timed
         self.leaks.step()
         self.scans.step(self.steps)
         if self.steps & (self.steps - 1) == 0:
-            self._read_machine()
             self.leaks.checkpoint(4)
+            if self.steps < 8 or self.steps.bit_length() % 2:
+                self._read_machine()
+        if self._gap and not last:
+            self.timed, self._gap = False, self._gap - 1
+            return
+        self._book_untimed()
         self._start = None
         if not last:
-            self._begin_step(spent.net_s if steady else None)
+            self._begin_step(last_s)
+
+    def _time_step(self, start: Mark, work_began: Mark | None) -> float | None:
+        """Returns its seconds if it was steady."""
+        now = self._start = self._meter.mark()
+        spent = self.account.add(start, now)
+        spent = spent._replace(net_s=max(0.0, spent.net_s - self._first_wait_s))
+        work_s = lap(work_began, now).net_s if work_began else None
+        steady = self._times.add(self.steps, spent, whole=self._whole, work_s=work_s)
+        if self._whole and self._wait_s:
+            self.waits.add(self._wait_s, spent.net_s, steady=steady)
+        self._file_stacks("early" if self.steps <= 2 else "steady" if steady else None)
+        self.schedule.after_step(self.steps, compiled=bool(spent.compile_s))
+        self.account.yardstick.read()
+        if steady and self.steps >= self._dense_steps and self.schedule.is_done:
+            usual = min(_LONGEST_GAP, _STRETCH_S / max(spent.net_s, 1e-6))
+            self._gap = int(usual * self._gaps.uniform(0.5, 1.5))
+        return spent.net_s if steady else None
+
+    def _book_untimed(self) -> None:
+        if not self.timed and self._start is not None:
+            spent = self.account.add(self._start, self._meter.mark())
+            self._times.add_untimed(spent.net_s, self._untimed)
+        self.timed, self._untimed = True, 0
 
     def _file_stacks(self, part: str | None) -> None:
         table = self.account.profile.seconds.pop("step", None)
@@ -138,6 +161,8 @@ class Loop:
         """The step under way, if any, is not counted."""
         if not self.running:
             return
+        if checkpoint:
+            self._book_untimed()
         self.running, self._start = False, None
         try:
             self.schedule.end_pass()
@@ -172,32 +197,9 @@ class Loop:
         if self.warms_up:
             repeated.settle_warmup(account, self._times, (usage["first"], usage["warm"]))
         counts.apply(meter, self.record, self.schedule.counted)
-        self._settle_waits()
+        in_workers = self.leaks.sampler.workers_peak > 0
+        self.waits.settle(meter, account, steps=self.steps, in_workers=in_workers)
         self.leaks.settle(ended=ended)
-
-    def _settle_waits(self) -> None:
-        record = self.record
-        if self._waited_of_s:
-            record.metrics["data_wait"] = min(1.0, self._waited_s / self._waited_of_s)
-            in_workers = self.leaks.sampler.workers_peak > 0
-            record.causes["data_wait"] = (
-                [
-                    "The loader's workers do not keep up.",
-                    "Fix: raise num_workers, or do less per sample.",
-                ]
-                if in_workers
-                else [
-                    *hotspots(self.account.profile.seconds.get("wait"), self._waited_s),
-                    "Fix: load in workers (num_workers), or prepare the data beforehand.",
-                ]
-            )
-        restart_s, restarts = self._restarts
-        share = restart_s / (restart_s + self._times.steady.total_s or 1)
-        if restarts and share > _RESTART_SHARE and restart_s / restarts > _RESTART_S:
-            each = seconds(restart_s / restarts)
-            cost = f"That takes {each} each time, {percent(share)} of the loop."
-            headline = "the loader's workers are started again for each epoch"
-            note(self._meter, record, "data_wait", headline, cost, "Fix: persistent_workers=True.")
 
     def finish(self) -> None:
         self.end_pass(checkpoint=False)

@@ -16,9 +16,9 @@ from .._probes.clock import Clock
 from .._probes.operators.values import Values
 from .meter import Meter
 
-_TIME_SHARE = 0.005
+_TIME_SHARE = 0.002
 #: However large the model, no gap between scans is over this part of the steps so far.
-_SPARSEST = 5
+_SPARSEST = 4
 #: Weights need about this many steps to decay, however fast they do.
 _EARLIEST = 24
 
@@ -58,6 +58,7 @@ class Scans:
         self._clean_at: dict[str, int] = {}
         self._dirty_at: dict[str, int] = {}
         self._last_step, self._next_s = 0, 0.0
+        self._routine, self._state_is_stale = 0, False
 
     def trained_from(self, updates: int) -> None:
         self._first_update = self._updates = updates
@@ -68,14 +69,16 @@ class Scans:
     def step(self, number: int) -> None:
         overdue = number >= _EARLIEST and (number - self._last_step) * _SPARSEST >= number
         if overdue or (self._last_step and Clock.now() >= self._next_s):
-            self.refresh(number)
+            self._routine += 1
+            self.refresh(number, state=self._routine % 3 == 0)
 
-    def refresh(self, number: int) -> None:
+    def refresh(self, number: int, *, state: bool = True) -> None:
         """Scan again if an optimizer has changed the weights."""
-        if self._meter.optimizers.steps > self._updates:
-            self.scan(number)
+        if self._meter.optimizers.steps > self._updates or (state and self._state_is_stale):
+            self.scan(number, state=state)
 
-    def scan(self, number: int, values: Values | None = None) -> None:
+    def scan(self, number: int, values: Values | None = None, *, state: bool = True) -> None:
+        """The optimizers' `state` is twice the size of the weights, and only earns a note."""
         meter, started = self._meter, Clock.now()
         if not meter.pacer.inspects:
             return
@@ -85,9 +88,10 @@ class Scans:
         weights = scan_weights(meter, owners, values)
         if weights is None:
             weights = census.of_trained(optimizers)
-        state = census.of_optimizers(optimizers, owners)
+        self._state_is_stale = not state
+        moments = census.of_optimizers(optimizers, owners) if state else None
         dated = []
-        for each in filter(None, (weights, state)):
+        for each in filter(None, (weights, moments)):
             if each.share <= NOTABLE_SHARE:
                 self._clean_at[each.group] = number
                 self._dirty_at.pop(each.group, None)

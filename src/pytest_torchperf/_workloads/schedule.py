@@ -28,6 +28,7 @@ class Schedule:
         self._began = self._tries = 0
         self._wanted = _SAMPLES
         self._updates = meter.optimizers.steps
+        self._backwards = meter.graphs.backward_calls
         #: Once an optimizer has stepped, a sample runs from one of its steps to the next.
         self._trains = False
         self._at_boundary = True
@@ -36,6 +37,14 @@ class Schedule:
     @property
     def inspecting(self) -> bool:
         return self._tally is not None
+
+    @property
+    def is_done(self) -> bool:
+        """Whether no later step will be inspected."""
+        enough = len(self.counted) >= self._wanted or self._tries >= _MOST_TRIES
+        # A loop that runs backward may yet turn out to accumulate for an optimizer.
+        known = self._trains or self._meter.graphs.backward_calls == self._backwards
+        return self.first is None or (enough and known and not (self._scans_on or self.inspecting))
 
     def trains_already(self) -> None:
         """Each step of this loop ends with an optimizer's, the first one too."""
@@ -99,6 +108,7 @@ class Schedule:
 
     def begin_pass(self) -> None:
         """What optimizers did between its passes is another loop's work."""
+        self._backwards = self._meter.graphs.backward_calls
         self._updates = self._meter.optimizers.steps
 
     def end_pass(self) -> None:

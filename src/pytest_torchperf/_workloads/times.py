@@ -90,6 +90,11 @@ class Times:
             self._inspected_ops = max(self._inspected_ops, spent.inspected_ops)
         return is_steady
 
+    def add_untimed(self, seconds: float, steps: int) -> None:
+        """Steps that were timed only together. One of them may have been slow."""
+        others_s = max(0, steps - 1) * self.steady.total_s / max(1, self.steady.count)
+        self._later_slowest_s = max(self._later_slowest_s, seconds - others_s)
+
     def best(self) -> tuple[Steady, int]:
         """The best samples that there are, and the operators inspected in each."""
         if self.steady.count:

@@ -5,6 +5,7 @@ A multiply-add counts as two. Elementwise work is left out, as in torch's own co
 
 from __future__ import annotations
 
+import functools
 import math
 import platform
 import re
@@ -96,6 +97,10 @@ _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
     "mkldnn_rnn_layer_backward": lambda args, _: 2 * _recurrent(args[0], args[1:3]),
     "_cudnn_rnn": lambda args, _: _recurrent(args[0], args[1]),
     "_cudnn_rnn_backward": lambda args, _: 2 * _recurrent(args[0], args[1]),
+    # torch has formulas for these three, but they are slow beside how often they are needed.
+    "mm": lambda args, _: 2 * args[0].numel() * args[1].size(-1),
+    "bmm": lambda args, _: 2 * args[0].numel() * args[1].size(-1),
+    "addmm": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
     "mv": lambda args, _: 2 * args[0].numel(),
     "addmv": lambda args, _: 2 * args[1].numel(),
     "dot": lambda args, _: 2 * args[0].numel(),
@@ -108,6 +113,11 @@ _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
 }
 
 
+@functools.cache
+def _is_heavy(name: str) -> bool:
+    return _HEAVY.search(name) is not None
+
+
 def flops(name: str, packet: Any, args: Arguments, kwargs: dict[str, Any], out: Any) -> int | None:
     """None for a heavy operator that has no formula, or none for these arguments."""
     try:
@@ -118,7 +128,7 @@ def flops(name: str, packet: Any, args: Arguments, kwargs: dict[str, Any], out: 
             return int(flop_registry[packet](*args, **given, out_val=out))
     except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
         return None
-    return None if _HEAVY.search(name) else 0
+    return None if _is_heavy(name) else 0
 
 
 def _given(args: Arguments, index: int, default: Any = None) -> Any:

@@ -21,8 +21,8 @@ from .loops import Loops
 _MOST_MODELS = 8
 _MOST_SHAPES = 16
 #: After this many calls only some are timed: each costs a wait for the devices.
-_DENSE_CALLS = 48
-_STRIDE = 7
+_DENSE_CALLS = 20
+_STRIDE = 3
 _MOST_INSPECTIONS = 3
 
 
@@ -38,7 +38,7 @@ class _Calls:
         self._first_size = self._size = 0
         self._any_shape = Times(early_calls=1)
         self._counted: list[counts.Counted] = []
-        self._calls = self._inspections = 0
+        self._calls = self._inspections = self._read_at = 0
         self._usage = [scheduler.usage()] * 3
         self._current: tuple[str, str, Mark, Tally | None] | None = None
         self.loads_seen = -1
@@ -84,8 +84,9 @@ class _Calls:
         self._first_size = self._first_size or self._size
         if self._size >= self._first_size / 2:
             self._any_shape.add(self._calls, spent)
-        self._account.yardstick.read()
-        if self._calls & (self._calls - 1) == 0:
+        if self._calls >= self._read_at:
+            self._read_at = 2 if self._calls == 1 else 4 * self._calls
+            self._account.yardstick.read()
             self._usage[2] = scheduler.usage()
             self._usage[1] = self._usage[2] if self._calls <= 2 else self._usage[1]
             self._account.read_peak(exact=False)

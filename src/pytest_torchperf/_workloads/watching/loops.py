@@ -57,6 +57,7 @@ class Loops:
 
     def interrupt(self) -> None:
         """Something that is no part of a step has happened."""
+        self._meter.calls.quiet = 0
         self._training.interrupt(foreign=True)
         self._repeats.interrupt()
         for each in self._stepping:
@@ -91,7 +92,7 @@ class Loops:
     def _on_iter(self, args: tuple[Any, ...], _: object) -> tuple[Any, Mark, bool] | None:
         if self.fetching or self._meter.calls.depth or dynamo.is_tracing():
             return None
-        loader = args[0]
+        loader, self._meter.calls.quiet = args[0], 0
         self._meter.find_frame()
         self._close_abandoned()
         starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
@@ -138,7 +139,7 @@ class Loops:
         self._stepping.append(current)
         current.loop.begin_pass()
 
-    def _on_next(self, args: tuple[Any, ...], _: object) -> tuple[Pass, Mark] | None:
+    def _on_next(self, args: tuple[Any, ...], _: object) -> tuple[Pass, Mark | None] | None:
         current = self._passes.get(args[0])
         if current is None or current.exhausted or self.fetching:
             return None
@@ -154,12 +155,15 @@ class Loops:
         elif current.loop is not None:
             self._name_by_backward(current.loop)
             current.loop.end_step()
+            self._step_ended(current.loop)
         elif not current.fetched and not current.trains:
             self._start_stepping(current)
         loop = self._training.loop if current.trains else current.loop
+        self._set_fetching(True)
+        if loop is not None and not loop.timed and current.fetched:
+            return current, None
         if loop is not None:
             loop.fetching()
-        self._set_fetching(True)
         return current, self._meter.ledger.mark()
 
     def _name_by_backward(self, loop: Loop) -> None:
@@ -172,39 +176,51 @@ class Loops:
             record.kind, record.name = "train", meter.free_name("train")
             loop.account.profile.name = record.name
 
-    def _on_batch(self, token: tuple[Pass, Mark], batch: object) -> None:
+    def _on_batch(self, token: tuple[Pass, Mark | None], batch: object) -> None:
         self._set_fetching(False)
-        meter, (current, start) = self._meter, token
-        first = not current.fetched
-        restarted = first and current.starts_workers and current.source.passes > 0
-        if first and current.starts_workers and not restarted:
-            book_workers(meter, current.began)
-        now = meter.ledger.mark()
-        loop = self._training.loop if current.trains else current.loop
-        if loop is not None:
-            loop.fetched(lap(start, now), first=first)
-            if current.fetched < 4 and current.source.dataset is not None:
-                loop.leaks.reads_from(current.source.dataset())
-            if restarted:
-                loop.restarted(lap(current.began, now).net_s)
-            if first and current.loop is not None:
-                loop.account.add(current.began, start)
+        current, start = token
+        if start is not None:
+            self._time_fetch(current, start, batch)
         if batch is RAISED:
-            current.exhausted = True
+            current.exhausted, self._meter.calls.quiet = True, 0
             self._stop_stepping(current, exhausted=True)
             if current.claimed and self._training.loop is not None:
                 self._training.loop.checkpoint()
             return
-        current.source.passes += first
-        current.first_batch = current.first_batch or now
+        current.source.passes += not current.fetched
         current.fetched += 1
         current.unclaimed += 1
         self._feeding.fetched(current)
+        if start is None:  # the calls that follow go unreported
+            self._feeding.worked()
+
+    def _time_fetch(self, current: Pass, start: Mark, batch: object) -> None:
+        first = not current.fetched
+        restarted = first and current.starts_workers and current.source.passes > 0
+        if first and current.starts_workers and not restarted:
+            book_workers(self._meter, current.began)
+        now = self._meter.ledger.mark()
+        current.first_batch = current.first_batch or now
         self._training.step_may_start(now)
-        if loop is not None:
-            loop.leaks.takes_input(batch)
-        if loop is not None and loop.schedule.inspecting and not loop.schedule.inputs:
+        loop = self._training.loop if current.trains else current.loop
+        if loop is None:
+            return
+        loop.fetched(lap(start, now), first=first)
+        if current.fetched < 4 and current.source.dataset is not None:
+            loop.leaks.reads_from(current.source.dataset())
+        if restarted:
+            loop.waits.restarted(lap(current.began, now).net_s)
+        if first and current.loop is not None:
+            loop.account.add(current.began, start)
+        loop.leaks.takes_input(batch)
+        if loop.schedule.inspecting and not loop.schedule.inputs:
             loop.schedule.inputs = signature(batch)
+
+    def _step_ended(self, loop: Loop | None) -> None:
+        """In a step that is not timed, as many calls as the last step made go unreported."""
+        calls = self._meter.calls
+        calls.quiet = 0 if loop is None or loop.timed else calls.outermost
+        calls.outermost = 0
 
     def on_forward(self, module: nn.Module, inputs: object) -> None:
         if self._stepping:
@@ -247,7 +263,8 @@ class Loops:
             if not each.claimed and (not each.exhausted or each.trains):
                 self._claim(each)
                 new.append(each)
-        self._training.step(optimizer, new)
+        if self._training.step(optimizer, new):
+            self._step_ended(self._training.loop)
 
     def end(self) -> None:
         for each in list(self._stepping):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 
 from torch import nn
 from torch.optim import Optimizer
@@ -33,8 +34,10 @@ class Training:
         #: None for an optimizer whose steps are part of another's, as a GAN's second one.
         self._loops: weakref.WeakKeyDictionary[Optimizer, Loop | None] = weakref.WeakKeyDictionary()
         self._count = 0
+        self._latest: Callable[[], Optimizer | None] = lambda: None
+        self._latest_loop: Loop | None = None
         self._leading: Pass | None = None
-        self._called = models.Models()
+        self._called, self._calls_seen = models.Models(), False
         # A loop is known only when its first step ends, so where one may have begun is kept.
         self._start: Mark | None = None
         self._calls = self._most_calls = 0
@@ -60,6 +63,7 @@ class Training:
 
     def on_forward(self, module: nn.Module, inputs: object) -> None:
         self._called.add(module)
+        self._calls_seen = True
         self._calls += 1
         self.step_may_start(self._meter.ledger.mark())
         if self.loop is not None and self._calls == 1:
@@ -114,18 +118,23 @@ class Training:
             loop.interrupt(foreign=False)
         return loop
 
-    def step(self, optimizer: Optimizer, passes: list[Pass]) -> None:
-        """`passes` have fed an optimizer for the first time."""
+    def step(self, optimizer: Optimizer, passes: list[Pass]) -> bool:
+        """Returns whether it ended a step. `passes` have fed an optimizer for the first time."""
         meter = self._meter
-        meter.find_frame()
-        loop = self._switch(optimizer, passes)
+        if optimizer is not self._latest():
+            meter.find_frame()
+            self._latest, self._latest_loop = (
+                weakref.ref(optimizer),
+                self._switch(optimizer, passes),
+            )
+        loop = self._latest_loop
         if self._sampling:
             self._sampling = False
             meter.sampler.close(self._lead_in)
         start, self._start = self._start, None
         self._calls, self._most_calls = 0, max(self._calls, self._most_calls)
         if loop is None:
-            return
+            return False
         # Of loaders that are zipped together, the first one marks the epochs.
         leading = self._leading
         for first in passes[:1]:
@@ -136,9 +145,11 @@ class Training:
         if loop.steps < 4:
             for module in self._called.alive():
                 loop.scans.used.add(module)
-        self._called = models.Models()
+        if self._calls_seen:
+            self._called, self._calls_seen = models.Models(), False
         # What a test does between its first steps is no warm-up.
         loop.end_step(work_began=start)
+        return True
 
     def end(self) -> None:
         self._meter.sampler.close(self._lead_in)
