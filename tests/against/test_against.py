@@ -122,7 +122,7 @@ def test_crashes(torchperf):
 
 @pytest.mark.torchperf(isolate=True, max_time=None, max_startup=None)
 def test_escapes(torchperf):
-    spec = importlib.util.spec_from_file_location("lib", os.environ["LIB"])
+    spec = importlib.util.spec_from_file_location("lib", os.environ["LIB"].removeprefix("file:"))
     sys.modules["lib"] = importlib.util.module_from_spec(spec)
     torchperf.construct(list)
 """
@@ -132,7 +132,7 @@ def test_under_xdist_a_crash_and_a_leaked_import_are_reported(pytester, monkeypa
     pytest.importorskip("xdist")
     tree = commit(pytester.path, {"test_it.py": TROUBLE.format(crash=False), "lib.py": ""})
     write(tree, {"test_it.py": TROUBLE.format(crash=True)})
-    monkeypatch.setenv("LIB", str(tree / "lib.py"))
+    monkeypatch.setenv("LIB", f"file:{tree / 'lib.py'}")
     result = pytester.runpytest("--torchperf-against=HEAD", "--torchperf-report", "-n2")
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["*exited with status 7 in `risky`*", "*compared 0 of 2 tests*"])

@@ -1,6 +1,7 @@
 """Children that die or hang are reported, and none outlives its parent."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from repos import eventually, gone
 
+from pytest_torchperf._compare import process
 from pytest_torchperf._compare.process import Child, Launch, LostError, Patience
 from pytest_torchperf._compare.scratch import Scratch
 
@@ -50,6 +52,14 @@ def test_a_hang_ends_the_wait(start, source, patience):
     with pytest.raises(LostError, match="hung") as lost:
         start(source).hear(patience)
     assert lost.value.hung
+
+
+def test_time_that_the_parent_spent_suspended_is_no_hang(start, monkeypatch):
+    clock = itertools.chain([0.0], itertools.count(3600.0, 0.001))  # as after Ctrl-Z and `fg`
+    monkeypatch.setattr(process, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(process, "_POLL_S", 0.01)
+    child = start("time.sleep(0.2)\nLink().say(awake=True)")
+    assert child.hear(Patience(total_s=600, idle_s=120)) == {"awake": True}
 
 
 def test_a_killed_parent_leaves_no_process_and_no_folder():

@@ -131,3 +131,20 @@ def test_children_know_the_timeout_of_pytest_timeout(
     pytester.makepyfile(f"import pytest\n@pytest.mark.{mark}\ndef test_it(): pass")
     items, _ = pytester.inline_genitems(*options)
     assert timeout_of(items[0]) == expected
+
+
+def test_a_property_that_json_cannot_hold_comes_back_as_text(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+
+        @pytest.mark.torchperf(isolate=True)
+        def test_it(record_property):
+            record_property("by_shape", {(1, 2): 3})
+            record_property("plain", {"a": 1})
+        """
+    )
+    recorded = pytester.inline_run()
+    recorded.assertoutcome(passed=1)
+    properties = dict(recorded.matchreport("test_it", when="call").user_properties)
+    assert (properties["by_shape"], properties["plain"]) == ("{(1, 2): 3}", {"a": 1})

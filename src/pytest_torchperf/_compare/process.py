@@ -25,6 +25,8 @@ from .link import Message, pack
 from .scratch import DETACHED, Scratch
 
 _POLL_S = 0.5
+#: A poll this late means that this process was suspended, as by Ctrl-Z, and heard nothing.
+_SUSPENDED_S = 10.0
 #: A process tree that uses less of one processor than this is waiting, not working.
 _WORKING_SHARE = 0.02
 _LOG_LINES = 25
@@ -101,7 +103,7 @@ class Child:
             self._process.stdin.flush()
 
     def hear(self, patience: Patience) -> Message:
-        started = working = monotonic()
+        started = working = now = monotonic()
         used_s, ended = 0.0, False
         while True:
             with contextlib.suppress(queue.Empty):
@@ -116,7 +118,9 @@ class Child:
                 raise LostError(self, _ending(self._process.returncode))
             # Its workers may hold the pipe open. One more round collects its last words.
             ended = self._process.poll() is not None
-            now = monotonic()
+            polled, now = now, monotonic()
+            if now - polled > _SUSPENDED_S:
+                started, working = started + now - polled, working + now - polled
             if now - working > patience.idle_s / 4:
                 before_s, used_s = used_s, self._processor_time()
                 if abs(used_s - before_s) > _WORKING_SHARE * (now - working):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from .._compare.link import Link, Message
+from .._compare.link import Link, Message, pack
 from .._compare.redirect import Redirect
 from .._model.pacing import Pacer
 from . import roles
@@ -29,6 +29,14 @@ def last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or ["no reason"]
     errors = [line[1:].strip() for line in lines if line.startswith("E ")]
     return (errors[-1] if errors else lines[0])[:300]
+
+
+def _sendable(value: object) -> object:
+    try:
+        pack({"value": value})
+    except (TypeError, ValueError):  # keys that JSON lacks, or a cycle
+        return str(value)
+    return value
 
 
 class ChildPlugin(Extension):
@@ -123,6 +131,10 @@ class IsolatedChild(ChildPlugin):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook = self._config.hook
         data = hook.pytest_report_to_serializable(config=self._config, report=report)
+        data["user_properties"] = [
+            [_sendable(part) for part in each] if isinstance(each, tuple) else _sendable(each)
+            for each in data["user_properties"]
+        ]
         self._link.say(report=data)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
