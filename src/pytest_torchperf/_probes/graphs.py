@@ -16,7 +16,7 @@ _KEY = "torchperf"
 #: While no graph is being kept, tagging may take this share of the loop,
 _TIME_SHARE = 0.003
 #: but it happens at least this often.
-_LONGEST_GAP = 4
+_LONGEST_GAP = 6
 _WATCHFUL_CALLS = 4
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,10 +61,18 @@ class Trace:
 class _Reader:
     read: Callable[[], Reading]
     traces: dict[str, Trace]
-    #: Costly readers only get this many readings for each doubling of the steps.
+    #: No gap between its readings is over this part of the steps so far.
     sparsest: int = _SPARSEST
     last_step: int = 0
-    next_s: float = 0.0
+    next_s: float = math.inf
+
+    def due(self, start: int, nearly: float) -> float:
+        """The step of its next reading, in a pass that began after step `start`."""
+        if self.last_step <= start:
+            # Warming up hides the very first steps from the rules, so costly readers skip them.
+            return start + (1 if start or self.sparsest == _SPARSEST else 4)
+        gap = nearly * (self.last_step - start) / (self.sparsest - 1)
+        return self.last_step + max(gap, _SPARSEST // self.sparsest)
 
 
 class LevelSampler:
@@ -130,13 +139,11 @@ class LevelSampler:
             self._read()
 
     def _read(self) -> None:
-        dense = self.pass_count <= _DENSE_PASSES
-        behind = self.steps - (self._pass_start if dense else 0)
+        start = self._pass_start if self.pass_count <= _DENSE_PASSES else 0
         now = Clock.now()
         for reader in self._readers:
-            gap = self.steps - reader.last_step
             # Readers that are nearly due go along: waking them one by one costs more.
-            if now >= reader.next_s or gap * reader.sparsest >= _NEARLY * behind:
+            if now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
                 reading = self._guard.run("reading memory and handles", reader.read) or {}
                 for name, value in reading.items():
                     if name not in reader.traces:
@@ -144,11 +151,8 @@ class LevelSampler:
                     reader.traces[name].add(self.steps, value)
                 started, now = now, Clock.now()
                 reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
-        start = self.steps - behind
         self._due_s = self._readers[0].next_s
-        self._due_step = min(
-            (each.last_step * each.sparsest - start) / (each.sparsest - 1) for each in self._readers
-        )
+        self._due_step = min(reader.due(start, 1) for reader in self._readers)
 
     def _follow_graphs(self) -> None:
         (calls, before), graphs = self._graph_state, self._graphs

@@ -20,6 +20,7 @@ Stack = tuple[CodeType, ...]
 
 _INTERVAL_S = 0.02
 _KEEN_INTERVAL_S = 0.002
+_RELAXED_INTERVAL_S = 0.08
 _RESTING_INTERVAL_S = 0.5
 _PROGRESS_S = 10.0
 _MOST_STACKS = 1000
@@ -78,6 +79,8 @@ class Sampler:
         self.keen = False
         #: Set while repeats are timed, which even a light sampler would disturb.
         self.resting = False
+        #: Set while a loop is in a steady state, where samples add up anyway.
+        self.relaxed = False
 
     def open(self, profile: Profile, *, quiet: bool = False) -> None:
         """A `quiet` profile gets no progress line."""
@@ -100,10 +103,16 @@ class Sampler:
             if self._stopped.acquire(timeout=5):
                 self._stopped.release()
 
+    @property
+    def _interval_s(self) -> float:
+        if self.keen:
+            return _KEEN_INTERVAL_S
+        return _RELAXED_INTERVAL_S if self.resting or self.relaxed else _INTERVAL_S
+
     def _run(self) -> None:
         last = sampled = Clock.now()
         try:
-            while not self._stop.acquire(timeout=_KEEN_INTERVAL_S if self.keen else _INTERVAL_S):
+            while not self._stop.acquire(timeout=self._interval_s):
                 now = Clock.now()
                 if not self.resting or now - sampled > _RESTING_INTERVAL_S:
                     with contextlib.suppress(Exception):

@@ -19,9 +19,9 @@ from .waits import Waits
 
 #: Timing a step costs some 0.2 ms and a wait for the devices. So after this many, about one step
 #: is timed in each such stretch, at uneven gaps, and the steps between are only counted.
-_DENSE_STEPS = 16
+_DENSE_STEPS = 12
 _STRETCH_S = 0.04
-_LONGEST_GAP = 12
+_LONGEST_GAP = 24
 
 
 class Loop:
@@ -94,6 +94,7 @@ class Loop:
     def interrupt(self, *, foreign: bool) -> None:
         """The step holds other work. `foreign` work would also spoil its counts."""
         self._whole, self._gap = False, 0
+        self._meter.sampler.relaxed = False
         if foreign:
             self.schedule.abort()
 
@@ -132,6 +133,7 @@ class Loop:
         self.account.yardstick.read()
         if steady and self.steps >= self._dense_steps and self.schedule.is_done:
             usual = min(_LONGEST_GAP, _STRETCH_S / max(spent.net_s, 1e-6))
+            self._meter.sampler.relaxed = True
             self._gap = int(usual * self._gaps.uniform(0.5, 1.5))
         return spent.net_s if steady else None
 
@@ -164,6 +166,7 @@ class Loop:
         if checkpoint:
             self._book_untimed()
         self.running, self._start = False, None
+        self._meter.sampler.relaxed = False
         try:
             self.schedule.end_pass()
             if checkpoint:

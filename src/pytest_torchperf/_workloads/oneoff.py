@@ -25,6 +25,7 @@ from .scans import report, scan_weights
 #: Random initialization earns a note from this long, and this share of the construction.
 _NOTABLE_INIT_S = 0.1
 _NOTABLE_INIT_SHARE = 0.3
+_BRIEF_S = 0.002
 
 
 class OneOff:
@@ -60,8 +61,10 @@ class OneOff:
             spent = self.account.add(self.start, at or meter.mark())
             self.net_s += spent.net_s
             self._inspected_ops += spent.inspected_ops
-            self._usage[1:] = [scheduler.usage()]
-            self.account.read_peak()
+            # A model of many layers comes in many stretches, each too short to move these.
+            if len(self._usage) < 2 or spent.net_s > _BRIEF_S:
+                self._usage[1:] = [scheduler.usage()]
+                self.account.read_peak()
             return spent
         finally:
             self.account.close()

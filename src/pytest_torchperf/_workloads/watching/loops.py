@@ -143,7 +143,8 @@ class Loops:
         current = self._passes.get(args[0])
         if current is None or current.exhausted or self.fetching:
             return None
-        self._repeats.stop()
+        if self._repeats.is_following:
+            self._repeats.stop()
         if (
             current.trains
             and current.unclaimed > 2 * self._longest_cycle + 2
@@ -253,7 +254,8 @@ class Loops:
             loop.end_pass(checkpoint=False)
 
     def _on_update(self, optimizer: Optimizer) -> None:
-        self._repeats.stop(trained=True)
+        if self._repeats.is_following:
+            self._repeats.stop(trained=True)
         self._feeding.worked()
         new = []
         for each in self._feeding.passes:

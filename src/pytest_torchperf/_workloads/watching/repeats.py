@@ -24,8 +24,11 @@ class Repeats:
         self._calls: Counter[int] = Counter()
         self._backwards = meter.graphs.backward_calls
         self._refused = 0
+        #: Whether it has seen a call since it was last stopped.
+        self.is_following = False
 
     def on_forward(self, module: nn.Module, inputs: object) -> None:
+        self.is_following = True
         if self._current is not None and self._current[0]() is module:
             self._calls.clear()
             self._current[2].end_step()
@@ -38,6 +41,7 @@ class Repeats:
             self._backwards = self._meter.graphs.backward_calls
         elif self._calls[id(module)] >= (2 if self._current is None else 3):
             self.stop()
+            self.is_following = True
             self._begin(module)
 
     def _begin(self, module: nn.Module) -> None:
@@ -66,7 +70,7 @@ class Repeats:
     def stop(self, *, trained: bool = False) -> None:
         """`trained`: an optimizer has stepped, so calls with gradients were part of its step."""
         self._calls.clear()
-        current, self._current = self._current, None
+        current, self._current, self.is_following = self._current, None, False
         if current is None:
             return
         loop = current[2]
