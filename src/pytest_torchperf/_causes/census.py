@@ -49,11 +49,13 @@ def _written(count: Count) -> Count:
     return Count(0, count.total) if count.leftovers else count
 
 
-def of_weights(owners: list[nn.Module], values: Values | None = None) -> Census | None:
+def of_weights(
+    owners: list[nn.Module], values: Values | None = None, *, rough: bool = False
+) -> Census | None:
     """The models' tensors, and whatever else an inspected call read from outside."""
     counts, seen, keys, off_cpu = [], set(), set(), bool(values and values.on_accelerator)
     for name, tensor in named_tensors(owners):
-        count = None if id(tensor) in seen else denormals.count(tensor)
+        count = None if id(tensor) in seen else denormals.count(tensor, rough=rough)
         seen.add(id(tensor))
         if count is not None:
             counts.append((name, _written(count)))
@@ -95,7 +97,7 @@ def of_optimizers(
     counts, off_cpu = [], False
     for optimizer in optimizers:
         for weight, name, value in _state(optimizer):
-            if (count := denormals.count(value)) is not None:
+            if (count := denormals.count(value, rough=True)) is not None:
                 counts.append((f"{name} of {names.get(id(weight), 'a weight')}", count))
                 off_cpu |= not value.is_cpu
     return _census("optimizer state", counts, off_cpu)

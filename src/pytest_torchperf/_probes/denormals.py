@@ -15,6 +15,8 @@ _FORMATS = {torch.float32: (4, 23), torch.float64: (8, 52), torch.bfloat16: (2, 
 _CHUNK = 2**16
 #: Larger tensors are sampled in evenly spaced chunks.
 _MOST_CHUNKS = 64
+#: How many chunks a rough count takes, and how long they are.
+_ROUGH = (4, 2**13)
 
 
 class Count(NamedTuple):
@@ -54,10 +56,10 @@ def _bits(tensor: torch.Tensor, width: int) -> Any:
     return numpy.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _chunks(bits: Any) -> Iterator[Any]:
+def _chunks(bits: Any, most: int, length: int) -> Iterator[Any]:
     flat = bits.reshape(-1) if bits.flags.c_contiguous else bits.flat
-    for start in range(0, bits.size, max(_CHUNK, bits.size // _MOST_CHUNKS)):
-        yield flat[start : start + _CHUNK]
+    for start in range(0, bits.size, max(length, bits.size // most)):
+        yield flat[start : start + length]
 
 
 def _stale(chunk: Any, denormal: Any) -> int:
@@ -71,10 +73,10 @@ def _stale(chunk: Any, denormal: Any) -> int:
     return int(numpy.count_nonzero(positive & (small_integer | pointer)))
 
 
-def _count_on_host(bits: Any, mantissa: int) -> Count:
+def _count_on_host(bits: Any, mantissa: int, rough: bool) -> Count:
     kind = bits.dtype.type
     found = stale = seen = 0
-    for chunk in _chunks(bits):
+    for chunk in _chunks(bits, *(_ROUGH if rough else (_MOST_CHUNKS, _CHUNK))):
         # The shift drops the sign, and taking one wraps zero round to the largest value.
         denormal = (chunk << kind(1)) - kind(1) < kind(2 ** (mantissa + 1) - 1)
         seen += chunk.size
@@ -85,7 +87,7 @@ def _count_on_host(bits: Any, mantissa: int) -> Count:
     return Count(round(found * bits.size / seen), bits.size, leftovers)
 
 
-def count(tensor: torch.Tensor) -> Count | None:
+def count(tensor: torch.Tensor, *, rough: bool = False) -> Count | None:
     """None for a tensor that cannot hold costly denormals, or cannot be read."""
     with torch._C.DisableTorchFunction():
         if tensor.dtype not in _FORMATS or not is_plain(tensor) or not tensor.numel():
@@ -93,7 +95,7 @@ def count(tensor: torch.Tensor) -> Count | None:
         width, mantissa = _FORMATS[tensor.dtype]
         if tensor.device.type == "cpu":
             bits = _bits(tensor, width)
-            return None if bits is None else _count_on_host(bits, mantissa)
+            return None if bits is None else _count_on_host(bits, mantissa, rough)
         if not tensor.untyped_storage().nbytes():
             return None
         # Only a sample is copied, so that the device's memory statistics hardly move.

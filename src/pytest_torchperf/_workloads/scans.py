@@ -37,7 +37,7 @@ def report(record: Record, found: Iterable[Census | None]) -> None:
 
 
 def scan_weights(
-    meter: Meter, used: Iterable[nn.Module], values: Values | None = None
+    meter: Meter, used: Iterable[nn.Module], values: Values | None = None, *, rough: bool = False
 ) -> Census | None:
     """The weights of the models that these modules are part of."""
     used = list(used)
@@ -45,7 +45,7 @@ def scan_weights(
     known = models.roots([*used, *meter.models.alive()])
     owners = [model for model in known if any(id(part) in wanted for part in model.modules())]
     meter.scanned.update(map(id, owners))
-    return census.of_weights(owners, values)
+    return census.of_weights(owners, values, rough=rough)
 
 
 class Scans:
@@ -78,14 +78,16 @@ class Scans:
             self.scan(number, state=state)
 
     def scan(self, number: int, values: Values | None = None, *, state: bool = True) -> None:
-        """The optimizers' `state` is twice the size of the weights, and only earns a note."""
+        """Without `state` it is quick: it leaves out the optimizers', and samples the weights."""
         meter, started = self._meter, Clock.now()
         if not meter.pacer.inspects:
             return
         self._updates = meter.optimizers.steps
         optimizers = meter.optimizers.since(self._first_update)
         owners = self.used.roots()
-        weights = scan_weights(meter, owners, values)
+        weights = scan_weights(meter, owners, values, rough=not state)
+        if not state and weights is not None and weights.places:
+            weights = scan_weights(meter, owners)
         if weights is None:
             weights = census.of_trained(optimizers)
         self._state_is_stale = not state
