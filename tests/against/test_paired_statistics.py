@@ -154,3 +154,31 @@ def test_modules_are_named_only_clear_of_noise():
     ]
     assert slowed_modules(profiles, 0.5) == [("head", 1.0, pytest.approx(1.5))]
     assert slowed_modules(profiles[:1], 0.5) == []
+
+
+def pooled_run(chance, spreads, shift):
+    """The verdicts of a run whose questions share their spread, and the pairs that they took."""
+    readings, verdicts = [[] for _ in spreads], {}
+    while len(verdicts) < len(spreads) and max(map(len, readings)) < paired.MOST_PAIRS:
+        waiting = [index for index in range(len(spreads)) if index not in verdicts]
+        for index in waiting:
+            readings[index].append(Reading(chance.gauss(shift, spreads[index]), 0.011))
+        common = paired.common_spread(readings)
+        for index in waiting:
+            decision = decide(readings[index], THREE_PERCENT, 0.001, common)
+            if decision.verdict != "inconclusive" or decision.hopeless:
+                verdicts[index] = decision.verdict
+    return list(verdicts.values()), sum(map(len, readings)) / len(spreads)
+
+
+@pytest.mark.parametrize("spreads", [[0.015] * 9 + [0.06], [0.01] * 6 + [0.04] * 4, [0.05] * 10])
+def test_sharing_the_spread_keeps_the_risk_among_unlike_tests(spreads):
+    chance = random.Random(1)
+    assert sum("fail" in pooled_run(chance, spreads, 0)[0] for _ in range(300)) <= 6
+
+
+def test_sharing_the_spread_saves_pairs():
+    chance = random.Random(1)
+    runs = [pooled_run(chance, [0.017] * 10, 0.058) for _ in range(30)]
+    assert all(verdicts == ["fail"] * 10 for verdicts, _ in runs)
+    assert sum(pairs for _, pairs in runs) / 30 < 5

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,11 +24,17 @@ _PASS_RISK = 0.05
 #: says little about size, since the looks stop as soon as it clears zero.
 _SIZE_RISK = 0.005
 #: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 7.
-_SPENDING = {3: 0.03, 4: 0.1, 5: 0.26, 6: 0.25, 7: 0.14, 8: 0.06}
+_SPENDING = {3: 0.05, 4: 0.24, 5: 0.24, 6: 0.16, 7: 0.1, 8: 0.05}
 _SPENDING |= dict.fromkeys(range(9, 25), 0.16 / 16)
 MOST_PAIRS = max(_SPENDING)
 #: From here on, a question is dropped if all the pairs allowed could hardly settle it.
 _HOPEFUL_PAIRS = 8
+#: With this many steady questions, those whose spreads are alike share what they know of it.
+_POOLED_QUESTIONS = 6
+_ALIKE = 1.5
+_BORROWED_PAIRS = 5
+#: Past a few pairs a question knows its own spread well enough.
+_BORROWING_UNTIL = 6
 
 #: Seconds of the calls in one block of the reference, and in the adjacent block of the change.
 Round = tuple[Sequence[float], Sequence[float]]
@@ -81,20 +87,42 @@ def share_risk(steady: int, one_offs: int) -> tuple[float, float]:
     return RUN_RISK * (1 - kept) / max(steady, 1), RUN_RISK * kept / max(one_offs, 1)
 
 
-def decide(readings: Sequence[Reading], allowed: float, risk: float) -> Decision:
-    """One look. Over all looks, unchanged code fails with a chance of at most `risk`."""
+def common_spread(questions: Iterable[Sequence[Reading]]) -> float | None:
+    """How far a typical question's pairs scatter, if the run has enough questions to tell."""
+    spreads = [
+        statistics.stdev(each.change for each in readings)
+        for readings in questions
+        if len(readings) >= min(_SPENDING)
+    ]
+    if len(spreads) < _POOLED_QUESTIONS:
+        return None
+    # It leans towards the noisier questions, since those are the ones that could fail by luck.
+    return math.sqrt(statistics.fmean(spread**2 for spread in spreads))
+
+
+def decide(
+    readings: Sequence[Reading], allowed: float, risk: float, common: float | None = None
+) -> Decision:
+    """One look. Over all looks, unchanged code fails with a chance of about `risk` at most.
+
+    A question that scatters no more than the `common` spread borrows its certainty: its own
+    spread is taken to be at least that, and counts as if more pairs had shown it.
+    """
     pairs = len(readings)
     estimate = statistics.fmean(each.change for each in readings)
     if pairs < 2:
         return Decision("inconclusive", estimate, -math.inf, math.inf, pairs)
     # A few pairs can agree by luck, more closely than their own noise would let them.
     noise = statistics.median(each.error for each in readings)
-    error = max(statistics.stdev(each.change for each in readings), noise) / math.sqrt(pairs)
-    reach = error * critical(_PASS_RISK, pairs - 1)
+    spread, freedom = max(statistics.stdev(each.change for each in readings), noise), pairs - 1
+    if common and pairs <= _BORROWING_UNTIL and common / _ALIKE**3 < spread < common * _ALIKE:
+        spread, freedom = max(spread, common), freedom + _BORROWED_PAIRS
+    error = spread / math.sqrt(pairs)
+    reach = error * critical(_PASS_RISK, freedom)
     if estimate + reach <= allowed:
         return Decision("pass", estimate, estimate - reach, estimate + reach, pairs)
-    sure = critical(risk * _SPENDING[pairs], pairs - 1) if pairs in _SPENDING else math.inf
-    reach = error * min(sure, critical(_SIZE_RISK, pairs - 1))
+    sure = critical(risk * _SPENDING[pairs], freedom) if pairs in _SPENDING else math.inf
+    reach = error * min(sure, critical(_SIZE_RISK, freedom))
     low, high = estimate - reach, estimate + reach
     if pairs in _SPENDING and estimate > max(error * sure, allowed):
         return Decision("fail", estimate, low, high, pairs)

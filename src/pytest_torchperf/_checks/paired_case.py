@@ -125,11 +125,12 @@ class Case:
                     asked.readings.append(Reading(math.log(ratio)))
                     asked.befores.append(max(old, 0))
 
-    def look(self, steady_risk: float, one_off_risk: float) -> None:
+    def look(self, steady_risk: float, one_off_risk: float, common: float | None = None) -> None:
         for asked in self.questions.values():
             if asked.open:
                 risk = steady_risk if asked.steady else one_off_risk
-                asked.decision = decide(asked.readings, asked.allowed, risk)
+                spread = common if asked.steady else None
+                asked.decision = decide(asked.readings, asked.allowed, risk, spread)
 
     @property
     def open(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
-from .._checks.paired import MOST_PAIRS, share_risk
+from .._checks.paired import MOST_PAIRS, common_spread, share_risk
 from .._checks.paired_case import Case
 from .._checks.paired_findings import Outcome, conclude
 from .._model.results import Verdict
@@ -82,9 +82,12 @@ class Campaign:
             for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
                 while group:
                     group = self._pair(group)
-            kinds = [asked.steady for each in entries for asked in each.case.questions.values()]
+            questions = [asked for each in entries for asked in each.case.questions.values()]
+            steady = [asked.readings for asked in questions if asked.steady]
+            risks = share_risk(len(steady), len(questions) - len(steady))
+            common = common_spread(steady)
             for entry in waiting:
-                entry.case.look(*share_risk(sum(kinds), len(kinds) - sum(kinds)))
+                entry.case.look(*risks, common)
             if budget_s is None:
                 budget_s = BUDGET_S + _BUDGET_PAIRS * (monotonic() - started)
         return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}

@@ -20,7 +20,7 @@ from .meter import Meter
 
 _PAIRS = (3, 15)
 _BUDGET_S = 1.0
-_PROFILED_CALLS = 9
+_PROFILED_CALLS = 6
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ _MIN_CALLS = MIN_STEPS + 6
 _SLOW_CALL_S = 1.0
 _SLOW_SAMPLES = 3
 #: A round of timing takes the shorter of these, or the longer while its median is unsure.
-_ROUND_S = (0.15, 0.4)
+_ROUND_S = (0.15, 0.3)
 _ROUND_CALLS = 2000
 _SURE = 0.01
 _EXTRA_ROUNDS = 2
