@@ -43,6 +43,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _is_merged(file: Path) -> bool:
+    try:
+        return from_json(file.read_bytes(), str(file)).merged
+    except (OSError, ReportError):
+        return False  # `_read` names it
+
+
 def _files(given: Path, output: Path, named: Sequence[Path]) -> list[Path]:
     if not given.is_dir():
         return [given]
@@ -60,7 +67,7 @@ def _files(given: Path, output: Path, named: Sequence[Path]) -> list[Path]:
             )
     if not found:
         raise ReportError(f"{given} holds no results.json")
-    return found
+    return [file for file in found if not _is_merged(file)] or found
 
 
 def _read(paths: Sequence[Path], output: Path) -> Report:

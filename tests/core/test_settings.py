@@ -160,3 +160,8 @@ def test_a_misspelt_configuration_key_is_refused(run, pytester):
     done = run("def test_plain(): pass")
     assert done.result.ret == pytest.ExitCode.USAGE_ERROR
     done.result.stderr.fnmatch_lines(["*tox.ini*Did you mean 'torchperf_max_time'*"])
+
+
+def test_the_fixture_implies_the_marker(run):
+    done = run("def test_a(torchperf): pass\ndef test_b(): pass", "-m", "torchperf")
+    done.result.assert_outcomes(passed=1, deselected=1)

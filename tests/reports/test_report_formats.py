@@ -204,6 +204,7 @@ def test_cold_start_is_a_waterfall():
 
 
 @given(st.lists(st.floats(0, 1e5) | st.floats(0, 1e-5)), st.lists(st.integers(-(2**45), 2**45)))
+@example(times=[1.0, 0.0625, 5e-324], levels=[])
 def test_any_series_stays_inside_its_plot(times, levels):
     details = Details(list(enumerate(times, 1)), 3, {"heap": list(enumerate(levels))})
     for figure in figures.of_measurement(made_up.measured(details=details), 40):

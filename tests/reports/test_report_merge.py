@@ -67,6 +67,8 @@ def test_a_folder_is_searched_and_nothing_is_counted_twice():
     data = merged("shards/all")
     assert len(data["tests"]) == 3
     assert [each["processor"] for each in data["other_environments"]] == ["Another CPU"]
+    assert main(["merge", "shards"]) == 0
+    assert len(merged()["tests"]) == 3
 
 
 def test_every_unusable_file_is_named_and_nothing_is_written(capsys):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,7 +32,7 @@ class Axis:
         """How far along the axis a value lies, from 0 to 1."""
         scale = math.log if self.log else float
         span = scale(self.high) - scale(self.low)
-        return (scale(value) - scale(self.low)) / span if span else 0.5
+        return (scale(max(value, self.low)) - scale(self.low)) / span if span else 0.5
 
 
 def _step(span: float, binary: bool) -> float:
@@ -57,7 +58,7 @@ def logarithmic(
 ) -> Axis:
     """For positive values, between whole powers of ten or of two."""
     base, log = (2.0, math.log2) if binary else (10.0, math.log10)
-    first = math.floor(log(min(values)))
+    first = max(math.floor(log(min(values))), sys.float_info.min_10_exp)  # or the tick is zero
     last = max(math.ceil(log(max(values))), first + 1)
     stride = math.ceil((last - first) / _TICKS)
     ticks = [base**power for power in range(first, last + stride, stride)]

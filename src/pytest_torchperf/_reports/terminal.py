@@ -156,7 +156,8 @@ def _findings(
         headline, *rest = text.lines(found.message)
         yield from _wrapped(f"{text.plain(name)}: {headline}", width, 2)
         for line in rest if causes else ():
-            yield from _wrapped(line, width, 4)
+            # A command is for pasting, so it stays on one line.
+            yield from _wrapped(line, width + len(line) * ("--torchperf-update" in line), 4)
     if most is not None and len(findings) > most:
         yield Line(f"  ... and {units.plural(len(findings) - most, 'more finding')}")
     if verdict == "fail" and entry.cause_outside:

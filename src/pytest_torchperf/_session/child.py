@@ -18,7 +18,7 @@ from . import roles
 from .children import key_of
 from .extension import Extension
 from .gate import GATE
-from .isolating import CHILD
+from .roles import CHILD
 
 
 def last_words(report: pytest.TestReport | pytest.CollectReport) -> str:

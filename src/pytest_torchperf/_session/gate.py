@@ -63,6 +63,8 @@ class Gate:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         errors: dict[str, None] = {}
         for item in filter(is_marked, items):
+            if uses_fixture(item) and not item.get_closest_marker("torchperf"):
+                item.add_marker("torchperf")  # for `-m torchperf`
             try:
                 settings_of(item, self._outermost)
             except SettingsError as error:

@@ -19,9 +19,9 @@ from .._model.codec import encode
 from .._model.pacing import Pacer
 from .children import key_of, launch, timeout_of
 from .gate import GATE
-from .isolating import HANGS
 from .payload import Payload
 from .reviewing import OUTCOME
+from .roles import HANGS
 from .transport import attach
 
 _Phase = Literal["setup", "call", "teardown"]

@@ -5,13 +5,7 @@ from __future__ import annotations
 import pytest
 
 from .gate import GATE
-
-#: Set in a process that the plugin started, which starts no others.
-CHILD = pytest.StashKey[bool]()
-#: Set on a test whose side of a pair died, and which might take pytest down with it.
-CRASHES = pytest.StashKey[bool]()
-#: Set on a test whose side of a pair hung: what to report instead of running it again.
-HANGS = pytest.StashKey[str]()
+from .roles import CHILD, CRASHES, HANGS
 
 
 def _leaves(item: pytest.Item) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from .gate import GATE
-from .isolating import CHILD
+from .roles import CHILD
 
 
 def register(config: pytest.Config) -> None:

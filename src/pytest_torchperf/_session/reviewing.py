@@ -11,7 +11,7 @@ from .._checks.paired_findings import Judged, Outcome
 from .._model.codec import decode
 from .._model.results import Finding, finding
 from .extension import Extension, Measured
-from .isolating import CRASHES, HANGS
+from .roles import CRASHES, HANGS
 
 OUTCOME = pytest.StashKey[Outcome]()
 

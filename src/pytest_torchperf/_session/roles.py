@@ -1,4 +1,4 @@
-"""Which of a run's processes this is."""
+"""Which of a run's processes this is, and which tests have to run in another."""
 
 from __future__ import annotations
 
@@ -9,6 +9,12 @@ import pytest
 FOLLOWER = pytest.StashKey[bool]()
 #: The environment from before any conftest could change it.
 ENVIRONMENT = pytest.StashKey[dict[str, str]]()
+#: Set in a process that the plugin started, which starts no others.
+CHILD = pytest.StashKey[bool]()
+#: Set on a test whose side of a pair died, and which might take pytest down with it.
+CRASHES = pytest.StashKey[bool]()
+#: Set on a test whose side of a pair hung: what to report instead of running it again.
+HANGS = pytest.StashKey[str]()
 
 
 def writes(config: pytest.Config) -> bool:
