@@ -242,6 +242,7 @@ def test_watching_keeps_nothing_alive(run):
     [
         "_probes.operators.tally.Tally.add",
         "_probes.host.heap",
+        "_workloads.meter.judge",
         "_probes.graphs.Graphs._tag",
         "_probes.denormals.count",
         "_workloads.watching.loops.Loops._start_stepping",

@@ -178,7 +178,9 @@ class Meter:
             while self.unfinished:
                 self.guard.run("completing a measurement", self.unfinished.pop().finish)
         for record in self.records:
-            record.findings[:0] = judge(record, self.settings, crowded=self.pacer.crowded)
+            crowded = self.pacer.crowded
+            found = self.guard.run("judging", judge, record, self.settings, crowded=crowded)
+            record.findings[:0] = found or ()
         merge_repeats(self.records, self.settings)
         for doing, error in self.guard.mishaps.items() if self.records else ():
             text = f"torchperf failed while {doing}, so some metrics may be missing"
