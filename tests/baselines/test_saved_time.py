@@ -93,3 +93,10 @@ def test_forward_is_told_when_to_measure_again():
     record = record_of(counted({"ops": 10}))
     assert judge.time_limit(record, threads=1) == pytest.approx(0.015)
     assert judge.time_limit(record, threads=2) is None
+
+
+def test_a_crowded_processor_is_slower_even_between_the_waits():
+    crowded = timed(0.05, fastest_s=0.018, stalled_s=0.03)
+    assert judged(timed(0.01), crowded)[0].verdict == "inconclusive"
+    tripled = timed(0.08, fastest_s=0.04, stalled_s=0.03)
+    assert judged(timed(0.01), tripled)[0].verdict == "fail"

@@ -21,6 +21,8 @@ _FAULT_S = 4e-6
 #: A loop cannot be measured again, and a shorter one can lie wholly inside a slow spell.
 _SPELL_S = 0.25
 _FEW_SAMPLES = 3
+#: A call that waits this share of its time for a processor also runs up to this much slower on it.
+_CONTENDED, _CROWDING = 0.05, 1.6
 #: A yardstick that was this much slower when the time was saved could hide a slowdown.
 _SLOW_THEN = 1.5
 #: What runs once must have done real work then (not hit a cache), and far more of it now.
@@ -122,6 +124,8 @@ def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> s
     slowness = max(1.0, _slowness(saved, timing))
     if least / slowness <= limit:
         return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
+    if timing.stalled_s > _CONTENDED * timing.mean_s and least <= limit * _CROWDING:
+        return "the machine was busy, and other processes share the processor's caches"
     faults = max(0.0, timing.page_faults - saved.page_faults)
     if least / slowness - faults * _FAULT_S <= limit:
         return f"the allocator could explain it, with {count(faults)} more page faults"

@@ -7,6 +7,7 @@ import io
 import math
 import os
 import sys
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from .clock import Clock
 
 _TASKS = "/proc/self/task"
 _YARDSTICK_GAP_S = 0.03
+#: A task in C that allocates nothing: the speed of one in Python varies from process to process.
+_YARDSTICK_DATA = bytes(4096)
+_YARDSTICK_REPEATS = 24
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -71,11 +75,15 @@ class Yardstick:
 
     def read(self) -> None:
         """Does nothing if it has run a moment ago."""
-        if (started := Clock.now()) >= self._next_s:
-            sum(range(5000))
-            took = Clock.now() - started
-            self.least_s = min(took, self.least_s or took)
-            self._next_s = started + _YARDSTICK_GAP_S
+        if Clock.now() < self._next_s:
+            return
+        zlib.adler32(_YARDSTICK_DATA)  # into the cache
+        started = Clock.now()
+        for _ in range(_YARDSTICK_REPEATS):
+            zlib.adler32(_YARDSTICK_DATA)
+        took = Clock.now() - started
+        self.least_s = min(took, self.least_s or took)
+        self._next_s = started + _YARDSTICK_GAP_S
 
 
 def _quota() -> float:
