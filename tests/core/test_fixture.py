@@ -304,3 +304,14 @@ def test_a_long_phase_shows_where_it_stands(run, monkeypatch):
     """)
     assert said[0].startswith("test_user.py::test_slow: weights has run for")
     assert said[0].endswith("now in unpickle (test_user.py)")
+
+
+def test_the_plugins_own_thread_is_no_stall(tmp_path, monkeypatch):
+    from pytest_torchperf._probes import scheduler
+
+    for task, waited_ns in (("1", 10**9), ("2", 5 * 10**9)):
+        (tmp_path / task).mkdir()
+        (tmp_path / task / "schedstat").write_text(f"0 {waited_ns} 0")
+    monkeypatch.setattr(scheduler, "_TASKS", str(tmp_path))
+    monkeypatch.setattr(scheduler, "own_threads", {"2"})
+    assert scheduler.usage().stalled_s == 1

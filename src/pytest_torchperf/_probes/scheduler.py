@@ -19,6 +19,8 @@ _YARDSTICK_GAP_S = 0.03
 _YARDSTICK_DATA = bytes(4096)
 _YARDSTICK_REPEATS = 24
 _CGROUP = Path("/sys/fs/cgroup")
+#: The plugin's own threads, whose waits delay no measurement.
+own_threads: set[str] = set()
 
 
 class Usage(NamedTuple):
@@ -32,7 +34,7 @@ class Usage(NamedTuple):
 def _stalled_s() -> float | None:
     waits = []
     with contextlib.suppress(OSError):
-        for task in os.listdir(_TASKS):
+        for task in set(os.listdir(_TASKS)) - own_threads:
             with (
                 contextlib.suppress(OSError, IndexError),
                 io.FileIO(f"{_TASKS}/{task}/schedstat") as file,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
-from . import host
+from . import host, scheduler
 from .clock import Clock, Ledger
 from .taps import Thread
 
@@ -111,6 +111,7 @@ class Sampler:
 
     def _run(self) -> None:
         last = sampled = Clock.now()
+        scheduler.own_threads.add(task := str(_thread.get_native_id()))
         try:
             while not self._stop.acquire(timeout=self._interval_s):
                 now = Clock.now()
@@ -121,6 +122,7 @@ class Sampler:
                 last = now
             self._stop.release()
         finally:
+            scheduler.own_threads.discard(task)
             self._stopped.release()
 
     def _current(self) -> Stack:
