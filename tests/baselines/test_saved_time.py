@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from baseline_samples import counted, settings, timed
 
@@ -100,3 +102,12 @@ def test_a_crowded_processor_is_slower_even_between_the_waits():
     assert judged(timed(0.01), crowded)[0].verdict == "inconclusive"
     tripled = timed(0.08, fastest_s=0.04, stalled_s=0.03)
     assert judged(timed(0.01), tripled)[0].verdict == "fail"
+
+
+def test_a_loop_is_as_long_as_its_steps_not_its_samples():
+    def loop(seconds, span_s):
+        now = timed(seconds, samples=20, span_s=span_s)
+        return replace(now, kind="batches")
+
+    assert judged(loop(0.002, 0.4), loop(0.006, 1.2))[0].verdict == "fail"
+    assert judged(loop(0.002, 0.04), loop(0.006, 0.12))[0].verdict == "inconclusive"

@@ -136,7 +136,7 @@ def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> s
         far = max(limit, saved.time * _ONCE_FACTOR, saved.time + _ONCE_RISE_S)
         if saved.time < _ONCE_LEAST_S or worked <= far:
             return "it runs once, so test order or the disk cache could explain it"
-    elif now.kind != "forward" and timing.samples * timing.mean_s < _SPELL_S:
+    elif now.kind != "forward" and max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S:
         return "the loop was too short to outlast a slow spell of the machine"
     return None
 

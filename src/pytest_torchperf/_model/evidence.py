@@ -19,6 +19,8 @@ class Timing:
     stalled_s: float
     page_faults: float
     threads: int
+    #: The length of a loop, of whose steps only some may be samples.
+    span_s: float = 0.0
     #: A small fixed task timed alongside, which shows how fast the machine itself was.
     yardstick_s: float | None = None
     #: Time in the plugin's inspection was subtracted, so the figure is an upper estimate.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from dataclasses import replace
 
 from .._model.record import Record
 from .._probes import scheduler
@@ -19,8 +20,8 @@ from .waits import Waits
 
 #: Timing a step costs some 0.2 ms and a wait for the devices. So after this many, about one step
 #: is timed in each such stretch, at uneven gaps, and the steps between are only counted.
-_DENSE_STEPS = 12
-_STRETCH_S = 0.04
+_DENSE_STEPS = 10
+_STRETCH_S = 0.08
 _LONGEST_GAP = 24
 
 
@@ -197,6 +198,8 @@ class Loop:
         later = usage["warm"] if usage["last"] is not usage["warm"] else usage["first"]
         steady = (later, usage["last"])
         repeated.settle_time(meter, account, self._times, steady)
+        if (timing := self.record.timing) is not None:
+            self.record.timing = replace(timing, span_s=self.steps * timing.mean_s)
         if self.warms_up:
             repeated.settle_warmup(account, self._times, (usage["first"], usage["warm"]))
         counts.apply(meter, self.record, self.schedule.counted)

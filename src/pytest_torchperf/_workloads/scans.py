@@ -19,8 +19,8 @@ from .meter import Meter
 _TIME_SHARE = 0.002
 #: However large the model, no gap between scans is over this part of the steps so far.
 _SPARSEST = 4
-#: Weights need about this many steps to decay, however fast they do.
-_EARLIEST = 32
+#: Weights seldom decay to denormals in fewer steps.
+_EARLIEST = 48
 
 
 def report(record: Record, found: Iterable[Census | None]) -> None:
