@@ -94,3 +94,12 @@ def test_a_leak_that_begins_late_fails(steps, when, seed):
 @given(st.integers(5, 50), st.integers(5, 12), seeds)
 def test_a_leak_at_every_nth_step_fails(period, stairs, seed):
     assert judged(lambda step: 4 * MB * -(-step // period), period * stairs, seed).verdict == "fail"
+
+
+def test_resident_memory_that_settles_over_a_few_passes_is_no_leak():
+    steps = tuple(range(1, 25))
+    spreading = Series(steps, tuple(3 * MB * ((step - 1) // 8) for step in steps))
+    host = {"heap": Series(steps, (MB,) * 24), "resident": spreading}
+    assert ram_growth(Levels(24, (0, 8, 16), host, {}, {}), None).verdict == "pass"
+    host["heap"] = spreading
+    assert ram_growth(Levels(24, (0, 8, 16), host, {}, {}), None).verdict == "fail"

@@ -179,7 +179,9 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
         # Garbage may be an earlier test's, so it does not excuse an owner with an item a step.
         if cycle and not (cycle.harmless and owner is not None and owner.items in spans):
             return cycle
-    if owner is None:
+    # Ordinary tensors would have shown in the heap, so these only happen to be as large.
+    unseen = growth.source == "resident" and "heap" in levels.host
+    if owner is None or (unseen and owner.holds == "tensors" and owner.items < last_pass):
         return _unowned(scene, rate * last_pass)
     explanation = _kept(scene, owner)
     if growth.source == "resident" and owner.holds == "arrays":

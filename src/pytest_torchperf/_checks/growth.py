@@ -98,6 +98,10 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
         return replace(growth, open=inside.lately > LEAK_BYTES_PER_STEP)
     in_workers = course.source == "workers"
     seen_inside = inside.rate > between.rate / 2 and not in_workers
+    # The heap spreads over the first few passes, whatever the code keeps.
+    settling = course.source == "resident" and "heap" in levels.host and len(levels.passes) <= 4
+    if settling and between.rate and not seen_inside:
+        return growth
     if between.rate > LEAK_BYTES_PER_STEP and (seen_inside or between.total > _MIN_TOTAL_BYTES):
         return replace(
             growth, verdict="fail", reason=_CARRY_RULE.format("pass"), doubtful=between.doubtful
