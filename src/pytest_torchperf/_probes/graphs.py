@@ -38,10 +38,6 @@ def walk(roots: Iterable[Any], seen: set[Any]) -> Iterator[Any]:
                 pending.extend(edge[0] for edge in edges)
 
 
-def is_tagged(node: Any) -> bool:
-    return _KEY in node.metadata
-
-
 class Graphs:
     def __init__(self) -> None:
         self.backward_calls = 0
