@@ -56,7 +56,8 @@ def _timings(
 def _new_fixture(config: Any, name: str, fullname: str) -> Any:
     session = config._benchmarksession
     return importlib.import_module("pytest_benchmark.fixture").BenchmarkFixture(
-        SimpleNamespace(name=name, nodeid=fullname),
+        # Up to 5.2 it reads the private name.
+        SimpleNamespace(name=name, nodeid=fullname, _nodeid=fullname),
         add_stats=session.benchmarks.append,
         logger=session.logger,
         warner=None,
