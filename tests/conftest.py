@@ -10,6 +10,7 @@ import psutil  # noqa: F401
 import pytest
 import torch
 import torch._dynamo.repro.after_dynamo
+import torch.ao.quantization.fx._decomposed
 import torch.utils.flop_counter  # noqa: F401
 
 import pytest_torchperf._session.fixture
@@ -40,10 +41,10 @@ def step(model, optimizer, x, y):
 
 
 @pytest.fixture(autouse=True)
-def outside_github(monkeypatch):
-    """Otherwise this project's own CI would show the inner runs' annotations."""
-    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+def on_their_own(monkeypatch):
+    """Otherwise inner runs would annotate this project's CI, or take themselves for workers."""
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @dataclass

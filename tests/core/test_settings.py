@@ -140,7 +140,7 @@ def test_all_and_strict(run):
     assert [strict.outcome(test) for test in strict.tests] == ["passed", "failed"]
 
 
-def test_a_run_without_a_marked_test_imports_and_writes_nothing(pytester):
+def test_a_run_without_a_marked_test_imports_and_writes_nothing(pytester, monkeypatch):
     pytester.makeconftest("""
         import sys
 
@@ -148,8 +148,9 @@ def test_a_run_without_a_marked_test_imports_and_writes_nothing(pytester):
             print("loaded:", [m for m in ("torch", "numpy", "psutil") if m in sys.modules])
     """)
     pytester.makepyfile("def test_plain(): pass")
-    others = ("xdist", "hypothesispytest", "benchmark", "cacheprovider")
-    result = pytester.runpytest_subprocess(*(f"-pno:{name}" for name in others))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    result = pytester.runpytest_subprocess("-ptorchperf", "-pno:cacheprovider")
+    result.stdout.fnmatch_lines(["plugins: torchperf*"])
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["loaded: [[][]]"])
     assert not [path for path in pytester.path.iterdir() if "torchperf" in path.name]
