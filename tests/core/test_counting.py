@@ -98,3 +98,29 @@ def test_a_cache_that_grows_evenly_is_not_chance(run):
     """)
     assert "chance" not in done.message("test_decode", "ops")
     assert done.metrics("test_decode", "batches")["allocated"] == 4 * (300 + 100)
+
+
+def test_steps_that_a_gradient_scaler_skips_are_not_counted(run):
+    done = run("""
+        def fit(batches, overflows):
+            model, scaler = net(), torch.amp.GradScaler("cpu")
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            for number, (x, y) in enumerate(batches):
+                optimizer.zero_grad()
+                factor = float("inf") if number in overflows else 1.0
+                scaler.scale(nn.functional.mse_loss(model(x), y) * factor).backward()
+                scaler.step(optimizer)
+                scaler.update()
+
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("overflows", [(), (1, 3, 5, 7)], ids=["0", "4"])
+        def test_watched(overflows):
+            fit(data(), overflows)
+
+        @pytest.mark.parametrize("overflows", [(), (1, 3, 5, 7)], ids=["0", "4"])
+        def test_wrapped(torchperf, overflows):
+            fit(torchperf.batches(data()), overflows)
+    """)
+    for test, name in (("test_watched", "train"), ("test_wrapped", "batches")):
+        plain, skipping = (done.metrics(f"{test}[{n}]", name) for n in (0, 4))
+        assert (skipping["flops"], skipping["ops"]) == (plain["flops"], plain["ops"])

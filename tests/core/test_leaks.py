@@ -308,6 +308,8 @@ def test_a_short_loop_says_how_many_steps_it_needs(run):
 
 def test_one_leak_seen_by_two_loops_fails_once(run):
     done = run("""
+        BYSTANDER = torch.ones(600, 600)  # as large as the growth in one validation pass
+
         @pytest.mark.torchperf
         def test_leak():
             model, kept, train, validation = net(), [], data(25), data(8)

@@ -82,6 +82,7 @@ class Driver:
             "_cuda_synchronize": self._synchronize,
             "_cuda_memoryStats": self._statistics,
             "_cuda_getMemoryFraction": lambda index: self.fraction,
+            "_cuda_get_sync_debug_mode": lambda: 0,
             "_cuda_getAllocatorBackend": lambda: "native",
         }
         for name, value in bindings.items():
@@ -121,6 +122,11 @@ class Driver:
         card.current += size
         card.total_allocated += max(size, 0)
         card.reserved = max(card.reserved, card.current)
+
+    def load_kernel(self, seconds):
+        """As an operator does at its first use: one native call, of which Python sees nothing."""
+        native = time.sleep
+        native(seconds)
 
     def compile_kernel(self, seconds, cache):
         time.sleep(seconds)

@@ -237,6 +237,7 @@ def test_free_memory_counts_the_cache_and_the_cap_and_creates_no_context(monkeyp
         ),
         (Card(processes=[(os.getpid(), None), (0, None)]), ["shared with 1 other process"]),
         (Card(processes=[(0, GIB)]), []),
+        (Card(processes=[(os.getpid(), GIB), (os.getppid(), GIB)]), []),
         (Card(processes=[(0, GIB)] * 3), ["shared with 2 other processes"]),
         (Card(prefix="MIG-", throttle=0x8), ["throttled by a hardware slowdown"]),
     ],

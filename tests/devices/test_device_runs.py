@@ -105,3 +105,35 @@ def test_asynchronous_work_is_timed_and_device_memory_judged(run):
     assert done.verdicts("test_workspace", "device_growth") == {"pass"}
     assert not {"device_time", "device_growth"} & set(done.metrics("test_cpu", "forward"))
     assert "cudnn.benchmark" in done.message("test_tuning", "time")
+
+
+def test_loading_kernels_is_a_note_but_the_models_own_warmup_fails(run):
+    done = run(
+        """
+        import threading
+
+        def cold(gpu, prepare):
+            gpu.launch(0)
+            due = [prepare]
+            return lambda: (due and due.pop()(), gpu.launch(0.001))
+
+        def test_kernels(gpu, torchperf):
+            torchperf.forward(cold(gpu, lambda: gpu.load_kernel(1.3)))
+
+        def test_kernels_in_a_loop(gpu, torchperf):
+            call = cold(gpu, lambda: gpu.load_kernel(1.3))
+            for _ in torchperf.batches(range(30)):
+                call()
+
+        @pytest.mark.torchperf(max_warmup="200ms")
+        def test_limited(gpu, torchperf):
+            torchperf.forward(cold(gpu, lambda: gpu.load_kernel(0.4)))
+
+        def test_own(gpu, torchperf):
+            torchperf.forward(cold(gpu, lambda: threading.Event().wait(1.5)))
+        """
+    )
+    verdicts = [done.verdicts(test, "warmup") for test in done.tests]
+    assert verdicts == [{"note"}, {"note"}, {"fail"}, {"fail"}]
+    assert done.metrics("test_kernels", "forward")["warmup"] >= 1.25
+    assert "Set max_warmup" in done.message("test_kernels", "warmup")

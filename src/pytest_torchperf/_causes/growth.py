@@ -18,7 +18,17 @@ _GRAPH_CURES = {
     "state": "Fix: detach() what you store there, or update it under torch.no_grad().",
     "no backward": "Fix: run this under torch.no_grad(), or keep .item() or .detach() of it.",
 }
-_CACHED_BY_SHAPE = ("convolution", "mkldnn_", "gelu")
+#: The libraries that keep something for each new shape, and the operators that they run.
+_CACHED_BY_SHAPE = {
+    "cpu": (
+        ("convolution", "mkldnn_", "gelu"),
+        "oneDNN caches a kernel for each new shape, up to 1,024 of them",
+    ),
+    "cuda": (
+        ("convolution", "cudnn_", "_cudnn_", "_scaled_dot_product_cudnn", "_fft_"),
+        "cuDNN and cuFFT build and keep a plan for each new shape",
+    ),
+}
 #: What the kernels for one new set of shapes may take.
 _KERNEL_BYTES = 8 * 2**20
 _GARBAGE_SHARE = 0.6
@@ -40,6 +50,7 @@ class Steps:
     """What the loop's steps are like."""
 
     operators: frozenset[str]
+    devices: frozenset[str]
     shapes_vary: bool
     #: Where the inputs have grown, the bytes that one step may need by now.
     working_set: float
@@ -154,9 +165,12 @@ def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) 
         return "given back, though one tensor is as large"
     if owner is not None and not owner.guessed:
         return None
-    cached = any(name.startswith(_CACHED_BY_SHAPE) for name in steps.operators)
-    if cached and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
-        return "oneDNN caches a kernel for each new shape, up to 1,024 of them"
+    operators, reason = _CACHED_BY_SHAPE["cuda" if "cuda" in steps.devices else "cpu"]
+    cached = any(name.startswith(operators) for name in steps.operators)
+    # Plans are kept on the host, so they explain no growth on a device.
+    on_host = growth.source not in scene.levels.devices
+    if cached and on_host and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
+        return reason
     return None
 
 
@@ -167,7 +181,8 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
     if growth.source == "graph":
         return _graph(scene, search.graph_owner(min(growth.steps, last_pass) // 2))
     rate = growth.rate or growth.value / levels.steps
-    spans = {levels.steps, last_pass, growth.steps}
+    # What is gained between passes may be another loop's doing, and is spread over its steps too.
+    spans = {levels.steps, last_pass, growth.steps, levels.steps + levels.other_steps}
     expected = [(max(rate * steps, 1.0), steps) for steps in spans if steps]
     owner, graph = search.memory_owner(expected), search.graph_owner(2 * last_pass)
     if graph is not None and (owner is None or owner.name == graph.name):

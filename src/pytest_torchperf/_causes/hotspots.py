@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sysconfig
 from collections import Counter
 from collections.abc import Mapping
 from types import CodeType
@@ -11,10 +10,10 @@ from types import CodeType
 import torch
 
 from .._model.units import seconds
-from .._probes.stacks import Stack
+from .._probes.instructions import in_stdlib
+from .._probes.stacks import ON_HOST, Stack
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_STDLIB = sysconfig.get_path("stdlib")
 _INITIALIZERS = os.path.join(_TORCH, "nn", "init.py")
 _SHOWN = 3
 _CALLERS = 3
@@ -24,9 +23,7 @@ _LEAST_S = 0.035
 
 
 def _is_plumbing(code: CodeType) -> bool:
-    path = code.co_filename
-    in_stdlib = path.startswith(_STDLIB) and "-packages" not in path
-    return path.startswith((_TORCH, "<")) or in_stdlib
+    return code.co_filename.startswith((_TORCH, "<")) or in_stdlib(code)
 
 
 def _name(code: CodeType) -> str:
@@ -55,6 +52,11 @@ def hotspots(samples: Mapping[Stack, float] | None, total_s: float) -> list[str]
             spent = min(total_s, sampled_s) * thousandths / 1000
             lines.append(f"About {seconds(spent)} in {', from '.join(map(_name, path))}")
     return lines
+
+
+def on_host_s(samples: Mapping[Stack, float]) -> float:
+    """Seconds in which no kernel can have been loading."""
+    return sum(spent for stack, spent in samples.items() if ON_HOST in stack[-1:])
 
 
 def initializing_s(samples: Mapping[Stack, float]) -> float:

@@ -22,6 +22,7 @@ _NOTED_WAIT = 0.5
 _NOTED_STEP_S = 0.001
 #: Training and validation, each with a short last batch, fail one guard twice.
 _GUARD_FAILURES = 3
+_LOADING = ": the device loads, compiles and tunes kernels at their first use"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,9 @@ def _warmup(case: _Case) -> Finding:
     if case.limit is None:
         bound = max(_DEFAULT_WARMUP_S, _DEFAULT_WARMUP_CALLS * steady)
         source = "default: the larger of 1 s and 10 steady calls"
+        # A healthy ResNet takes a second or more for this, in whichever test comes first.
+        if case.value - case.record.loading_s <= bound < case.value:
+            return case.say("note", _LOADING, "Set max_warmup to judge it.")
     else:
         bound = case.limit.value * (steady if case.limit.basis == "steady" else 1)
         source = case.limit.source

@@ -32,6 +32,8 @@ class Record:
     module_times: dict[str, float] = field(default_factory=dict)
     #: The circumstances of the early calls, in total.
     early: Timing | None = None
+    #: The part of `warmup` in which an accelerator may have been loading or tuning kernels.
+    loading_s: float = 0.0
     growth: dict[str, Growth] = field(default_factory=dict)
     denormals: list[Census] = field(default_factory=list)
     #: The low end of `denormal_slowdown`'s spread.

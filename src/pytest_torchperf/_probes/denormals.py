@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from .devices.reading import on_host
+
 #: Bytes and mantissa bits. float16 is exempt: it is widened before any arithmetic.
 _FORMATS = {torch.float32: (4, 23), torch.float64: (8, 52), torch.bfloat16: (2, 7)}
 _CHUNK = 2**16
@@ -103,11 +105,12 @@ def count(tensor: torch.Tensor, *, rough: bool = False) -> Count | None:
         while sample.numel() > 16 * _CHUNK:
             longest = max(range(sample.dim()), key=sample.shape.__getitem__)
             sample = sample[(slice(None),) * longest + (slice(None, None, 2),)]
-        on_host = count(sample.cpu())
-        if on_host is None:
+        copy = on_host(sample)
+        counted = None if copy is None else count(copy)
+        if counted is None:
             return None
-        found = round(on_host.found * tensor.numel() / on_host.total)
-        return Count(found, tensor.numel(), on_host.leftovers)
+        found = round(counted.found * tensor.numel() / counted.total)
+        return Count(found, tensor.numel(), counted.leftovers)
 
 
 def this_thread_flushes() -> bool:

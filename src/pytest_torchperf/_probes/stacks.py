@@ -11,12 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
-from . import host, scheduler
+from . import host, instructions, scheduler
 from .clock import Clock, Ledger
 from .taps import Thread
 
 #: Innermost first.
 Stack = tuple[CodeType, ...]
+#: Ends a stack that was taken beside a running accelerator, and cannot have been launching on it.
+ON_HOST = compile("None", "<on the host>", "eval")
 
 _INTERVAL_S = 0.02
 _KEEN_INTERVAL_S = 0.002
@@ -30,6 +32,23 @@ _RUNNERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy"))
 
 def is_ours(code: CodeType) -> bool:
     return code.co_filename.startswith(_PACKAGE)
+
+
+def other_threads() -> dict[int, FrameType]:
+    """The innermost frame of each."""
+    # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
+    pauses = sys.version_info < (3, 12) and gc.isenabled()
+    if pauses:
+        gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if pauses:
+            gc.enable()
+    # This frame would close a cycle, which keeps every thread's locals until a collection. One
+    # that comes in a forked loader worker frees pinned memory there, and CUDA aborts the worker.
+    del frames[_thread.get_ident()]
+    return frames
 
 
 def _stack(frame: FrameType | None) -> Stack:
@@ -81,6 +100,8 @@ class Sampler:
         self.resting = False
         #: Set while a loop is in a steady state, where samples add up anyway.
         self.relaxed = False
+        #: Whether an accelerator's runtime has started.
+        self.accelerated: Callable[[], bool] = bool
 
     def open(self, profile: Profile, *, quiet: bool = False) -> None:
         """A `quiet` profile gets no progress line."""
@@ -126,16 +147,10 @@ class Sampler:
             self._stopped.release()
 
     def _current(self) -> Stack:
-        # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
-        pauses = sys.version_info < (3, 12) and gc.isenabled()
-        if pauses:
-            gc.disable()
-        try:
-            frames = sys._current_frames()
-        finally:
-            if pauses:
-                gc.enable()
-        return _stack(frames.pop(self._thread.ident or 0, None))
+        frame = other_threads().get(self._thread.ident or 0)
+        stack = _stack(frame)
+        on_host = frame and stack and self.accelerated() and instructions.is_on_host(frame, stack)
+        return (*stack, ON_HOST) if on_host else stack
 
     def _sample(self, now: float, seconds: float) -> None:
         profiles = self._open

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from .denormals import is_plain
+from .devices.reading import own_copies
 
 
 def _generators() -> list[Callable[[], object]]:
@@ -37,6 +38,7 @@ def _restore(module: nn.Module, name: str, buffer: torch.Tensor, saved: torch.Te
 
 
 class SavedState:
+    @own_copies()
     def __init__(self, modules: Iterable[nn.Module], arguments: Iterable[object] = ()) -> None:
         self._restores = _generators()
         own = (each for each in arguments if type(each) is torch.Generator)
@@ -50,6 +52,7 @@ class SavedState:
                     saved = buffer.detach().to("cpu", copy=True)
                     self._restores.append(partial(_restore, module, name, buffer, saved))
 
+    @own_copies()
     def restore(self) -> None:
         for restore in self._restores:
             restore()

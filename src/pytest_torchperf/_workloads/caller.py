@@ -112,7 +112,9 @@ class Caller:
         returned = now()
         device_s = meter.guard.run("timing the devices", meter.devices.stop)
         end = ledger.mark()
-        # Without a device to wait for, the marks' own microsecond stays out of the call.
-        if device_s is None and end.wall_s - returned < 2e-5:
+        # Reading the events, and the marks' own microsecond, stay out of the call.
+        if device_s is not None and meter.devices.idle_at is not None:
+            end = end._replace(wall_s=meter.devices.idle_at)
+        elif device_s is None and end.wall_s - returned < 2e-5:
             end = end._replace(wall_s=returned)
         return result, start._replace(wall_s=started), end, device_s

@@ -11,6 +11,7 @@ from .._causes.references import Root
 from .._checks.growth import MIN_STEPS
 from .._probes import capacity, host, models, scheduler, tracers
 from .._probes.clock import Clock
+from .._probes.devices import replays
 from .._probes.state import SavedState
 from . import counts, experiments, repeated
 from .account import Account
@@ -245,6 +246,8 @@ class _Forward:
             with meter.ledger:
                 self.record.recorded_graph = repeated.requires_grad(result)
                 self._usage["warm"] = scheduler.usage()
+                kept = meter.guard.run("keeping the result", replays.lasting, result)
+                result, kept = result if kept is None else kept, None
                 saved = meter.guard.run("saving buffers", self._save_state)
             tracers.run_untraced(self._repeat)
             with meter.ledger:
@@ -267,7 +270,9 @@ class _Forward:
             self._settle_time()
         if self._device_s.count:
             record.metrics["device_time"] = self._device_s.median_s
-        repeated.settle_warmup(account, self._times, (self._usage["first"], self._usage["warm"]))
+        repeated.settle_warmup(
+            meter, account, self._times, (self._usage["first"], self._usage["warm"])
+        )
         counts.apply(meter, record, self._counted)
         if self._follows_growth:
             self._leaks.settle(ended=True)

@@ -66,6 +66,7 @@ class Leaks:
         peak = max((each.metrics["peak_memory"] for each in counted), default=0)
         return causes.Steps(
             operators=frozenset(name for each in counted for name in each.work.operators),
+            devices=frozenset(kind for each in counted for kind in each.work.devices),
             shapes_vary=first != last
             or len({(e.inputs, e.metrics["allocated"]) for e in counted}) > 1,
             working_set=peak * last / first if last > 1.5 * first else 0.0,

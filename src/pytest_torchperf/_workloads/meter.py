@@ -69,6 +69,7 @@ class Meter:
         self.sampler = Sampler(self.ledger, self.thread, announce)
         self.sampler.keen = settings.limits_any("peak_ram")
         self.devices = Devices(self.ledger.book_startup)
+        self.sampler.accelerated = self.devices.running
         self.graphs = Graphs()
         self.optimizers = Optimizers(self.listening)
         self.models = models.Models()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from .._causes.hotspots import hotspots
+from .._causes.hotspots import hotspots, on_host_s
 from .._model.record import Record
 from .._model.units import size
 from .._probes.scheduler import Usage, usable_cores
@@ -53,7 +53,7 @@ def note_inspection(meter: Meter, record: Record) -> None:
         note(meter, record, "time", headline)
 
 
-def settle_warmup(account: Account, times: Times, usage: tuple[Usage, Usage]) -> None:
+def settle_warmup(meter: Meter, account: Account, times: Times, usage: tuple[Usage, Usage]) -> None:
     record = account.record
     warmup = times.warmup(record.metrics["time"]) if "time" in record.metrics else None
     wall_s = usage[1].wall_s - usage[0].wall_s
@@ -62,7 +62,10 @@ def settle_warmup(account: Account, times: Times, usage: tuple[Usage, Usage]) ->
     record.early = replace(record.early, disturbances=())
     if warmup is not None:
         record.metrics["warmup"], record.details.warmup_calls, _ = warmup
-        where = hotspots(account.profile.seconds.get("early"), warmup[0])
+        early = account.profile.seconds.get("early", {})
+        where = hotspots(early, warmup[0])
+        if meter.guard.run("finding the devices", meter.devices.in_use):
+            record.loading_s = max(0.0, warmup[0] - on_host_s(early))
         record.culprits["warmup"] = next(iter(where), "").partition(" in ")[2]
         record.causes["warmup"] = [
             *where,

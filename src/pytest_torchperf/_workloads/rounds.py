@@ -104,7 +104,7 @@ class Rounds:
         usage = (warm if self._times.steady.count else first, last)
         repeated.settle_time(meter, account, self._times, usage)
         if self._iterations == 1:
-            repeated.settle_warmup(account, self._times, (first, warm))
+            repeated.settle_warmup(meter, account, self._times, (first, warm))
         if self._readings >= MIN_STEPS:
             self._leaks.settle(ended=True)
         report(record, [scan_weights(meter, self._models.roots())])

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..clock import Clock
 from . import binaries, nvml
 from .backends import Cuda, built_in
 from .starting import Starts
@@ -27,6 +28,8 @@ class Devices:
         self._starts = Starts(list(self._backends.values()), book_startup, self._usage.add)
         self._events: dict[Device, tuple[Any, Any] | None] = {}
         self._timed: list[Device] = []
+        #: When `stop` found all devices idle, if it had timed any.
+        self.idle_at: float | None = None
 
     def watching(self) -> AbstractContextManager[object]:
         """While this is open, start-up is booked wherever it is triggered."""
@@ -35,6 +38,13 @@ class Devices:
     def _absent(self) -> bool:
         """A forked loader worker must leave its parent's devices alone."""
         return not self._backends or os.getpid() != self._process
+
+    def running(self) -> bool:
+        """Whether any runtime has started. Any thread may ask."""
+        return any(backend.running() for backend in self._backends.values())
+
+    def in_use(self) -> list[str]:
+        return [backend.label(index) for backend, index in self._in_use()]
 
     def _find(self, device: object) -> Device | None:
         kind, _, number = str(device).partition(":")
@@ -92,7 +102,13 @@ class Devices:
         timed, self._timed = self._timed, []
         # Before any waiting, so that one device's time holds nothing of another's.
         timed = [each for each in timed if not each[0].capturing() and self._record(each, 1)]
-        self.synchronize()
+        for backend, index in timed:
+            backend.synchronize(index)
+        self.idle_at = Clock.now() if timed else None
+        # Looking for more devices takes longer than a small model's call.
+        for backend, index in set(self._waitable()) - set(timed):
+            backend.synchronize(index)
+            self.idle_at = None
         times = [self._elapsed(device) for device in timed]
         return max((time for time in times if time is not None), default=None)
 

@@ -64,7 +64,9 @@ def sharing(uuid: str) -> str | None:
     """Other processes that compute on a card on which this one has a context."""
     listed = _ask(uuid, lambda pynvml, card: pynvml.nvmlDeviceGetComputeRunningProcesses(card))
     listed = listed or []
-    others = [each for each in listed if each.pid != os.getpid()]
+    # The pytest that started an isolated test keeps its context, but only waits.
+    own = {os.getpid(), os.getppid()}
+    others = [each for each in listed if each.pid not in own]
     # In a container the list has the host's ids, and one of them is this process.
     told_apart = len(others) < len(listed)
     number = len(others) if told_apart else len(others) - 1

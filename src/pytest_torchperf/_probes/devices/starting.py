@@ -12,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
@@ -20,6 +19,7 @@ from typing import Any
 
 import torch
 
+from ..stacks import other_threads
 from . import binaries
 from .backends import Backend, Cuda
 
@@ -35,11 +35,10 @@ _NOTHING_S = 0.001
 
 def _position(thread: int) -> object:
     """The instruction at which a thread stands; if it waits for other threads, theirs."""
-    frames = sys._current_frames()
+    frames = other_threads()
     own = frames.get(thread)
     if own is not None and own.f_globals.get("__name__") != "threading":
         frames = {thread: own}
-    frames.pop(threading.get_ident(), None)
     return {key: (id(frame), frame.f_lasti) for key, frame in frames.items()}
 
 

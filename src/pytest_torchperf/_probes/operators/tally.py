@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from ..._model.evidence import Cost, Work
 from .. import models
+from ..denormals import is_plain
+from ..devices.reading import on_host
 from . import formulas
 from .calls import Call, is_dense, tensors
 from .reads import Reads
@@ -76,7 +78,7 @@ class Tally:
         self.inputs: list[str] = []
         self.random = False
         self._generators = _generators()
-        #: Something went unseen, so the counts are not to be used.
+        #: Something went unseen or was left undone, so the counts are not to be used.
         self.spoiled = False
         self._dtypes: set[torch.dtype] = set()
         self._grad_modes: Counter[str] = Counter()
@@ -164,6 +166,9 @@ class Tally:
         elif flops:
             self.flops[maker] += flops
         self.random |= operator.random
+        # After an overflow, GradScaler leaves out the optimizer's step: this is no typical one.
+        if operator.name == "_amp_update_scale_" and is_plain(call.args[2]):
+            self.spoiled |= bool(on_host(call.args[2]))
         if operator.name in _READS:
             self.reads.read(call.out)
         elif operator.dynamic and results and is_dense(results[0]):

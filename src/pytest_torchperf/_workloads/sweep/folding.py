@@ -37,7 +37,7 @@ def _fold_metric(record: Record, parts: Sequence[tuple[Outcome, Record]], metric
     if metric == "time":
         record.timing, record.samples = worst.timing, worst.samples
     elif metric == "warmup":
-        record.early = worst.early
+        record.early, record.loading_s = worst.early, worst.loading_s
     elif metric == "denormals":
         record.denormals, record.details.denormals = worst.denormals, worst.details.denormals
         record.culprits["denormals"] = worst.culprits.get("denormals", "")

@@ -117,7 +117,7 @@ class _Calls:
         ragged = next(iter(self._by_shape.values()))[1] == 1 and self._any_shape.steady.count > 3
         like_first = self._any_shape if ragged else groups[0]
         repeated.settle_time(meter, account, like_first, span)
-        repeated.settle_warmup(account, like_first, (usage[0], usage[1]))
+        repeated.settle_warmup(meter, account, like_first, (usage[0], usage[1]))
         commonest = max(groups, key=lambda times: times.steady.count)
         repeated.settle_time(meter, account, commonest, span)
         counts.apply(meter, self.record, self._counted)
