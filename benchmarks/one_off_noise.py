@@ -1,11 +1,15 @@
-"""How far one-off times differ between two fresh processes that run the same code.
+"""Derives the default tolerances of one-off times under `--torchperf-against`.
 
-The default tolerances of one-offs under `--torchperf-against` are set beyond these figures.
+It compares a commit with itself, at a tolerance so fine that pairs keep being added, and notes
+what each process measured. The gate's own rule is then replayed on pairs drawn from those, at
+several tolerances. The default is the finest at which 19 in 20 unchanged one-offs pass within
+eight pairs. Exits 1 if a default does not, or raises over 1% false alarms.
 """
 
 import argparse
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -14,68 +18,118 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from pytest_torchperf._checks.paired_case import ONE_OFF_TOLERANCES
-from pytest_torchperf._compare.campaign import ALLOCATOR
+from pytest_torchperf._checks.paired import MOST_PAIRS, decide, share_risk
+from pytest_torchperf._checks.paired_case import ONE_OFF_TOLERANCES, Question
+from pytest_torchperf._model.metrics import Tolerance
 
 TEST = """\
-import pytest, torch
+import json, os, pytest, torch
 from paired_models import NAMES, build
 
+@pytest.mark.torchperf(tolerance={"time": "0.1%", "warmup": "0.1%"})
 @pytest.mark.parametrize("name", NAMES[::2])
 def test_once(torchperf, tmp_path, name):
     model, x = build(name)
     many = torchperf.construct(lambda: torch.nn.ModuleList(build(name)[0] for _ in range(12)))
     torch.save(many.state_dict(), tmp_path / "weights.pt")
     torchperf.load(many, tmp_path / "weights.pt")
+    due = list(many.eval())
+
+    def first_call_runs_them_all():
+        while due:
+            due.pop()(x)
+        model(x)
+
     with torch.no_grad():
-        torchperf.using(calls=20).forward(model, x)
+        torchperf.using(calls=20).forward(first_call_runs_them_all)
         with torchperf.phase("phase"):
             for each in many:
-                each.eval()(x)
+                each(x)
+    metrics = {key: dict(each.metrics) for key, each in torchperf.results.items()}
+    with open(os.environ["NOTES"], "a") as notes:  # the two sides of a pair share a hash seed
+        print(json.dumps([name, os.environ.get("PYTHONHASHSEED"), metrics]), file=notes)
 """
 ROWS = [("construct", "time"), ("load", "time"), ("phase", "time"), ("forward", "warmup")]
+SHARES = (0.1, 0.25, 0.5, 1.0)
+QUICK_PAIRS, QUICK_SHARE = 8, 0.95
+#: As in a run of ten tests with a steady time and two one-offs each.
+RISK = share_risk(10, 20)[1]
 
 
-def measure(folder):
-    command = [sys.executable, "-m", "pytest", "--torchperf-report", "--torchperf-mode=warn"]
-    environment = {**os.environ, **ALLOCATOR, "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    tests = json.loads((folder / "torchperf-report" / "results.json").read_text("utf-8"))["tests"]
-    return {
-        (test["id"], each["name"], metric): value
-        for test in tests
-        for each in test["measurements"]
-        for metric, value in each["metrics"].items()
-        if (each["name"], metric) in ROWS
-    }
+def record():
+    """By measurement, metric and model: the two sides' seconds in each pair."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, notes = Path(name, "project"), Path(name, "notes")
+        folder.mkdir()
+        shutil.copy(Path(__file__).with_name("paired_models.py"), folder)
+        (folder / "pytest.ini").write_text("[pytest]\n")
+        (folder / "test_once.py").write_text(TEST)
+        git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+        for command in ("init -q", "add .", "commit -qm base"):
+            subprocess.run([*git, *command.split()], cwd=folder, check=True)
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "NOTES": str(notes)}
+        environment.pop("PYTHONHASHSEED", None)
+        command = [sys.executable, "-m", "pytest", "--torchperf-against=HEAD"]
+        command.append("--torchperf-mode=warn")
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+        seen = defaultdict(lambda: defaultdict(list))
+        for model, pair, metrics in map(json.loads, notes.read_text().splitlines()):
+            for measurement, metric in ROWS:
+                seen[measurement, metric, model][pair].append(metrics[measurement][metric])
+    return {key: [each for each in pairs.values() if len(each) == 2] for key, pairs in seen.items()}
+
+
+def replay(pairs, tolerance, factor, chance):
+    """The decision on drawn pairs, of which one side is `factor` times as slow."""
+    asked = Question(steady=False, tolerance=tolerance)
+    for _ in range(MOST_PAIRS):
+        before, after = chance.sample(chance.choice(pairs), 2)
+        asked.add_once(before, after * factor)
+        asked.decision = decide(asked.readings, asked.allowed, RISK)
+        if not asked.open:
+            break
+    return asked.decision
+
+
+def print_noise(seen):
+    print(f"{'':18}{'pairs':>6}{'typical':>10}{'sides differ: median':>22}{'9 in 10':>10}")
+    for row in ROWS:
+        pairs = [sorted(pair) for key in seen if key[:2] == row for pair in seen[key]]
+        shares = [high / max(low, 1e-3) - 1 for low, high in pairs]
+        typical_ms = statistics.median(low for low, _ in pairs) * 1e3
+        median, most = statistics.median(shares), statistics.quantiles(shares, n=10)[-1]
+        print(f"{' '.join(row):18}{len(pairs):>6}{typical_ms:>7.0f} ms{median:>22.0%}{most:>10.0%}")
+
+
+def print_tolerances(seen, metric, draws):
+    """Returns whether the default holds."""
+    default, chance, holds = ONE_OFF_TOLERANCES[metric], random.Random(0), False
+    series = [pairs for key, pairs in seen.items() if key[1] == metric] * draws
+    print(f"\n{metric:20}{'pass in 8 pairs':>16}{'mean pairs':>12}{'false alarms':>14}", end="")
+    print(f"{'2x caught':>11}{'3x caught':>11}")
+    for share in SHARES:
+        tolerance = Tolerance(share, default.absolute)
+        same, *slower = ([replay(s, tolerance, f, chance) for s in series] for f in (1, 2, 3))
+        quick = statistics.fmean(e.verdict == "pass" and e.pairs <= QUICK_PAIRS for e in same)
+        false, twice, thrice = (
+            statistics.fmean(each.verdict == "fail" for each in run) for run in (same, *slower)
+        )
+        pairs = statistics.fmean(each.pairs for each in same)
+        label = f"{share:.0%} + {default.absolute * 1e3:.0f} ms" + " *" * (tolerance == default)
+        print(f"{label:20}{quick:>16.1%}{pairs:>12.1f}{false:>14.2%}{twice:>11.0%}{thrice:>11.0%}")
+        holds |= tolerance == default and quick >= QUICK_SHARE and false <= 0.01
+    return holds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=8)
-    pairs, seen = parser.parse_args().pairs, defaultdict(list)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shutil.copy(Path(__file__).with_name("paired_models.py"), folder)
-        (folder / "pytest.ini").write_text("[pytest]\n")
-        (folder / "test_once.py").write_text(TEST)
-        for _ in range(pairs):
-            first, second = measure(folder), measure(folder)
-            for key in first.keys() & second.keys():
-                seen[key[1:]].append(sorted((first[key], second[key])))
-    print(f"{'':18}{'typical':>10}{'differs by: median':>20}{'9 in 10':>18}{'past tolerance':>16}")
-    for row in ROWS:
-        lows = [low for low, _ in seen[row]]
-        gaps = [high - low for low, high in seen[row]]
-        shares = [gap / max(low, 1e-3) for gap, low in zip(gaps, lows, strict=True)]
-        share, gap = (statistics.quantiles(each, n=10)[-1] for each in (shares, gaps))
-        past = sum(high > ONE_OFF_TOLERANCES[row[1]].limit(low) for low, high in seen[row])
-        print(
-            f"{' '.join(row):18}{statistics.median(lows) * 1e3:>7.1f} ms"
-            f"{statistics.median(shares):>20.0%}{f'{share:.0%}, {gap * 1e3:.1f} ms':>18}"
-            f"{f'{past} of {len(lows)}':>16}"
-        )
+    parser.add_argument("--draws", type=int, default=100, help="replays of each one-off")
+    draws, seen = parser.parse_args().draws, record()
+    print_noise(seen)
+    holds = [print_tolerances(seen, metric, draws) for metric in ("time", "warmup")]
+    print("\n* the default")
+    return int(not all(holds))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

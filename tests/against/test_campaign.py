@@ -14,6 +14,7 @@ from pytest_torchperf._compare import campaign, process
 from pytest_torchperf._compare.campaign import Campaign, Entry
 from pytest_torchperf._compare.process import Launch
 from pytest_torchperf._compare.scratch import Scratch
+from pytest_torchperf._model.metrics import Tolerance
 from pytest_torchperf._model.settings import Settings
 
 SIDE = str(Path(__file__).with_name("scripted_side.py"))
@@ -23,14 +24,14 @@ SIDE = str(Path(__file__).with_name("scripted_side.py"))
 def compare(tmp_path):
     """`compare(theirs, ours)` gives the outcomes, and the calls in the order they were made."""
 
-    def compare(theirs, ours, timeout_s=None):
+    def compare(theirs, ours, timeout_s=None, settings=None):
         journal = tmp_path / "journal"
         journal.touch()
         launches = tuple(
             Launch([sys.executable, SIDE, json.dumps([*side])], tmp_path, os.environ)
             for side in (("ref", str(journal), theirs), ("tree", str(journal), ours))
         )
-        entries = [Entry(key, "file", Case(Settings()), timeout_s) for key in ours]
+        entries = [Entry(key, "file", Case(settings or Settings()), timeout_s) for key in ours]
         with contextlib.closing(Scratch()) as scratch:
             outcomes = Campaign("main", lambda files: launches, scratch, print).run(entries, ())
         return outcomes, [line.split() for line in journal.read_text().splitlines()]
@@ -99,6 +100,21 @@ def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
     found = outcomes["test"].measurements["a"].findings[0]
     assert found.verdict == "inconclusive"
     assert "ran out" in found.message
+
+
+@pytest.mark.parametrize(("tolerance", "pairs"), [(0.05, 1), (0.03, 1), (0.01, 3), (0, 3)])
+def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs):
+    """Each pair takes 100 s, of a budget of 90 s at the default tolerance."""
+    clock = [0]
+    monkeypatch.setattr(campaign, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(campaign, "BUDGET_S", 90)
+    monkeypatch.setattr(campaign, "_BUDGET_PAIRS", 0)
+    monkeypatch.setattr(campaign, "common_spread", lambda _: clock.append(clock.pop() + 100))
+    settings = Settings(tolerances={"time": Tolerance(relative=tolerance)})
+    sides = ({"test": [["call", "a", each]]} for each in (0.01, 0.02))
+    found = compare(*sides, settings=settings)[0]["test"].measurements["a"].findings[0]
+    assert f"{pairs} pair" in found.message
+    assert found.verdict == ("fail" if pairs == 3 else "inconclusive")
 
 
 def test_a_fixture_that_a_closed_test_used_to_pay_for_is_no_hang(compare, monkeypatch):

@@ -83,7 +83,12 @@ def test_a_run_of_many_unchanged_tests_rarely_fails():
 
 @pytest.mark.parametrize(
     ("slowdown", "scatter", "tolerance", "most_pairs"),
-    [(0.06, 0.01, 0.03, 6), (0.12, 0.04, 0.03, 10), (0.02, 0.005, 0.01, 7)],
+    [
+        (0.06, 0.01, 0.03, 6),
+        (0.12, 0.04, 0.03, 10),
+        (0.02, 0.005, 0.01, 7),
+        (0.02, 0.013, 0.01, 20),
+    ],
 )
 def test_a_slowdown_is_caught_in_few_pairs(slowdown, scatter, tolerance, most_pairs):
     chance, truth, risk = random.Random(3), math.log1p(slowdown), share_risk(10, 10)[0]
@@ -95,6 +100,10 @@ def test_a_slowdown_is_caught_in_few_pairs(slowdown, scatter, tolerance, most_pa
     assert len(caught) >= 196
     assert sum(each.pairs for each in caught) / len(caught) <= most_pairs
     assert sum(each.low <= truth <= each.high for each in caught) >= 0.9 * len(caught)
+
+
+def test_the_looks_spend_the_whole_risk_and_no_more():
+    assert sum(paired._SPENDING.values()) == pytest.approx(1)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=paired.MOST_PAIRS), st.floats(0, 0.5))
@@ -110,7 +119,7 @@ def test_a_verdict_agrees_with_its_interval(changes, allowed):
 
 
 def test_pairs_stop_where_they_cannot_help():
-    wild = [Reading(0.03 + each) for each in (0.3, -0.3) * 4]
+    wild = [Reading(0.03 + each) for each in (0.4, -0.4) * 4]
     assert decide([Reading(0.1 + each.change) for each in wild], THREE_PERCENT, 0.001).hopeless
     assert not decide(
         [Reading(each.change / 10 + 0.03) for each in wild], THREE_PERCENT, 0.001

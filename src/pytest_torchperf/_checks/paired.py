@@ -24,8 +24,9 @@ _PASS_RISK = 0.05
 #: says little about size, since the looks stop as soon as it clears zero.
 _SIZE_RISK = 0.005
 #: How a question's risk is spent over looks, by number of pairs. Most verdicts fall at 4 to 7.
-_SPENDING = {3: 0.05, 4: 0.24, 5: 0.24, 6: 0.16, 7: 0.1, 8: 0.05}
-_SPENDING |= dict.fromkeys(range(9, 25), 0.16 / 16)
+#: Later, one more pair changes little, so looks are spaced out and each keeps a useful share.
+_SPENDING = {3: 0.03, 4: 0.22, 5: 0.22, 6: 0.13, 7: 0.08}
+_SPENDING |= dict.fromkeys((9, 11, 13, 16, 19, 23, 28, 36), 0.04)
 MOST_PAIRS = max(_SPENDING)
 #: From here on, a question is dropped if all the pairs allowed could hardly settle it.
 _HOPEFUL_PAIRS = 8
@@ -33,8 +34,8 @@ _HOPEFUL_PAIRS = 8
 _POOLED_QUESTIONS = 6
 _ALIKE = 1.5
 _BORROWED_PAIRS = 5
-#: Past a few pairs a question knows its own spread well enough.
-_BORROWING_UNTIL = 6
+#: Up to this many pairs, a question's own spread counts for nothing if it is the smaller one.
+_FEW_PAIRS = 6
 
 #: Seconds of the calls in one block of the reference, and in the adjacent block of the change.
 Round = tuple[Sequence[float], Sequence[float]]
@@ -106,7 +107,7 @@ def decide(
     """One look. Over all looks, unchanged code fails with a chance of about `risk` at most.
 
     A question that scatters no more than the `common` spread borrows its certainty: its own
-    spread is taken to be at least that, and counts as if more pairs had shown it.
+    spread is raised towards that, and counts as if more pairs had shown it.
     """
     pairs = len(readings)
     estimate = statistics.fmean(each.change for each in readings)
@@ -115,8 +116,10 @@ def decide(
     # A few pairs can agree by luck, more closely than their own noise would let them.
     noise = statistics.median(each.error for each in readings)
     spread, freedom = max(statistics.stdev(each.change for each in readings), noise), pairs - 1
-    if common and pairs <= _BORROWING_UNTIL and common / _ALIKE**3 < spread < common * _ALIKE:
-        spread, freedom = max(spread, common), freedom + _BORROWED_PAIRS
+    if common and common / _ALIKE**3 < spread < common * _ALIKE:
+        own = freedom if pairs > _FEW_PAIRS else 0
+        blended = (own * spread**2 + _BORROWED_PAIRS * common**2) / (own + _BORROWED_PAIRS)
+        spread, freedom = max(spread, math.sqrt(blended)), freedom + _BORROWED_PAIRS
     error = spread / math.sqrt(pairs)
     reach = error * critical(_PASS_RISK, freedom)
     if estimate + reach <= allowed:

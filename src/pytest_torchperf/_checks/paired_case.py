@@ -69,6 +69,12 @@ class Question:
         limit = self.tolerance.limit(self.before)
         return math.log((limit + self.offset) / (self.before + self.offset))
 
+    def add_once(self, before: float, after: float) -> None:
+        """One pair's seconds, for what a process does only once."""
+        before, after = max(before, 0), max(after, 0)
+        self.readings.append(Reading(math.log((after + self.offset) / (before + self.offset))))
+        self.befores.append(before)
+
     def rise(self, change: float) -> float:
         """A log ratio as seconds gained."""
         return max((self.before + self.offset) * math.expm1(min(change, 20)), -self.before)
@@ -121,9 +127,7 @@ class Case:
                 if old is None or new is None:
                     continue
                 if asked := self._question(name, metric, steady=False):
-                    ratio = (max(new, 0) + asked.offset) / (max(old, 0) + asked.offset)
-                    asked.readings.append(Reading(math.log(ratio)))
-                    asked.befores.append(max(old, 0))
+                    asked.add_once(old, new)
 
     def look(self, steady_risk: float, one_off_risk: float, common: float | None = None) -> None:
         for asked in self.questions.values():
@@ -145,6 +149,11 @@ class Case:
         if tolerance is None or self.settings.is_off("time", name) or name in self.mismatched:
             return None
         return math.log1p(tolerance.relative)
+
+    def finest(self) -> float:
+        """The smallest rise, as a log ratio, that an open steady time has to be told from."""
+        waiting = (asked for asked in self.questions.values() if asked.open and asked.steady)
+        return min((asked.allowed for asked in waiting), default=math.inf)
 
     def suspected(self) -> bool:
         """Whether a steady time looks slower so far, which makes its modules worth timing."""

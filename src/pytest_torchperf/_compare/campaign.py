@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import random
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from .scratch import Scratch
 #: Pairs are added for this long, plus this many times what the first one took.
 BUDGET_S = 60.0
 _BUDGET_PAIRS = 6
+#: A tolerance finer than this needs more pairs, so it stretches the budget, up to threefold.
+_USUAL_TOLERANCE, _MOST_STRETCH = math.log(1.03), 3
 #: Until a test has run once, only a very long silence, or a long one without work, is a hang.
 UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
 #: After that, a side has this long plus a multiple of the longest that either side has needed.
@@ -55,6 +58,11 @@ class Entry:
 Launcher = Callable[[Sequence[str]], tuple[Launch, Launch]]
 
 
+def _stretch(waiting: Sequence[Entry]) -> float:
+    finest = max(min(entry.case.finest() for entry in waiting), _USUAL_TOLERANCE / _MOST_STRETCH)
+    return max(1.0, _USUAL_TOLERANCE / finest)
+
+
 class Campaign:
     def __init__(
         self, reference: str, launcher: Launcher, scratch: Scratch, say: Callable[[str], None]
@@ -73,8 +81,9 @@ class Campaign:
         started, budget_s = monotonic(), None
         stop = f"{MOST_PAIRS} pairs could not tell it from the tolerance"
         while self.pairs < MOST_PAIRS and (waiting := [each for each in entries if each.open]):
-            if budget_s is not None and monotonic() - started > budget_s:
-                stop = f"the time for adding pairs ({seconds(budget_s)}) ran out"
+            limit_s = math.inf if budget_s is None else budget_s * _stretch(waiting)
+            if monotonic() - started > limit_s:
+                stop = f"the time for adding pairs ({seconds(limit_s)}) ran out"
                 break
             self.pairs += 1
             self._say(f"pair {self.pairs}, {len(waiting)} of {len(entries)} tests open")
