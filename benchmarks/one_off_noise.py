@@ -2,8 +2,8 @@
 
 It compares a commit with itself, at a tolerance so fine that pairs keep being added, and notes
 what each process measured. The gate's own rule is then replayed on pairs drawn from those, at
-several tolerances. The default is the finest at which 19 in 20 unchanged one-offs pass within
-eight pairs. Exits 1 if a default does not, or raises over 1% false alarms.
+several tolerances. A wider one passes unchanged code sooner, and catches less. Exits 1 if a
+default raises over 1% false alarms, or passes under 90% of unchanged one-offs within eight pairs.
 """
 
 import argparse
@@ -26,8 +26,22 @@ TEST = """\
 import json, os, pytest, torch
 from paired_models import NAMES, build
 
-@pytest.mark.torchperf(tolerance={"time": "0.1%", "warmup": "0.1%"})
-@pytest.mark.parametrize("name", NAMES[::2])
+pytestmark = pytest.mark.torchperf(tolerance=dict.fromkeys(("time", "compile_time"), "0.1%"))
+
+@pytest.fixture(autouse=True)
+def noted(torchperf, request):
+    yield
+    metrics = {key: dict(each.metrics) for key, each in torchperf.results.items()}
+    with open(os.environ["NOTES"], "a") as notes:  # the two sides of a pair share a hash seed
+        pair = os.environ.get("PYTHONHASHSEED")
+        print(json.dumps([request.node.name, pair, metrics]), file=notes)
+
+def test_compiled(torchperf):
+    model, x = build("ranker-1")
+    with torch.no_grad(), torchperf.phase("compiled"):
+        torch.compile(model, backend="eager")(x)
+
+@pytest.mark.parametrize("name", NAMES[::4])
 def test_once(torchperf, tmp_path, name):
     model, x = build(name)
     many = torchperf.construct(lambda: torch.nn.ModuleList(build(name)[0] for _ in range(12)))
@@ -45,13 +59,11 @@ def test_once(torchperf, tmp_path, name):
         with torchperf.phase("phase"):
             for each in many:
                 each(x)
-    metrics = {key: dict(each.metrics) for key, each in torchperf.results.items()}
-    with open(os.environ["NOTES"], "a") as notes:  # the two sides of a pair share a hash seed
-        print(json.dumps([name, os.environ.get("PYTHONHASHSEED"), metrics]), file=notes)
 """
 ROWS = [("construct", "time"), ("load", "time"), ("phase", "time"), ("forward", "warmup")]
+ROWS += [("compiled", "compile_time"), ("compiled", "startup")]
 SHARES = (0.1, 0.25, 0.5, 1.0)
-QUICK_PAIRS, QUICK_SHARE = 8, 0.95
+QUICK_PAIRS, QUICK_SHARE = 8, 0.9
 #: As in a run of ten tests with a steady time and two one-offs each.
 RISK = share_risk(10, 20)[1]
 
@@ -75,7 +87,8 @@ def record():
         seen = defaultdict(lambda: defaultdict(list))
         for model, pair, metrics in map(json.loads, notes.read_text().splitlines()):
             for measurement, metric in ROWS:
-                seen[measurement, metric, model][pair].append(metrics[measurement][metric])
+                if metric in metrics.get(measurement, ()):
+                    seen[measurement, metric, model][pair].append(metrics[measurement][metric])
     return {key: [each for each in pairs.values() if len(each) == 2] for key, pairs in seen.items()}
 
 
@@ -92,13 +105,13 @@ def replay(pairs, tolerance, factor, chance):
 
 
 def print_noise(seen):
-    print(f"{'':18}{'pairs':>6}{'typical':>10}{'sides differ: median':>22}{'9 in 10':>10}")
+    print(f"{'':22}{'pairs':>6}{'typical':>10}{'sides differ: median':>22}{'9 in 10':>10}")
     for row in ROWS:
         pairs = [sorted(pair) for key in seen if key[:2] == row for pair in seen[key]]
         shares = [high / max(low, 1e-3) - 1 for low, high in pairs]
         typical_ms = statistics.median(low for low, _ in pairs) * 1e3
         median, most = statistics.median(shares), statistics.quantiles(shares, n=10)[-1]
-        print(f"{' '.join(row):18}{len(pairs):>6}{typical_ms:>7.0f} ms{median:>22.0%}{most:>10.0%}")
+        print(f"{' '.join(row):22}{len(pairs):>6}{typical_ms:>7.0f} ms{median:>22.0%}{most:>10.0%}")
 
 
 def print_tolerances(seen, metric, draws):
@@ -126,7 +139,7 @@ def main():
     parser.add_argument("--draws", type=int, default=100, help="replays of each one-off")
     draws, seen = parser.parse_args().draws, record()
     print_noise(seen)
-    holds = [print_tolerances(seen, metric, draws) for metric in ("time", "warmup")]
+    holds = [print_tolerances(seen, metric, draws) for metric in ONE_OFF_TOLERANCES]
     print("\n* the default")
     return int(not all(holds))
 

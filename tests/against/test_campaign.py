@@ -15,7 +15,7 @@ from pytest_torchperf._compare.campaign import Campaign, Entry
 from pytest_torchperf._compare.process import Launch
 from pytest_torchperf._compare.scratch import Scratch
 from pytest_torchperf._model.metrics import Tolerance
-from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._model.settings import Layer, Settings
 
 SIDE = str(Path(__file__).with_name("scripted_side.py"))
 
@@ -110,7 +110,7 @@ def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs
     monkeypatch.setattr(campaign, "BUDGET_S", 90)
     monkeypatch.setattr(campaign, "_BUDGET_PAIRS", 0)
     monkeypatch.setattr(campaign, "common_spread", lambda _: clock.append(clock.pop() + 100))
-    settings = Settings(tolerances={"time": Tolerance(relative=tolerance)})
+    settings = Settings((Layer(tolerances={"time": Tolerance(relative=tolerance)}),))
     sides = ({"test": [["call", "a", each]]} for each in (0.01, 0.02))
     found = compare(*sides, settings=settings)[0]["test"].measurements["a"].findings[0]
     assert f"{pairs} pair" in found.message

@@ -73,11 +73,24 @@ def test_one_offs_have_a_wider_tolerance_with_a_floor(before, after, marker, ver
     assert findings(case_of(runs, **marker))["load", "time"].verdict == verdict
 
 
+def test_caches_that_the_first_pair_filled_do_not_hold_a_verdict_open():
+    runs = [one_off(1.0, after, "compile_time") for after in (20, 1.02, 0.98, *[1.0] * 20)]
+    case = case_of(runs)
+    assert findings(case)["load", "compile_time"].verdict == "pass"
+    assert len(case.runs) == 3
+
+
+def test_a_count_that_rose_says_how_to_allow_it():
+    found = findings(case_of([one_off(100, 200, "flops")]))["load", "flops"]
+    assert found.verdict == "fail"
+    assert 'tolerance={"flops": ...}' in found.message
+
+
 def test_a_warmup_that_was_nothing_is_given_in_seconds():
     runs = [one_off(0.0, 0.5 + wobble / 1000, "warmup") for wobble in range(6)]
     found = findings(case_of(runs))["load", "warmup"]
     assert found.verdict == "fail"
-    assert found.message.startswith("warmup 501 ms slower")
+    assert found.message.startswith("warmup 502 ms slower")
 
 
 @pytest.mark.parametrize("marker", [{"max_time": None}, {"tolerance": {"time": None}}])

@@ -13,10 +13,10 @@ from .comparable import new_inputs
 from .paired import Decision, Reading, Round, decide, read_rounds
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
-#: `benchmarks/one_off_noise.py` measures how far identical code differs, beside these.
+#: `benchmarks/one_off_noise.py` measures what they and their neighbours cost and catch.
 ONE_OFF_TOLERANCES = {
     "time": Tolerance(relative=0.25, absolute=0.01),
-    "warmup": Tolerance(relative=0.5, absolute=0.05),
+    "warmup": Tolerance(relative=0.25, absolute=0.05),
     "compile_time": Tolerance(relative=0.5, absolute=0.05),
     "startup": Tolerance(relative=0.5, absolute=0.05),
 }
@@ -46,6 +46,8 @@ class Question:
     readings: list[Reading] = field(default_factory=list)
     befores: list[float] = field(default_factory=list)
     decision: Decision | None = None
+    #: No second pair has been added yet.
+    first: bool = True
 
     @property
     def open(self) -> bool:
@@ -71,6 +73,12 @@ class Question:
 
     def add_once(self, before: float, after: float) -> None:
         """One pair's seconds, for what a process does only once."""
+        # The side that led the first pair filled the caches on disk, such as Inductor's, for
+        # both. Left in, that one reading would hold the verdict open for a dozen pairs.
+        if self.first and self.readings:
+            self.first = False
+            if abs(self.readings[0].change) > self.allowed:
+                self.readings, self.befores = [], []
         before, after = max(before, 0), max(after, 0)
         self.readings.append(Reading(math.log((after + self.offset) / (before + self.offset))))
         self.befores.append(before)

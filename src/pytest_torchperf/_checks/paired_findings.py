@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._model.metrics import Tolerance
 from .._model.results import Change, Finding, Interval, Verdict, finding
@@ -109,6 +109,13 @@ def _clock(case: Case, key: tuple[str, str], reference: str, stop: str, judged: 
     return finding(metric, decision.verdict, *lines, value=after, limit=limit)
 
 
+def _with_way_out(found: Finding) -> Finding:
+    if found.verdict != "fail":
+        return found
+    line = f'If that is intended, widen it with tolerance={{"{found.metric}": ...}} on the test.'
+    return replace(found, message=f"{found.message}\n{line}")
+
+
 def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> dict[str, Judged]:
     """`stop` says why no more pairs were added, for the questions that are still open."""
     before, after = case.runs[0].snapshots
@@ -124,7 +131,7 @@ def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> di
         findings, changes = compare_counts(
             name, old, new, case.settings, reference=reference, accept=None
         )
-        judged.findings += findings
+        judged.findings += map(_with_way_out, findings)
         judged.changes += changes
     if unseen and measurements:
         note = finding("time", "note", unseen_line(unseen, reference))
