@@ -118,6 +118,13 @@ def test_a_verdict_agrees_with_its_interval(changes, allowed):
         assert decision.high <= allowed
 
 
+def test_a_run_that_ends_between_looks_takes_one_more():
+    readings = [Reading(0.2 + each) for each in (0.01, -0.01) * 4]
+    assert decide(readings, THREE_PERCENT, 0.001).verdict == "inconclusive"
+    assert decide(readings, THREE_PERCENT, 0.001, last=True).verdict == "fail"
+    assert decide(readings[:2], THREE_PERCENT, 0.001, last=True).verdict == "inconclusive"
+
+
 def test_pairs_stop_where_they_cannot_help():
     wild = [Reading(0.03 + each) for each in (0.4, -0.4) * 4]
     assert decide([Reading(0.1 + each.change) for each in wild], THREE_PERCENT, 0.001).hopeless

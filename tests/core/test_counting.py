@@ -120,7 +120,13 @@ def test_steps_that_a_gradient_scaler_skips_are_not_counted(run):
         @pytest.mark.parametrize("overflows", [(), (1, 3, 5, 7)], ids=["0", "4"])
         def test_wrapped(torchperf, overflows):
             fit(torchperf.batches(data()), overflows)
+
+        @pytest.mark.torchperf(max_peak_memory=1)
+        def test_one_off(torchperf):
+            with torchperf.phase("fit"):
+                fit(data(5), (1,))
     """)
+    assert done.verdicts("test_one_off", "peak_memory") == {"fail"}
     for test, name in (("test_watched", "train"), ("test_wrapped", "batches")):
         plain, skipping = (done.metrics(f"{test}[{n}]", name) for n in (0, 4))
         assert (skipping["flops"], skipping["ops"]) == (plain["flops"], plain["ops"])

@@ -89,7 +89,7 @@ NAMED = pytest.mark.skipif(sys.version_info < (3, 11), reason="instructions have
         pytest.param(sleeps, True, marks=NAMED),
         pytest.param(sleeps_by_name, True, marks=NAMED),
         pytest.param(computes, True, marks=NAMED),
-        (waits, True),
+        (waits, False),
         (multiplies, False),
         (calls_a_method, False),
         (calls_torch, False),

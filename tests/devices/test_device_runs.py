@@ -110,7 +110,7 @@ def test_asynchronous_work_is_timed_and_device_memory_judged(run):
 def test_loading_kernels_is_a_note_but_the_models_own_warmup_fails(run):
     done = run(
         """
-        import threading
+        import selectors, threading
 
         def cold(gpu, prepare):
             gpu.launch(0)
@@ -129,11 +129,34 @@ def test_loading_kernels_is_a_note_but_the_models_own_warmup_fails(run):
         def test_limited(gpu, torchperf):
             torchperf.forward(cold(gpu, lambda: gpu.load_kernel(0.4)))
 
+        def download():
+            selectors.DefaultSelector().select(1.5)
+
         def test_own(gpu, torchperf):
-            torchperf.forward(cold(gpu, lambda: threading.Event().wait(1.5)))
+            torchperf.forward(cold(gpu, download))
+
+        def test_own_in_step_three(gpu, torchperf):
+            gpu.launch(0)
+            for number in torchperf.batches(range(30)):
+                gpu.launch(0.001)
+                if number == 2:
+                    download()
+
+        def test_after_a_slow_setup(gpu, torchperf):
+            measure = torchperf.using(setup=cold(gpu, download), calls=8)
+            measure.forward(lambda *_, call=cold(gpu, lambda: gpu.load_kernel(1.3)): call())
+
+        def test_after_compiling(gpu, torchperf):
+            compiled = torch.compile(net(), backend=lambda graph, _: download() or graph.forward)
+            call = cold(gpu, lambda: gpu.load_kernel(1.3))
+            torchperf.forward(lambda: (compiled(torch.ones(8)), call()))
+
+        def test_in_a_replica(gpu, torchperf):
+            replica = threading.Thread(target=gpu.load_kernel, args=(1.3,))
+            torchperf.forward(cold(gpu, lambda: (replica.start(), replica.join())))
         """
     )
     verdicts = [done.verdicts(test, "warmup") for test in done.tests]
-    assert verdicts == [{"note"}, {"note"}, {"fail"}, {"fail"}]
+    assert verdicts == [{"note"}] * 2 + [{"fail"}] * 3 + [{"note"}] * 3
     assert done.metrics("test_kernels", "forward")["warmup"] >= 1.25
     assert "Set max_warmup" in done.message("test_kernels", "warmup")

@@ -165,12 +165,13 @@ def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) 
         return "given back, though one tensor is as large"
     if owner is not None and not owner.guessed:
         return None
-    operators, reason = _CACHED_BY_SHAPE["cuda" if "cuda" in steps.devices else "cpu"]
-    cached = any(name.startswith(operators) for name in steps.operators)
     # Plans are kept on the host, so they explain no growth on a device.
     on_host = growth.source not in scene.levels.devices
-    if cached and on_host and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
-        return reason
+    if on_host and steps.shapes_vary and gained / growth.steps < _KERNEL_BYTES:
+        for device in ("cuda", "cpu") if "cuda" in steps.devices else ("cpu",):
+            operators, reason = _CACHED_BY_SHAPE[device]
+            if any(name.startswith(operators) for name in steps.operators):
+                return reason
     return None
 
 

@@ -102,12 +102,19 @@ def common_spread(questions: Iterable[Sequence[Reading]]) -> float | None:
 
 
 def decide(
-    readings: Sequence[Reading], allowed: float, risk: float, common: float | None = None
+    readings: Sequence[Reading],
+    allowed: float,
+    risk: float,
+    common: float | None = None,
+    *,
+    last: bool = False,
 ) -> Decision:
     """One look. Over all looks, unchanged code fails with a chance of about `risk` at most.
 
     A question that scatters no more than the `common` spread borrows its certainty: its own
-    spread is raised towards that, and counts as if more pairs had shown it.
+    spread is raised towards that, and counts as if more pairs had shown it. That can
+    triple the risk of one that is really noisier, which the quieter ones make up for.
+    The `last` look may fall between those that were planned, and takes the next one's share.
     """
     pairs = len(readings)
     estimate = statistics.fmean(each.change for each in readings)
@@ -124,14 +131,16 @@ def decide(
     reach = error * critical(_PASS_RISK, freedom)
     if estimate + reach <= allowed:
         return Decision("pass", estimate, estimate - reach, estimate + reach, pairs)
-    sure = critical(risk * _SPENDING[pairs], freedom) if pairs in _SPENDING else math.inf
+    look = min((each for each in _SPENDING if each >= pairs), default=0)
+    due = look == pairs or (last and look > pairs > min(_SPENDING))
+    sure = critical(risk * _SPENDING[look], freedom) if due else math.inf
     reach = error * min(sure, critical(_SIZE_RISK, freedom))
     low, high = estimate - reach, estimate + reach
-    if pairs in _SPENDING and estimate > max(error * sure, allowed):
+    if due and estimate > max(error * sure, allowed):
         return Decision("fail", estimate, low, high, pairs)
-    last = error * math.sqrt(pairs / MOST_PAIRS)
-    may_pass = estimate - error + last * critical(_PASS_RISK, MOST_PAIRS - 1) <= allowed
-    may_fail = estimate + error > last * critical(risk * _SPENDING[MOST_PAIRS], MOST_PAIRS - 1)
+    least = error * math.sqrt(pairs / MOST_PAIRS)
+    may_pass = estimate - error + least * critical(_PASS_RISK, MOST_PAIRS - 1) <= allowed
+    may_fail = estimate + error > least * critical(risk * _SPENDING[MOST_PAIRS], MOST_PAIRS - 1)
     hopeless = pairs >= _HOPEFUL_PAIRS and not (may_pass or may_fail)
     return Decision("inconclusive", estimate, low, high, pairs, hopeless)
 

@@ -137,12 +137,19 @@ class Case:
                 if asked := self._question(name, metric, steady=False):
                     asked.add_once(old, new)
 
-    def look(self, steady_risk: float, one_off_risk: float, common: float | None = None) -> None:
+    def look(
+        self,
+        steady_risk: float,
+        one_off_risk: float,
+        common: float | None = None,
+        *,
+        last: bool = False,
+    ) -> None:
         for asked in self.questions.values():
             if asked.open:
                 risk = steady_risk if asked.steady else one_off_risk
                 spread = common if asked.steady else None
-                asked.decision = decide(asked.readings, asked.allowed, risk, spread)
+                asked.decision = decide(asked.readings, asked.allowed, risk, spread, last=last)
 
     @property
     def open(self) -> bool:

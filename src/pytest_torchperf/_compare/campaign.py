@@ -58,6 +58,16 @@ class Entry:
 Launcher = Callable[[Sequence[str]], tuple[Launch, Launch]]
 
 
+def _look(entries: Sequence[Entry], *, last: bool = False) -> None:
+    questions = [asked for each in entries for asked in each.case.questions.values()]
+    steady = [asked.readings for asked in questions if asked.steady]
+    risks = share_risk(len(steady), len(questions) - len(steady))
+    common = common_spread(steady)
+    for entry in entries:
+        if last or entry.trouble is None:
+            entry.case.look(*risks, common, last=last)
+
+
 def _stretch(waiting: Sequence[Entry]) -> float:
     finest = max(min(entry.case.finest() for entry in waiting), _USUAL_TOLERANCE / _MOST_STRETCH)
     return max(1.0, _USUAL_TOLERANCE / finest)
@@ -91,14 +101,10 @@ class Campaign:
             for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
                 while group:
                     group = self._pair(group)
-            questions = [asked for each in entries for asked in each.case.questions.values()]
-            steady = [asked.readings for asked in questions if asked.steady]
-            risks = share_risk(len(steady), len(questions) - len(steady))
-            common = common_spread(steady)
-            for entry in waiting:
-                entry.case.look(*risks, common)
+            _look(entries)
             if budget_s is None:
                 budget_s = BUDGET_S + _BUDGET_PAIRS * (monotonic() - started)
+        _look(entries, last=True)
         return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}
 
     def _outcome(self, entry: Entry, stop: str, unseen: Sequence[str]) -> Outcome:

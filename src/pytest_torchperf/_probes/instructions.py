@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import os
+import re
 import sys
 import sysconfig
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
@@ -12,8 +13,9 @@ from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 import torch
 
 _STDLIB = sysconfig.get_path("stdlib")
-#: Triton compiles and tunes a kernel in Python, at its first launch.
-_TRITON = f"{os.sep}triton{os.sep}"
+#: Triton compiles and tunes a kernel in Python, at its first launch. The others wait for a
+#: thread or a compiler that may be doing so.
+_ELSEWHERE = re.compile(r"[\\/]((triton|asyncio|concurrent)[\\/]|(queue|subprocess)\.py$)")
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 #: Python hands its lock to another thread at these, so a loop of plain code is found there.
 _PLAIN = ("JUMP", "POP_JUMP", "FOR_ITER", "RESUME")
@@ -55,9 +57,11 @@ def _launches_nothing(callee: object) -> bool:
 def is_on_host(frame: FrameType, stack: tuple[CodeType, ...]) -> bool:
     """True only where the innermost `frame` is surely not launching a kernel."""
     code = frame.f_code
-    if code.co_filename.startswith(_TORCH) or any(_TRITON in each.co_filename for each in stack):
+    if code.co_filename.startswith(_TORCH) or any(
+        _ELSEWHERE.search(each.co_filename) for each in stack
+    ):
         return False
     if in_stdlib(code):
-        return True
+        return os.path.basename(code.co_filename) != "threading.py"
     name, callee = _instruction(code, frame.f_lasti)
     return name.startswith(_PLAIN) or _launches_nothing(frame.f_globals.get(callee))

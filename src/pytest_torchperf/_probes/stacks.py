@@ -100,6 +100,8 @@ class Sampler:
         self.resting = False
         #: Set while a loop is in a steady state, where samples add up anyway.
         self.relaxed = False
+        #: Set while the user's code prepares a call, which is no part of it.
+        self.aside = False
         #: Whether an accelerator's runtime has started.
         self.accelerated: Callable[[], bool] = bool
 
@@ -156,7 +158,7 @@ class Sampler:
         profiles = self._open
         if not profiles:
             return
-        theirs = not (self._ledger.busy or self._thread.importing)
+        theirs = not (self._ledger.busy or self._thread.importing or self.aside)
         parts = [each.part for each in profiles]
         stack = self._current()
         for profile, part in zip(profiles, parts, strict=True):

@@ -83,7 +83,11 @@ class Caller:
         try:
             args, kwargs = self._args, self._kwargs
             if self._setup is not None:
-                args, kwargs = spread(self._setup(), args, kwargs)
+                self._meter.sampler.aside = True
+                try:
+                    args, kwargs = spread(self._setup(), args, kwargs)
+                finally:
+                    self._meter.sampler.aside = False
             scan, self._scan = self._scan, None
             if scan is None:
                 return self._timed(args, kwargs, keep)

@@ -88,7 +88,7 @@ class _Forward:
 
     def _take(self, tally: Any) -> None:
         counted = counts.count(self._meter, tally, self._caller.inputs)
-        self._counted += [counted] if counted else []
+        self._counted += [counted] if counted and not (tally.skipped and self._cap != 1) else []
         if tally.values is not None:
             weights = scan_weights(self._meter, self._used.alive(), tally.values)
             optimizers = self._meter.optimizers.since(self._updates)

@@ -129,7 +129,7 @@ class Loop:
         steady = self._times.add(self.steps, spent, whole=self._whole, work_s=work_s)
         if self._whole and self._wait_s:
             self.waits.add(self._wait_s, spent.net_s, steady=steady)
-        self._file_stacks("early" if self.steps <= 2 else "steady" if steady else None)
+        self._file_stacks("early" if self.steps <= 3 else "steady" if steady else None)
         self.schedule.after_step(self.steps, compiled=bool(spent.compile_s))
         self.account.yardstick.read()
         if steady and self.steps >= self._dense_steps and self.schedule.is_done:

@@ -65,7 +65,9 @@ def settle_warmup(meter: Meter, account: Account, times: Times, usage: tuple[Usa
         early = account.profile.seconds.get("early", {})
         where = hotspots(early, warmup[0])
         if meter.guard.run("finding the devices", meter.devices.in_use):
-            record.loading_s = max(0.0, warmup[0] - on_host_s(early))
+            # Compiling and the steady work were sampled too, and may be all that was on the host.
+            own_s = on_host_s(early) - max(0.0, times.early_s() - warmup[0])
+            record.loading_s = warmup[0] - min(max(own_s, 0.0), warmup[0])
         record.culprits["warmup"] = next(iter(where), "").partition(" in ")[2]
         record.causes["warmup"] = [
             *where,

@@ -87,7 +87,7 @@ class Schedule:
     def _take(self, tally: Tally, number: int, length: int) -> None:
         counted = counts.count(self._meter, tally, self.inputs, length)
         self._note_models(tally)
-        if counted is not None and len(self.counted) < self._wanted:
+        if counted is not None and not tally.skipped and len(self.counted) < self._wanted:
             self.counted.append(counted)
             # A third sample only serves to choose between two that differ.
             first = self.counted[0]

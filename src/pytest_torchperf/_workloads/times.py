@@ -139,6 +139,11 @@ class Times:
                 total_s, last, ops = total_s + work_s - usual_s, number, ops + spent.inspected_ops
         return total_s, last, ops
 
+    def early_s(self) -> float:
+        """All of the early calls, whatever it went on."""
+        early = (spent for number, spent in self._early if number <= self.early_calls)
+        return sum(spent.net_s + spent.compile_s + spent.startup_s for spent in early)
+
     def plotted(self) -> list[tuple[int, float]]:
         early = {n: spent.net_s for n, spent in self._early if n == 1 or not spent.inspected_ops}
         return sorted({**dict(self.steady.plotted()), **early}.items())

@@ -28,7 +28,7 @@ def lasting(result: Any) -> Any:
     """`result`, with copies in place of the tensors that the next call would overwrite."""
     if "torch._inductor.cudagraph_trees" not in sys.modules or not _CUDA.is_initialized():
         return result
-    pools = _graph_pools()
+    pools = _graph_pools() if _CUDA.get_allocator_backend() == "native" else []
 
     def fleeting(value: Any) -> bool:
         return _is_on_card(value) and any(value.data_ptr() in pool for pool in pools)

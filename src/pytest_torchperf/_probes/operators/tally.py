@@ -78,8 +78,10 @@ class Tally:
         self.inputs: list[str] = []
         self.random = False
         self._generators = _generators()
-        #: Something went unseen or was left undone, so the counts are not to be used.
+        #: Something went unseen, so the counts are not to be used.
         self.spoiled = False
+        #: After an overflow, GradScaler left out an optimizer's step: this is no typical work.
+        self.skipped = False
         self._dtypes: set[torch.dtype] = set()
         self._grad_modes: Counter[str] = Counter()
         self._uncounted: set[str] = set()
@@ -166,9 +168,8 @@ class Tally:
         elif flops:
             self.flops[maker] += flops
         self.random |= operator.random
-        # After an overflow, GradScaler leaves out the optimizer's step: this is no typical one.
         if operator.name == "_amp_update_scale_" and is_plain(call.args[2]):
-            self.spoiled |= bool(on_host(call.args[2]))
+            self.skipped |= bool(on_host(call.args[2]))
         if operator.name in _READS:
             self.reads.read(call.out)
         elif operator.dynamic and results and is_dense(results[0]):

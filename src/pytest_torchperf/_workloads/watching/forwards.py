@@ -60,7 +60,7 @@ class _Calls:
         if like_first and due and meter.pacer.inspects:
             self._inspections += 1
             tally = meter.inspector.start(scan=self._inspections == 1)
-        self._account.profile.part = "early" if self._calls <= 2 else "steady"
+        self._account.profile.part = "early" if self._calls <= 3 else "steady"
         meter.sampler.open(self._account.profile)
         self._current = (shape, inputs, meter.mark(), tally)
 
