@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from .._model.metrics import Tolerance
 from .._model.results import Change, Finding, Interval, Verdict, finding
 from .._model.units import percent, plural, seconds
-from .counts import compare_counts
+from .counts import compare_counts, counts_of
 from .paired import slowed_modules
 from .paired_case import Case, Question
 
@@ -97,23 +98,47 @@ def _clock(case: Case, key: tuple[str, str], reference: str, stop: str, judged: 
         f"{seconds(before)} (tolerance {_allowance(asked.tolerance)}, "
         f"{plural(decision.pairs, 'pair')} of processes)"
     ]
-    if decision.verdict == "fail":
-        if metric == "time":
-            lines += _causes(case, name, rises[0], judged)
-        share = rises[0] / before if before >= asked.offset else None
-        wider = f"{math.ceil(share * 150)}%" if share else f"{math.ceil(rises[0] * 1500)}ms"
-        lines.append(f'If that is intended, mark the test tolerance={{"{metric}": "{wider}"}}.')
+    if decision.verdict == "fail" and metric == "time":
+        lines += _causes(case, name, rises[0], judged)
     elif decision.verdict == "inconclusive":
         why = "it varies too much from one process to the next" if decision.hopeless else stop
         lines.append(f"Undecided, because {why}.")
     return finding(metric, decision.verdict, *lines, value=after, limit=limit)
 
 
-def _with_way_out(found: Finding) -> Finding:
-    if found.verdict != "fail":
-        return found
-    line = f'If that is intended, widen it with tolerance={{"{found.metric}": ...}} on the test.'
-    return replace(found, message=f"{found.message}\n{line}")
+def _wide_enough(case: Case, name: str, found: Finding) -> str | float:
+    """A tolerance that admits this failure, with room for a clock's noise."""
+    assert found.value is not None
+    if (asked := case.questions.get((name, found.metric))) is not None:
+        rise = 1.5 * (found.value - asked.before)
+        if asked.before < asked.offset:
+            return f"{math.ceil(1000 * rise)}ms"
+        return f"{math.ceil(100 * rise / asked.before)}%"
+    before = counts_of(case.runs[0].snapshots[0][name].metrics)[found.metric]
+    if before > 0 and not found.metric.endswith("_exponent"):
+        return f"{math.floor(100 * (found.value / before - 1)) + 1}%"
+    return math.ceil(100 * (found.value - before)) / 100
+
+
+def _add_way_out(case: Case, name: str, judged: Judged) -> None:
+    """One tolerance for all of a measurement's failures, under the last of them."""
+    failed = [index for index, found in enumerate(judged.findings) if found.verdict == "fail"]
+    if not failed:
+        return
+    wider = {
+        judged.findings[index].metric: _wide_enough(case, name, judged.findings[index])
+        for index in failed
+    }
+    last = judged.findings[failed[-1]]
+    lines = [
+        last.message,
+        f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
+        "and take that out after the merge.",
+    ]
+    others = [other for other, metric in case.questions if metric in wider and other != name]
+    if others:
+        lines.append(f"Until then it also loosens `{'`, `'.join(sorted(set(others)))}`.")
+    judged.findings[failed[-1]] = replace(last, message="\n".join(lines))
 
 
 def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> dict[str, Judged]:
@@ -131,8 +156,10 @@ def conclude(case: Case, reference: str, stop: str, unseen: Sequence[str]) -> di
         findings, changes = compare_counts(
             name, old, new, case.settings, reference=reference, accept=None
         )
-        judged.findings += map(_with_way_out, findings)
+        judged.findings += findings
         judged.changes += changes
+    for name, judged in measurements.items():
+        _add_way_out(case, name, judged)
     if unseen and measurements:
         note = finding("time", "note", unseen_line(unseen, reference))
         next(iter(measurements.values())).findings.append(note)
