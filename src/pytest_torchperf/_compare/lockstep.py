@@ -26,7 +26,7 @@ _SLOW_CALL_S = 0.1
 _SWAP_CHANCE = 0.1
 #: Past some point another pair is worth more than more calls in this one. Sampling ends at this
 #: error, as a share of the tolerance or of a much larger change, and settles for less over time.
-_PRECISION = 0.38
+_PRECISION = 0.3
 _PRECISION_OF_CHANGE = 0.05
 #: Both sides' calls of one measurement in one pair: as a rule, and at most.
 _SAMPLING_S = 0.3

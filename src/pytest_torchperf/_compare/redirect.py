@@ -41,7 +41,11 @@ class Redirect:
         """The checkout's counterpart of an absolute path, if that is the working tree's own."""
         if not os.path.isabs(path):
             return None
-        real = Path(os.path.realpath(path))
+        resolved = os.path.realpath(path)
+        # Every import comes here, and pathlib is slow.
+        if not os.path.normcase(resolved).startswith(os.path.normcase(self.tree)):
+            return None
+        real = Path(resolved)
         if not real.is_relative_to(self.tree) or not self._common.isdisjoint((real, *real.parents)):
             return None
         return str(self.root / real.relative_to(self.tree))
@@ -121,9 +125,9 @@ class Redirect:
                     f"it imported `{name}` from the working tree ({file}), in a way that cannot be "
                     "redirected. Import it by name, or by a path relative to the test's file"
                 )
+            path = self._copy_of(name, file)
             # The checkout links to ignored folders, and one such as build/ may hold a copy.
-            own = Path(os.path.realpath(file)).is_relative_to(self.root)
-            if not own and (path := self._copy_of(name, file)):
+            if path and not Path(os.path.realpath(file)).is_relative_to(self.root):
                 return (
                     f"both sides import `{name}` from an installed copy ({file}), so neither runs "
                     f"its own {path}. Install the project with `pip install -e .`"

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import pytest
@@ -39,6 +41,17 @@ def _sendable(value: object) -> object:
     return value
 
 
+class _OwnModules:
+    """Goes ahead of pytest's finder, which rewrites each of a plugin's modules in each process
+    wherever it cannot store the result."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _: object = None
+    ) -> ModuleSpec | None:
+        own = name.startswith(f"{__name__.partition('.')[0]}.")
+        return PathFinder.find_spec(name, path) if own else None
+
+
 class ChildPlugin(Extension):
     def __init__(self, link: Link, orders: Message, redirect: Redirect | None) -> None:
         self._link, self._orders, self._redirect = link, orders, redirect
@@ -47,6 +60,7 @@ class ChildPlugin(Extension):
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        sys.meta_path.insert(0, _OwnModules())
         config.stash[roles.FOLLOWER] = config.stash[CHILD] = True
         for name, value in self._orders["options"].items():
             if hasattr(config.option, name):

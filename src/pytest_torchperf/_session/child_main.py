@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import json
 import os
@@ -10,6 +11,12 @@ from pathlib import Path
 
 from .._compare.link import Link
 from .._compare.redirect import Redirect, from_environment
+
+
+def _leave(ending: list[int], pid: int) -> None:
+    """The next pair need not wait while torch is taken apart, module by module."""
+    if ending and os.getpid() == pid:
+        os._exit(ending[0])
 
 
 def _main(redirect: Redirect | None) -> int:
@@ -21,6 +28,9 @@ def _main(redirect: Redirect | None) -> int:
     sys.path += [entry for entry in orders["path"] if entry not in sys.path]
     sys.argv[:] = ["pytest", *orders["arguments"]]
 
+    ending: list[int] = []
+    if orders["role"] == "paired":
+        atexit.register(_leave, ending, os.getpid())  # the first, so it runs after all others
     gc.disable()  # until collection ends: importing torch makes much to scan and little garbage
     import pytest
 
@@ -28,7 +38,8 @@ def _main(redirect: Redirect | None) -> int:
     from .child_paired import PairedChild
 
     kind = PairedChild if orders["role"] == "paired" else IsolatedChild
-    return int(pytest.main(orders["arguments"], plugins=[kind(link, orders, redirect)]))
+    ending.append(int(pytest.main(orders["arguments"], plugins=[kind(link, orders, redirect)])))
+    return ending[0]
 
 
 # A worker that multiprocessing spawns imports this module under the second name.
