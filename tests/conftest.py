@@ -1,6 +1,7 @@
 """Runs a user's test file under the plugin, and reads back what it reported."""
 
 import json
+import sys
 import textwrap
 from dataclasses import dataclass
 
@@ -10,8 +11,8 @@ import psutil  # noqa: F401
 import pytest
 import torch
 import torch._dynamo.repro.after_dynamo
-import torch.ao.quantization.fx._decomposed
 import torch.utils.flop_counter  # noqa: F401
+from _pytest.pytester import SysModulesSnapshot
 
 import pytest_torchperf._session.fixture
 import pytest_torchperf._session.trial  # noqa: F401
@@ -38,6 +39,21 @@ def step(model, optimizer, x, y):
     return loss
 
 """
+
+
+@pytest.fixture(autouse=True, scope="session")
+def torch_stays_loaded():
+    """Modules of torch register operators, so one that pytester drops cannot be loaded again."""
+    restore = SysModulesSnapshot.restore
+
+    def keeping_torch(snapshot):
+        kept = {name: each for name, each in sys.modules.items() if name.startswith("torch.")}
+        restore(snapshot)
+        sys.modules.update(kept)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SysModulesSnapshot, "restore", keeping_torch)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """What the stand-in assumes, checked on a real accelerator. Each run is a fresh process."""
 
+import json
+
 import pytest
 import torch
 
@@ -17,7 +19,7 @@ KINDS = [pytest.param(kind, marks=needs(kind)) for kind in ("cuda", "xpu", "mps"
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_queued_work_is_timed_and_a_leak_is_found(run, record_property, kind):
-    record_property("torch", torch.__version__)
+    record_property("torch", str(torch.__version__))
     done = run(
         f"""
         def test_sizes(torchperf):
@@ -36,6 +38,25 @@ def test_queued_work_is_timed_and_a_leak_is_found(run, record_property, kind):
     assert done.outcome("test_sizes") == "passed"
     assert large > 5 * small  # launching them costs the same
     assert done.verdicts("test_leak", "device_growth") == {"fail"}
+
+
+@needs("cuda")
+def test_the_benchmark_fixture_times_queued_work(run, pytester):
+    done = run(
+        """
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("side", [64, 4096])
+        def test_sizes(benchmark, side):
+            x = torch.randn(side, side, device="cuda")
+            benchmark.pedantic(lambda: x @ x @ x @ x, rounds=20, warmup_rounds=2)
+        """,
+        "--benchmark-json=timings.json",
+        subprocess=True,
+    )
+    done.result.assert_outcomes(passed=2)
+    entries = json.loads((pytester.path / "timings.json").read_text())["benchmarks"]
+    small, large = (entry["stats"]["median"] for entry in entries)
+    assert large > 5 * small
 
 
 @needs("cuda")
