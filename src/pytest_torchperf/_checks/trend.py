@@ -50,7 +50,7 @@ def _floor(points: Points) -> int:
 
 
 def _after_warmup(points: Points) -> Points:
-    if not points:
+    if len(points) < 2:
         return points
     first, span = points[0][0], points[-1][0] - points[0][0] + 1
     skipped = max(min(_WARM_STEPS, span // 5), span * _WARM_SHARE)

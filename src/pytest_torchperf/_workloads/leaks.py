@@ -100,8 +100,9 @@ class Leaks:
             if limit and limit.basis == "epoch" and (self._calls or self._record.kind == "epochs"):
                 limit = replace(limit, basis="value")
             if metric != "device_growth" or levels.devices:
-                growth = rule(levels, limit)
-                found[metric] = growth if limit else self._recorder.excuse(growth)
+                growth = self._meter.guard.run(f"judging {metric}", rule, levels, limit)
+                if growth is not None:
+                    found[metric] = growth if limit else self._recorder.excuse(growth)
         return found
 
     @host.collector_paused()
