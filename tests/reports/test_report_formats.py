@@ -112,10 +112,9 @@ def test_the_closing_summary_counts_what_it_does_not_list():
     each = made_up.measured("forward", unsure, unlike)
     report = Report([made_up.result(f"test_{n}", each) for n in range(25)])
     said = "\n".join(line.text for line in terminal.closing(report, 80))
-    assert said.count("too noisy") == 10
-    assert "and 15 more" in said
+    assert said.count("too noisy") == 1
+    assert "test_0 and 24 more tests" in said
     assert "Not comparable in 25 tests: recorded on aarch64" in said
-    assert "\n".join(table(report)).count("too noisy") == 25
 
 
 @pytest.mark.parametrize("render", [to_markdown, to_html, lambda r: "\n".join(github.annotate(r))])

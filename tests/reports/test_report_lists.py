@@ -1,4 +1,4 @@
-"""What the tables hold for a sweep, and how long the closing summary gets."""
+"""What the tables hold for a sweep, and what the closing summary leaves to others."""
 
 import made_up
 import pytest
@@ -28,16 +28,3 @@ def test_sizes_show_throughput_devices_and_copies(width):
 def test_a_test_left_out_of_a_comparison_is_not_sent_to_baselines(verdict):
     each = made_up.measured("forward", finding("time", verdict, "time not compared: it is new"))
     assert terminal.closing(Report([made_up.result("test_a", each)]), 80) == []
-
-
-def test_the_closing_summary_of_a_large_run_is_short():
-    found = [
-        finding("time", each, "headline", "cause", "cure") for each in ("fail", "inconclusive")
-    ]
-    tests = [made_up.result(f"test_{n}", made_up.measured("test", *found * 9)) for n in range(400)]
-    report = Report(tests, unjudged=[each.id for each in tests])
-    lines = terminal.closing(report, 80)
-    assert len(lines) < 100
-    assert said(lines).count("and 398 more") == 2
-    assert "and 4 more findings" in said(lines)
-    assert said(terminal.full(report, 80, causes=True)).count("headline") == 400 * 18

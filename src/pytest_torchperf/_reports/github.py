@@ -40,15 +40,25 @@ def _line(entry: Entry, message: str) -> int:
 
 
 def _annotation(kind: str, entry: Entry, prefix: str) -> str:
-    message = "\n".join(
-        f"{text.plain(name)}: " + "\n  ".join(text.lines(found.message))
-        for name, found in entry.findings("fail")
-    )
+    message = "\n".join(text.described(*each) for each in entry.findings("fail"))
     title = f"torchperf: {entry.test.id}"
     if not entry.test.path:
         return _command(kind, message, title=title)
     file = Path(os.path.normpath(Path(prefix, entry.test.path))).as_posix()
     return _command(kind, message, file=file, line=_line(entry, message), title=title)
+
+
+def _internal(tests: list[Entry]) -> list[str]:
+    """One warning for all the errors of the plugin's own."""
+    listed = triage.internal_errors(tests)
+    if not listed:
+        return []
+    message = "\n".join(
+        f"{text.plain(each.test)}\n{text.described(each.measurement, each.found)}"
+        for each in triage.groups(listed)
+    )
+    title = f"{triage.INTERNAL_TITLE} ({plural(len(listed), 'test')})"
+    return [_command("warning", message, title=title)]
 
 
 def annotate(report: Report, prefix: str = "") -> list[str]:
@@ -57,7 +67,10 @@ def annotate(report: Report, prefix: str = "") -> list[str]:
     commands = []
     for kind, standing in (("error", "failed"), ("warning", "warned")):
         found = [each for each in tests if each.standing == standing and each.findings("fail")]
-        shown = found if len(found) <= _PER_KIND else found[: _PER_KIND - 1]
+        first = _internal(tests) if kind == "warning" else []
+        room = _PER_KIND - len(first)
+        shown = found if len(found) <= room else found[: room - 1]
+        commands += first
         commands += [_annotation(kind, entry, prefix) for entry in shown]
         if left_out := len(found) - len(shown):
             more = f"{plural(left_out, 'more test')} {triage.STANDINGS[standing]}: see the report."

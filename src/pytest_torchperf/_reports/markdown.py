@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._model.metrics import METRICS
-from .._model.results import Verdict
+from .._model.results import Finding
 from .._model.units import plural
 from . import text, triage
 from .document import GENERATOR, Report
@@ -20,6 +20,7 @@ COMMENT_BYTES = 60_000
 _TEST_CHARACTERS = 4_000
 _NAME_CHARACTERS = 300
 _COLUMNS = 6
+_INTERNAL_ERRORS = 3
 #: Kept back for a section's last line, which says how much was left out.
 _RESERVE_BYTES = 100
 #: What Markdown acts on inside a line. An underscore within a word is not, and is very common.
@@ -48,13 +49,26 @@ class _Section:
     closing: str = ""
 
 
-def _findings(entry: Entry, verdict: Verdict) -> str:
-    body = [
-        f"{text.plain(name)}: " + "\n  ".join(text.lines(found.message))
-        for name, found in entry.findings(verdict)
-    ]
+def _findings(entry: Entry, findings: list[tuple[str, Finding]]) -> str:
+    body = [text.described(name, found) for name, found in findings]
     explanation = _block("\n".join(body)) if body else f"{entry.cause_outside}\n\n"
     return f"#### {_code(entry.test.id)}\n\n{explanation}"
+
+
+def _internal(tests: list[Entry]) -> _Section:
+    """Only the first few, so that they cannot crowd out the failures."""
+    listed = triage.internal_errors(tests)
+    groups = triage.groups(listed)
+    items = [
+        f"#### {_code(each.test)}"
+        + (f" and {plural(each.tests - 1, 'more test')}" if each.tests > 1 else "")
+        + f"\n\n{_block(text.described(each.measurement, each.found))}"
+        for each in groups[:_INTERNAL_ERRORS]
+    ]
+    if left_out := len(groups) - len(items):
+        items.append(f"_{plural(left_out, 'more error')} in the report's index.html._\n\n")
+    title = f"### {triage.INTERNAL_TITLE} ({plural(len(listed), 'test')})\n\n"
+    return _Section(title, items, "error")
 
 
 def _folded(title: str, opening: str, items: list[str], noun: str) -> _Section:
@@ -104,15 +118,18 @@ def _paired(tests: list[Entry]) -> _Section:
 
 
 def _sections(report: Report, tests: list[Entry]) -> Iterator[_Section]:
+    yield _internal(tests)
     for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
-        items = [_findings(entry, "fail") for entry in tests if entry.standing == standing]
+        items = [
+            _findings(each, each.findings("fail")) for each in tests if each.standing == standing
+        ]
         yield _Section(f"### {title}\n\n", items, "test")
-    unsure = [_findings(each, "inconclusive") for each in tests if each.findings("inconclusive")]
+    unsure = [_findings(*each) for each in triage.listed(tests, "inconclusive")]
     yield _Section("### Inconclusive\n\n", unsure, "test")
     empty = [f"- {_code(name)}\n" for name in report.unjudged]
     yield _Section("### Nothing could be judged\n\n", empty, "test", "\n")
     yield _paired(tests)
-    notes = [_findings(entry, "note") for entry in tests if entry.has_notes]
+    notes = [_findings(entry, entry.findings("note")) for entry in tests if entry.has_notes]
     yield _folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
     yield _table(tests)
     machines = [f"- {_code(text.machine(each))}\n" for each in report.environments]

@@ -131,6 +131,8 @@ def _skeleton(report: Report, tests: list[triage.Entry], order: dict[int, int]) 
             tests=[(entry, order[id(entry)]) for entry in tests],
             headline=triage.headline(tests),
             tally=triage.tally(tests),
+            internal=len(triage.internal_errors(tests)),
+            internal_title=triage.INTERNAL_TITLE,
             gaps=triage.comparison_gaps(tests),
             measurements=sum(len(entry.test.measurements) for entry in tests),
             open_tests=_OPEN_TESTS,

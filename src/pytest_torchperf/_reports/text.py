@@ -27,6 +27,10 @@ def lines(text: str) -> list[str]:
     return [plain(line) for line in text.split("\n")]
 
 
+def described(measurement: str, found: Finding) -> str:
+    return f"{plain(measurement)}: " + "\n  ".join(lines(found.message))
+
+
 def for_terminal(text: str) -> str:
     """Text that neither a terminal nor a CI runner takes for a command."""
     return "\n".join(_COMMAND.sub(lambda match: match[0] + "\\", line) for line in lines(text))

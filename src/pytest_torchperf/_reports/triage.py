@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from .._model.results import Finding, MeasurementResult, TestResult, Verdict
@@ -12,6 +12,9 @@ from .._model.units import plural
 from .document import Report
 from .text import finite, lines
 
+#: The metric of a finding that reports an error of the plugin's own.
+INTERNAL_ERROR = "internal_error"
+INTERNAL_TITLE = "Errors inside torchperf"
 #: A test's standing and its words in a count, worst first.
 STANDINGS = {
     "failed": "failed",
@@ -79,6 +82,65 @@ class Entry:
             return None
         where = "in a fixture" if self.test.outcome == "error" else "in its own code"
         return f"It failed {where}, not on a measurement; see pytest's output."
+
+
+#: Tests, each with some of its findings and their measurements' names.
+Listed = list[tuple[Entry, list[tuple[str, Finding]]]]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Like findings: the one that stands for them, where it is from, and how many there are."""
+
+    found: Finding
+    test: str
+    measurement: str
+    tests: int
+    findings: int
+
+
+def _having(tests: list[Entry], verdicts: tuple[Verdict, ...], *, internal: bool) -> Listed:
+    pairs = (
+        (
+            entry,
+            [p for p in entry.findings(*verdicts) if (p[1].metric == INTERNAL_ERROR) == internal],
+        )
+        for entry in tests
+    )
+    return [(entry, findings) for entry, findings in pairs if findings]
+
+
+def listed(tests: list[Entry], verdict: Verdict) -> Listed:
+    """The findings of one verdict. Errors of the plugin's own are listed apart."""
+    return _having(tests, (verdict,), internal=False)
+
+
+def internal_errors(tests: list[Entry]) -> Listed:
+    return _having(tests, VERDICTS, internal=True)
+
+
+def groups(tests: Listed) -> list[Group]:
+    """By metric, verdict and kind of measurement. The first of each stands for the rest."""
+    alike: dict[object, list[tuple[int, str, Finding]]] = defaultdict(list)
+    for number, (entry, findings) in enumerate(tests):
+        kinds = {each.name: each.kind for each in entry.test.measurements}
+        for name, found in findings:
+            # Errors of the plugin's own share one metric, so only equal ones are alike.
+            internal = found.metric == INTERNAL_ERROR
+            key = found.message if internal else (found.metric, found.verdict, kinds[name])
+            alike[key].append((number, name, found))
+    made = []
+    for members in alike.values():
+        first, name, found = members[0]
+        count = len({number for number, _, _ in members})
+        made.append(Group(found, tests[first][0].test.id, name, count, len(members)))
+    # A metric is shown for a second kind of measurement only after all the other metrics.
+    seen: Counter[str] = Counter()
+    turns = []
+    for group in made:
+        turns.append(seen[group.found.metric])
+        seen[group.found.metric] += 1
+    return [group for _, group in sorted(zip(turns, made, strict=True), key=lambda pair: pair[0])]
 
 
 def _excess(found: Finding) -> float:

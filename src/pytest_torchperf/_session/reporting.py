@@ -100,18 +100,20 @@ class Reporter:
         if self._report is None:
             return
         from .._reports import terminal
+        from .._reports.lines import Line
         from .._reports.text import for_terminal
 
         width = self._config.get_terminal_writer().fullwidth
+        verbose = self._config.getoption("verbose", 0) > 0
         if self._folder is None:
-            lines = terminal.closing(self._report, width)
+            lines = terminal.closing(self._report, width, verbose=verbose)
         else:
-            lines = terminal.full(self._report, width, causes=False)
+            lines = terminal.full(self._report, width, causes=False, verbose=verbose)
             page = self._folder / "index.html"
             if page.is_relative_to(self._config.invocation_params.dir):
                 page = page.relative_to(self._config.invocation_params.dir)
             last = for_terminal(self._failure or f"Report: {page}")
-            lines.append(terminal.Line(last, "red" if self._failure else ""))
+            lines.append(Line(last, "red" if self._failure else ""))
         if lines:
             terminalreporter.section("torchperf")
         for line in lines:
@@ -124,17 +126,22 @@ class JUnitProperties:
     """Adds metrics where the XML is written, so it does not matter which process measured."""
 
     def __init__(self) -> None:
-        self._pending: dict[str, list[tuple[str, object]]] = {}
+        self._pending: dict[str, list[tuple[str, float]]] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (payload := payload_of(report)) is not None:
             from .._reports.text import finite, plain
+            from .._reports.triage import INTERNAL_ERROR
 
             self._pending[report.nodeid] = [
                 (plain(f"torchperf.{each.name}.{metric}"), value)
                 for each in payload.measurements
                 for metric, value in finite(each.metrics).items()
+            ] + [
+                (plain(f"torchperf.{each.name}.{INTERNAL_ERROR}"), errors)
+                for each in payload.measurements
+                if (errors := sum(found.metric == INTERNAL_ERROR for found in each.findings))
             ]
         elif report.when == "teardown":  # the report whose properties pytest writes
             report.user_properties = [

@@ -1,0 +1,150 @@
+"""The terminal's table of measurements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._model.metrics import METRICS
+from .._model.results import MeasurementResult, SizeResult, Verdict
+from .._model.units import plural
+from . import text, triage
+from .lines import Line, Tone, shortened, wrapped
+from .triage import Entry
+
+_LONGEST_NAME = 22
+#: Lines after which the header is repeated, so that one is always on screen.
+_HEADER_EVERY = 40
+#: A header, a test and its row.
+_LEAST_LINES = 4
+_GAP = "  "
+_WORDS: dict[Verdict | None, tuple[str, Tone]] = {
+    "fail": ("FAIL", "red"),
+    "inconclusive": ("unsure", "yellow"),
+    "note": ("note", "cyan"),
+    "pass": ("pass", ""),
+}
+
+
+def _heading(metric: str) -> tuple[str, str]:
+    above, _, below = metric.rpartition("_")
+    return above, below
+
+
+def _cell(metric: str, metrics: dict[str, float]) -> str:
+    return text.show(metric, metrics.get(metric)).replace("/step", "")
+
+
+class _Grid:
+    """As many metrics as fit between a row's name and its verdict."""
+
+    def __init__(self, measurements: list[MeasurementResult], width: int) -> None:
+        rows = [(f"  {text.plain(each.name)}", each.metrics) for each in measurements]
+        rows += [
+            (f"    {text.size_label(row)}", row.metrics)
+            for each in measurements
+            for row in each.details.sizes
+        ]
+        self._name_width = min(max((len(name) for name, _ in rows), default=0), _LONGEST_NAME)
+        room = width - self._name_width - len(f"{_GAP}predicted")
+        if not any(row.predicted for each in measurements for row in each.details.sizes):
+            room = width - self._name_width - len(f"{_GAP}verdict")
+        # A sweep's own metrics are its exponents; what its sizes measured needs columns too.
+        sizes = [
+            MeasurementResult(name, metrics, []) for name, metrics in rows[len(measurements) :]
+        ]
+        widths = {}
+        for metric in triage.columns(measurements + sizes):
+            cells = [*_heading(metric), *(_cell(metric, metrics) for _, metrics in rows)]
+            needed = max(map(len, cells)) + len(_GAP)
+            if metric in text.COLUMNS and needed <= room:
+                widths[metric] = needed
+                room -= needed
+        self.widths = {metric: widths[metric] for metric in text.COLUMNS if metric in widths}
+
+    def _line(self, name: str, cells: list[str], last: str, indent: int = 0) -> str:
+        label = " " * indent + shortened(name, self._name_width - indent)
+        body = "".join(map(str.rjust, cells, self.widths.values()))
+        return f"{label.ljust(self._name_width)}{body}{_GAP}{last}".rstrip()
+
+    def header(self) -> Iterator[Line]:
+        for part, last in enumerate(("", "verdict")):
+            if line := self._line("", [_heading(each)[part] for each in self.widths], last):
+                yield Line(line, "bold")
+
+    def row(self, name: str, metrics: dict[str, float], last: str, indent: int) -> str:
+        return self._line(name, [_cell(each, metrics) for each in self.widths], last, indent)
+
+
+def _size_lines(grid: _Grid, row: SizeResult, width: int) -> Iterator[Line]:
+    word = text.size_status(row).replace("measured", "")
+    yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
+    beside = [
+        f"{text.plain(name)} {text.show(name, value)}"
+        for name, value in text.finite(row.metrics).items()
+        if text.is_by_device(name) or (name == "throughput" and name not in grid.widths)
+    ]
+    yield from wrapped(", ".join(beside), width, 6)
+
+
+def table(tests: list[Entry], width: int) -> Iterator[Line]:
+    measurements = [each for entry in tests for each in entry.test.measurements]
+    grid = _Grid(measurements, width)
+    since_header = _HEADER_EVERY if measurements else 0
+    for entry in tests:
+        if since_header >= _HEADER_EVERY:
+            yield from grid.header()
+            since_header = 0
+        since_header += 1 + len(entry.test.measurements) if measurements else 0
+        outcome = "" if entry.test.outcome == "passed" else f" ({text.plain(entry.test.outcome)})"
+        name = shortened(text.plain(entry.test.id), width - len(outcome))
+        yield Line(name + outcome, "red" if entry.standing == "failed" else "bold")
+        for each in entry.test.measurements:
+            word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
+            yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
+            for row in each.details.sizes:
+                yield from _size_lines(grid, row, width)
+            if exponents := [
+                f"{text.plain(name)} {text.show(name, value)}"
+                for name, value in text.finite(each.metrics).items()
+                if name.endswith("_exponent")
+            ]:
+                yield from wrapped(", ".join(exponents), width, 4)
+            for paired in each.details.intervals:
+                yield from wrapped(f"paired {text.interval(paired)}", width, 4)
+    if any(METRICS[each].kind in ("growth", "rate") for each in grid.widths.keys() & METRICS):
+        yield Line("Growth is per step.")
+
+
+def _time(measurement: MeasurementResult) -> float:
+    return text.finite(measurement.metrics).get("time", 0.0)
+
+
+def _rank(measurement: MeasurementResult) -> tuple[int, float]:
+    """Worst first. Where nothing is wrong, the slowest is the most telling."""
+    verdict = triage.verdict(measurement.findings) or "pass"
+    return min(triage.VERDICTS.index(verdict), triage.VERDICTS.index("pass")), -_time(measurement)
+
+
+def worst_first(tests: list[Entry]) -> list[Entry]:
+    """Each test that measured anything, with its worst measurement alone."""
+    pairs = [
+        (entry, min(entry.test.measurements, key=_rank))
+        for entry in tests
+        if entry.test.measurements
+    ]
+    # A test in which nothing was judged has a list of its own, and no row worth reading.
+    pairs.sort(key=lambda p: (p[0].standing == "unjudged", triage.severity(p[0]), _rank(p[1])))
+    return [replace(entry, test=replace(entry.test, measurements=[each])) for entry, each in pairs]
+
+
+def excerpt(worst: list[Entry], width: int, room: int) -> list[Line]:
+    """As many of the `worst` as fit in `room` lines, and at least one."""
+    shown = worst[: max(1, room // 2)]
+    while len(lines := list(table(shown, width))) >= room and len(shown) > 1:
+        shown = shown[:-1]
+    share = (
+        "each test" if len(shown) == len(worst) else f"{len(shown)} of {plural(len(worst), 'test')}"
+    )
+    title = Line(f"The worst measurement of {share}:", "bold")
+    return [title, *lines[: max(room, _LEAST_LINES)]] if lines else []
