@@ -11,6 +11,7 @@ from pytest_torchperf._baselines import store as store_module
 from pytest_torchperf._baselines.store import Store
 from pytest_torchperf._baselines.survey import Subject, Survey
 from pytest_torchperf._baselines.update import Update
+from pytest_torchperf._model.evidence import Disturbance
 
 XEON = {"processor": "Xeon"}
 
@@ -35,7 +36,7 @@ def files(root):
         (timed(0.01), timed(0.014)),
         (timed(0.01), timed(0.007)),
         (timed(0.01), timed(0.05, stalled_s=0.04)),
-        (timed(0.01), timed(0.05, tracer="coverage")),
+        (timed(0.01), timed(0.05, tracer="coverage", tracer_s=0.04)),
         (timed(2.0, kind="construct"), timed(0.001, kind="construct")),
         (counted({"ops": 1}), counted({"ops": 1}, {"torch": "2.13.1", "packages": {"a": "1"}})),
         (counted(syncs={"a.py:3: x.item()": 1}), counted(syncs={"a.py:7: x.item()": 1})),
@@ -60,6 +61,24 @@ def test_a_time_past_its_tolerance_is_replaced(tmp_path, time):
     account = update(tmp_path, timed(time))
     assert [saved.time for saved in entries(tmp_path)[0].times] == [time]
     assert "time 10 ms -> " in account.lines()[1]
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    "busy", [{"stalled_s": 0.2}, {"disturbances": (Disturbance("shared", 2, shared=True),)}]
+)
+def test_a_busy_machine_saves_counts_but_no_time_and_says_so(tmp_path, busy, named):
+    lines = update(tmp_path, timed(0.5, **busy), named=named).lines()
+    assert (entries(tmp_path)[0].counts, entries(tmp_path)[0].times) == ({"ops": 10}, ())
+    assert "busy, so times of 1 test were not saved (test_a)" in lines[-1]
+    assert "busy" not in update(tmp_path, timed(0.01)).lines()[-1]
+    update(tmp_path, timed(0.5, **busy), named=named)
+    assert [saved.time for saved in entries(tmp_path)[0].times] == [0.01]
+
+
+def test_a_card_at_its_power_cap_is_not_busy(tmp_path):
+    update(tmp_path, timed(0.01, disturbances=(Disturbance("capped", 1.5),)))
+    assert [saved.time for saved in entries(tmp_path)[0].times] == [0.01]
 
 
 def test_naming_a_test_records_work_that_depends_on_chance(tmp_path):

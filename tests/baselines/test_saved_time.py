@@ -5,7 +5,10 @@ from baseline_samples import counted, settings, timed
 
 from pytest_torchperf._baselines.entry import entry_of
 from pytest_torchperf._baselines.verdicts import Judge
+from pytest_torchperf._model.evidence import Disturbance
 from pytest_torchperf._model.record import Record
+
+HOT = (Disturbance("thermal throttling", 4),)
 
 
 def record_of(now):
@@ -32,9 +35,15 @@ def judged(then, now, own=True, **arguments):
         (timed(0.02, yardstick_s=1.9e-4), "inconclusive", "1.90x slower"),
         (timed(0.02, page_faults=2000), "inconclusive", "allocator"),
         (timed(0.05, page_faults=2000), "fail", "up 400%"),
-        (timed(0.05, inspected=True), "inconclusive", "inspected"),
-        (timed(0.05, tracer="coverage"), "inconclusive", "coverage"),
-        (timed(0.05, disturbances=("thermal throttling",)), "inconclusive", "thermal"),
+        (timed(0.05, inspected=True, inspection_s=0.04), "inconclusive", "inspected"),
+        (timed(0.05, inspected=True, inspection_s=0.01), "fail", "up 400%"),
+        (timed(0.05, tracer="coverage", tracer_s=0.04), "inconclusive", "coverage"),
+        (timed(0.3, tracer="coverage", tracer_s=0.24), "fail", "ACCEPT"),
+        (timed(0.05, disturbances=HOT), "inconclusive", "thermal"),
+        (timed(0.3, disturbances=HOT), "fail", "ACCEPT"),
+        (timed(0.3, fastest_s=0.011), "fail", "ACCEPT"),
+        (timed(0.03, samples=6), "inconclusive", "too short"),
+        (timed(0.03, samples=6, span_s=0.5), "fail", "up 200%"),
         (timed(0.02, kind="batches", samples=5), "inconclusive", "too short"),
         (timed(0.02, kind="batches"), "fail", "up 100%"),
         (timed(0.05, counted({"ops": 10}, varies=True)), "inconclusive", "chance"),
@@ -54,10 +63,19 @@ def test_a_tiny_difference_passes():
     assert judged(timed(10e-6), timed(40e-6))[0].verdict == "pass"
 
 
-def test_a_time_saved_on_a_busy_machine_does_not_blind_the_gate():
-    busy = timed(0.03, fastest_s=0.0095, stalled_s=0.02)
-    assert judged(busy, timed(0.02))[0].verdict == "fail"
-    assert judged(busy, timed(0.011))[0].verdict == "pass"
+def test_waits_are_left_out_of_a_saved_time():
+    then = timed(0.012, fastest_s=0.0095, stalled_s=0.002)
+    assert judged(then, timed(0.016))[0].verdict == "fail"
+
+
+def test_a_slow_spell_does_not_explain_twenty_times_the_limit():
+    assert judged(timed(0.0002), timed(0.0012, samples=6))[0].verdict == "inconclusive"
+    assert judged(timed(0.0002), timed(0.006, samples=6))[0].verdict == "fail"
+
+
+def test_a_rise_with_a_few_fast_calls_is_no_improvement():
+    [found] = judged(timed(0.01), timed(0.011, fastest_s=0.001, mean_s=0.006, stalled_s=0.001))
+    assert found.verdict == "pass"
 
 
 def test_a_time_saved_in_a_slow_spell_is_no_plain_pass():

@@ -32,7 +32,11 @@ class Card:
     reserved: int = 0
     waits: int = 0
     throttle: int = 0
+    #: Its clock in MHz, out of 2000.
+    clock: int | None = None
     processes: list | None = None
+    #: Percent of the card's time, by process id.
+    use: dict | None = None
     prefix: str = "GPU-"
 
 
@@ -202,8 +206,24 @@ class Driver:
             listed = card.processes or [(self.process, GIB)]
             return [SimpleNamespace(pid=pid, usedGpuMemory=held) for pid, held in listed]
 
+        def clock(card, which):
+            if card.clock is None or which != pynvml.NVML_CLOCK_SM:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            return card.clock
+
+        def use(card, since):
+            if card.use is None:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            if not card.use:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+            return [SimpleNamespace(pid=pid, smUtil=share) for pid, share in card.use.items()]
+
         return SimpleNamespace(
             NVMLError=pynvml.NVMLError,
+            NVML_ERROR_NOT_FOUND=pynvml.NVML_ERROR_NOT_FOUND,
+            nvmlDeviceGetClockInfo=clock,
+            nvmlDeviceGetMaxClockInfo=lambda card, which: 2000,
+            nvmlDeviceGetProcessUtilization=use,
             nvmlInit=lambda: count(1),
             nvmlShutdown=lambda: count(-1),
             nvmlDeviceGetHandleByUUID=by_uuid,

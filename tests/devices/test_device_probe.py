@@ -226,27 +226,36 @@ def test_free_memory_counts_the_cache_and_the_cap_and_creates_no_context(monkeyp
     assert not driver.cards[1].has_context
 
 
+def beside(*others, **card):
+    return Card(processes=[(pid, GIB) for pid in (os.getpid(), *others)], **card)
+
+
 @pytest.mark.parametrize(
     ("card", "expected"),
     [
-        (Card(throttle=0x3), []),
-        (Card(throttle=0x64), ["throttled by its power cap and its temperature"]),
-        (
-            Card(processes=[(os.getpid(), 1), (0, GIB)]),
-            ["shared with 1 other process holding 1 GiB"],
-        ),
-        (Card(processes=[(os.getpid(), None), (0, None)]), ["shared with 1 other process"]),
-        (Card(processes=[(0, GIB)]), []),
-        (Card(processes=[(os.getpid(), GIB), (os.getppid(), GIB)]), []),
-        (Card(processes=[(0, GIB)] * 3), ["shared with 2 other processes"]),
-        (Card(prefix="MIG-", throttle=0x8), ["throttled by a hardware slowdown"]),
+        (Card(throttle=0x3), {}),
+        (Card(throttle=0x4, clock=2000), {}),
+        (Card(throttle=0x4, clock=1600), {"throttled by its power cap": 1.25}),
+        (Card(throttle=0x5, clock=200), {"throttled by its power cap": 2}),
+        (Card(throttle=0x64, clock=500), {"throttled by its power cap and its temperature": 4}),
+        (Card(prefix="MIG-", throttle=0x8), {"throttled by a hardware slowdown": 2}),
+        (beside(-1), {"shared with 1 other process": 2}),
+        (beside(*range(-30, 0)), {"shared with 30 other processes": 4}),
+        (beside(-1, use={}), {}),
+        (beside(-1, -2, use={os.getpid(): 99, -1: 0}), {}),
+        (beside(-1, -2, use={-1: 20}), {"shared with 1 other process": 1.25}),
+        (beside(-1, -2, use={-1: 100}), {"shared with 1 other process": 2}),
+        (beside(os.getppid()), {}),
+        (Card(processes=[(-1, GIB)]), {}),
+        (Card(processes=[(-1, None)] * 3), {"shared with 2 other processes": 3}),
     ],
 )
 def test_disturbances(monkeypatch, card, expected):
     driver = Driver(monkeypatch, Card(throttle=0x4), card)
     with one_test() as (devices, _):
         driver.allocate(8, 1)
-        assert devices.disturbances() == tuple(f"cuda:1 is {each}" for each in expected)
+        found = {each.what: each.slowdown for each in devices.disturbances()}
+    assert found == pytest.approx({f"cuda:1 is {what}": by for what, by in expected.items()})
     assert driver.nvml_users == 0
 
 

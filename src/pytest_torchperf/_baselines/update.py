@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._checks.comparable import Platform, platform_of
+from .._checks.saved_time import was_busy
 from .._model.evidence import Snapshot
 from .._model.units import plural, show
 from .entry import Entry, Tests, entry_of
@@ -19,7 +20,7 @@ from .survey import Subject, Survey, fate
 _Measurements = dict[str, list[Entry]]
 #: In the order of the summary. Those that need no action are counted but not listed.
 _DEEDS = ("added", "updated", "removed", "unchanged", "kept")
-_LISTED = 20
+_LISTED, _LISTED_BUSY = 20, 3
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Account:
     deeds: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     files: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    #: Tests with a time that was not saved, because the machine was busy.
+    busy: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         tally = ", ".join(f"{len(self.deeds[deed])} {deed}" for deed in _DEEDS if self.deeds[deed])
@@ -39,6 +42,12 @@ class Account:
             lines += [f"  {deed} {line}" for line in listed[:_LISTED]]
             if len(listed) > _LISTED:
                 lines.append(f"  {deed} {len(listed) - _LISTED} more")
+        if self.busy:
+            more = ", ..." if len(self.busy) > _LISTED_BUSY else ""
+            lines.append(
+                f"  The machine was busy, so times of {plural(len(self.busy), 'test')} were not "
+                f"saved ({', '.join(self.busy[:_LISTED_BUSY])}{more}). Update when it is idle."
+            )
         return lines
 
 
@@ -153,6 +162,11 @@ class Update:
             return
         for deed, test, remark in deeds:
             account.deeds[deed].append(f"{source}::{test}" + (f" ({remark})" if remark else ""))
+        account.busy += filter(self._was_busy, node_ids)
+
+    def _was_busy(self, node_id: str) -> bool:
+        rule, snapshots = self.survey.subjects[node_id].rule, self.passed.get(node_id, {})
+        return any(rule(name) and was_busy(each) for name, each in snapshots.items())
 
     def _revise(
         self, source: str, before: Tests, node_ids: list[str]

@@ -12,6 +12,7 @@ from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit, Settings
 from .._model.units import percent, plural, seconds, show, size
 from .denormals import judge_denormals
+from .doubts import interference, undisturbed_s
 
 _DEFAULT_STARTUP_S = 60.0
 _DEFAULT_WARMUP_S = 1.0
@@ -53,26 +54,31 @@ class _Case:
         return self.say("fail", f" is over {shown}", limit=bound)
 
 
-def _doubt(excess: float, timing: Timing | None, *, busy: str | None) -> str | None:
-    """What could explain `excess` seconds. `busy` names the competition, where it counts."""
+def _doubt(
+    value_s: float, bound_s: float, timing: Timing | None, *, busy: str | None
+) -> str | None:
+    """What could have put a time past its bound. `busy` names the competition, where it counts."""
     if timing is None:
         return None
-    if timing.tracer and timing.tracer_s >= excess:
-        return f"{timing.tracer} was running and could explain it. Time this test without."
-    if timing.disturbances:
-        return f"The device was disturbed: {'; '.join(timing.disturbances)}."
-    if busy and timing.stalled_s >= excess:
-        return f"{busy} kept it off a processor for {seconds(timing.stalled_s)}, which explains it."
-    if timing.inspected and timing.inspection_s >= excess:
-        return "It was inspected while it was timed, which could explain it. Repeat the work."
-    return None
+    stalled_s = timing.stalled_s if busy else 0.0
+    if undisturbed_s(value_s - stalled_s, timing) > bound_s:
+        return None
+    waited = f"{busy} kept it off a processor for {seconds(stalled_s)}"
+    if value_s - stalled_s <= bound_s:
+        return f"{waited}, which explains it."
+    text = f"It could be because {' and '.join(interference(timing))}."
+    if undisturbed_s(value_s, timing) > bound_s:
+        text += f" {waited}."
+    if timing.tracer:
+        return f"{text} Time this test without {timing.tracer}."
+    return f"{text} Repeat the work." if timing.inspected else text
 
 
 def _clock(case: _Case, bound: float, source: str, timing: Timing | None) -> Finding:
     busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
     if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
         busy = None
-    return case.against(bound, source, _doubt(case.value - bound, timing, busy=busy))
+    return case.against(bound, source, _doubt(case.value, bound, timing, busy=busy))
 
 
 def _plain(case: _Case) -> Finding | None:
@@ -116,8 +122,9 @@ def _slowdown(case: _Case) -> Finding:
 def _data_wait(case: _Case) -> Finding | None:
     if case.limit:
         timing = case.record.timing
-        excess = (case.value - case.limit.value) * (timing.mean_s if timing else 0.0)
-        doubt = _doubt(excess, timing, busy="Other workers" if case.crowded else None)
+        step_s = timing.mean_s if timing else 0.0
+        busy = "Other workers" if case.crowded else None
+        doubt = _doubt(case.value * step_s, case.limit.value * step_s, timing, busy=busy)
         return case.against(case.limit.value, case.limit.source, doubt)
     if case.value > _NOTED_WAIT and case.record.metrics.get("time", 0.0) > _NOTED_STEP_S:
         return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")

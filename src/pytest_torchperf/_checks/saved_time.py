@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._model.evidence import Snapshot, Timing
 from .._model.metrics import Tolerance
@@ -13,16 +13,21 @@ from .._model.settings import Settings
 from .._model.units import count, plural, seconds
 from .comparable import platform_of
 from .counts import allowance, difference
+from .doubts import interference, undisturbed_s
 
 #: Caches and clock speed alone move a short call by this much between processes.
 _TINY_S = 50e-6
 #: The most that a page fault was seen to cost, with the zeroing and the later release of its page.
 _FAULT_S = 4e-6
-#: A loop cannot be measured again, and a shorter one can lie wholly inside a slow spell.
+#: Work that ran for less than this in all can lie wholly inside a slow spell of the machine.
 _SPELL_S = 0.25
+#: The most that is put down to a spell that left no trace, such as a busy hypervisor's.
+_SPELL_FACTOR = 10
 _FEW_SAMPLES = 3
 #: A call that waits this share of its time for a processor also runs up to this much slower on it.
 _CONTENDED, _CROWDING = 0.05, 1.6
+#: A time of which other processes took this share is not saved.
+_BUSY = 0.25
 #: A yardstick that was this much slower when the time was saved could hide a slowdown.
 _SLOW_THEN = 1.5
 #: What runs once must have done real work then (not hit a cache), and far more of it now.
@@ -74,9 +79,20 @@ def is_timed(snapshot: Snapshot) -> bool:
     return snapshot.timing is not None and "time" in snapshot.metrics and snapshot.kind != "test"
 
 
+def was_busy(snapshot: Snapshot) -> bool:
+    """Whether other processes took so much of a time that it would blind the gate if saved."""
+    timing = snapshot.timing
+    if timing is None or not is_timed(snapshot):
+        return False
+    shared = any(each.shared and 1 - 1 / each.slowdown > _BUSY for each in timing.disturbances)
+    return shared or timing.stalled_s > _BUSY * timing.mean_s
+
+
 def to_save(snapshot: Snapshot) -> SavedTime | None:
     timing = snapshot.timing
-    if timing is None or not is_timed(snapshot) or timing.inspected or timing.tracer:
+    if timing is None or not is_timed(snapshot):
+        return None
+    if timing.inspected or timing.tracer or was_busy(snapshot):
         return None
     calm = max(timing.fastest_s, timing.mean_s - timing.stalled_s)
     return SavedTime(
@@ -109,18 +125,16 @@ def _runs_once(now: Snapshot, timing: Timing) -> bool:
 
 def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> str | None:
     """What could explain a time past its limit, other than slower code."""
-    if timing.inspected:
-        return "the call was inspected while it was timed"
-    if timing.tracer:
-        return f"{timing.tracer} ran during the timing"
-    if timing.disturbances:
-        return ", ".join(timing.disturbances)
     limit = limit_of(saved, rule)
-    least = min(timing.fastest_s, timing.mean_s - timing.stalled_s)
-    if timing.fastest_s <= limit:
+    calm = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
+    least = min(calm, max(timing.fastest_s, calm / _SPELL_FACTOR))
+    if max(least, timing.fastest_s) <= limit:
         return f"the fastest call took {seconds(timing.fastest_s)}, so the machine may be busy"
     if least <= limit:
         return f"the machine was busy: threads waited {seconds(timing.stalled_s)} for a processor"
+    least = undisturbed_s(least, timing)
+    if least <= limit:
+        return " and ".join(interference(timing))
     slowness = max(1.0, _slowness(saved, timing))
     if least / slowness <= limit:
         return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
@@ -136,8 +150,10 @@ def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> s
         far = max(limit, saved.time * _ONCE_FACTOR, saved.time + _ONCE_RISE_S)
         if saved.time < _ONCE_LEAST_S or worked <= far:
             return "it runs once, so test order or the disk cache could explain it"
-    elif now.kind != "forward" and max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S:
-        return "the loop was too short to outlast a slow spell of the machine"
+    elif max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S and (
+        undisturbed_s(calm, timing) <= limit * _SPELL_FACTOR
+    ):
+        return "the work was too short to outlast a slow spell of the machine"
     return None
 
 
@@ -171,7 +187,7 @@ def judge_time(
         lines.append("--torchperf-against=REF times both versions side by side.")
     else:
         verdict = "fail"
-        if timing.samples > 1:
+        if timing.samples > 1 and timing.fastest_s > limit:
             lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
         lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
         lines.append(f"To accept the change, on this kind of machine: {accept}")
@@ -180,8 +196,9 @@ def judge_time(
 
 def is_faster(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> bool:
     """Whether the saved time would fail if this one were the baseline."""
-    fresh = to_save(now)
-    if fresh is None or saved.fastest <= limit_of(fresh, rule):
+    # By the median that is shown, since what is saved of a time can be far below it.
+    limit = limit_of(replace(saved, time=now.metrics["time"]), rule)
+    if to_save(now) is None or min(saved.fastest, saved.time) <= limit:
         return False
     # A one-off is quick when an earlier test has filled a cache, and would then blind the gate.
     return rule.own or not _runs_once(now, timing)

@@ -7,6 +7,16 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
+class Disturbance:
+    """Something that slowed a device, and the most that it can have multiplied a time by."""
+
+    what: str
+    slowdown: float
+    #: Other processes did it, as opposed to the card's own throttling.
+    shared: bool = False
+
+
+@dataclass(frozen=True)
 class Timing:
     """The circumstances of a `time`. Seconds and faults are per call or step."""
 
@@ -19,7 +29,7 @@ class Timing:
     stalled_s: float
     page_faults: float
     threads: int
-    #: The length of a loop, of whose steps only some may be samples.
+    #: How long the repeated work ran in all. Only some of its calls or steps may be samples.
     span_s: float = 0.0
     #: A small fixed task timed alongside, which shows how fast the machine itself was.
     yardstick_s: float | None = None
@@ -30,8 +40,7 @@ class Timing:
     #: Coverage or a debugger ran during the timing, and up to this much is its doing.
     tracer: str | None = None
     tracer_s: float = 0.0
-    #: Throttling, or other processes on the device.
-    disturbances: tuple[str, ...] = ()
+    disturbances: tuple[Disturbance, ...] = ()
 
 
 @dataclass(frozen=True)

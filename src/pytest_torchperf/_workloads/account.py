@@ -33,6 +33,8 @@ class Account:
         self._startups: list[tuple[float, str]] = []
         self._compiled: list[tuple[tuple[int, int], tuple[int, int]]] = []
         self._high_water = 0
+        #: The time of the plain stretches after the first, or None before that one.
+        self._repeated_s: float | None = None
         self._held = contextlib.ExitStack()
 
     def open(self, *, section: bool = True) -> None:
@@ -58,6 +60,10 @@ class Account:
 
     def add(self, start: Mark, end: Mark) -> Lap:
         spent = lap(start, end)
+        if self._repeated_s is None:
+            self._repeated_s = 0.0
+        elif not (spent.inspected_ops or spent.compile_s):
+            self._repeated_s += spent.net_s
         if spent.startup_s:
             self._startup_s += spent.startup_s
             self._startups += [
@@ -94,6 +100,7 @@ class Account:
             stalled_s=stalled_s * share if samples > 1 else min(stalled_s, mean_s),
             page_faults=faults * share,
             threads=torch.get_num_threads(),
+            span_s=self._repeated_s or 0.0,
             yardstick_s=self.yardstick.least_s,
             inspected=inspected_ops > 0,
             inspection_s=inspected_ops * INSPECTION_S_PER_OP,

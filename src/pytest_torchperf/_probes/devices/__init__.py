@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from ..._model.evidence import Disturbance
 from ..clock import Clock
+from ..unpatched import system
 from . import binaries, nvml
 from .backends import Cuda, built_in
 from .starting import Starts
@@ -23,7 +25,7 @@ class Devices:
     def __init__(self, book_startup: Callable[[float, str], None]) -> None:
         """`book_startup(seconds, what)` takes the cost of creating a context, on any thread."""
         self._backends = {backend.kind: backend for backend in built_in()}
-        self._process = os.getpid()
+        self._process = system.getpid()
         self._usage = Usage(list(self._backends.values()))
         self._starts = Starts(list(self._backends.values()), book_startup, self._usage.add)
         self._events: dict[Device, tuple[Any, Any] | None] = {}
@@ -37,7 +39,7 @@ class Devices:
 
     def _absent(self) -> bool:
         """A forked loader worker must leave its parent's devices alone."""
-        return not self._backends or os.getpid() != self._process
+        return not self._backends or system.getpid() != self._process
 
     def running(self) -> bool:
         """Whether any runtime has started. Any thread may ask."""
@@ -153,13 +155,13 @@ class Devices:
             )
         return list(dict.fromkeys(lines))
 
-    def disturbances(self) -> tuple[str, ...]:
+    def disturbances(self) -> tuple[Disturbance, ...]:
         """Throttling, and other processes on the devices in use."""
         return tuple(
-            f"{cuda.label(index)} is {state}"
+            found
             for cuda, index in self._cards()
             for ask in (nvml.throttling, nvml.sharing)
-            if (state := ask(cuda.uuid(index)))
+            if (found := ask(cuda.label(index), cuda.uuid(index)))
         )
 
     def advice(self, *, shapes_change: bool) -> list[str]:

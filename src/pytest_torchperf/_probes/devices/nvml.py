@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..._model import units
+from ..._model.evidence import Disturbance
+from ..unpatched import system
 
 _T = TypeVar("_T")
 
+_POWER_CAP, _SM_CLOCK = 0x04, 1
+#: A power cap is normal under load, and takes less than half of the clock. A card that has gone
+#: idle since shows a far lower one. Also assumed where the clocks cannot be read.
+_CAPPED = 2.0
+#: More processes than this are not assumed to have all been computing throughout.
+_MOST_RIVALS = 3
 #: The bits left out mean an idle card, or clocks that its owner set.
 _THROTTLES = {
-    0x04: "its power cap",
+    _POWER_CAP: "its power cap",
     0x08: "a hardware slowdown",
     0x20: "its temperature",
     0x40: "its temperature",
@@ -54,24 +61,51 @@ def _reasons(pynvml: Any, card: Any) -> int:
         return int(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card))
 
 
-def throttling(uuid: str) -> str | None:
-    bits = _ask(uuid, _reasons) or 0
-    causes = dict.fromkeys(cause for bit, cause in _THROTTLES.items() if bits & bit)
-    return f"throttled by {' and '.join(causes)}" if causes else None
+def _clock_ratio(pynvml: Any, card: Any) -> float:
+    fastest = pynvml.nvmlDeviceGetMaxClockInfo(card, _SM_CLOCK)
+    return float(fastest / (pynvml.nvmlDeviceGetClockInfo(card, _SM_CLOCK) or fastest or 1))
 
 
-def sharing(uuid: str) -> str | None:
+def throttling(label: str, uuid: str) -> Disturbance | None:
+    bits = (_ask(uuid, _reasons) or 0) & sum(_THROTTLES)
+    if not bits:
+        return None
+    slowdown = _ask(uuid, _clock_ratio) or _CAPPED
+    if bits == _POWER_CAP:
+        slowdown = min(slowdown, _CAPPED)
+    causes = " and ".join(dict.fromkeys(cause for bit, cause in _THROTTLES.items() if bits & bit))
+    return Disturbance(f"{label} is throttled by {causes}", slowdown) if slowdown > 1 else None
+
+
+def _recent_use(pynvml: Any, card: Any) -> dict[int, float]:
+    """By process id, the largest share of the card's time in the driver's latest samples."""
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(card, 0)
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+            raise
+        return {}
+    return {each.pid: each.smUtil / 100 for each in sorted(samples, key=lambda s: s.smUtil)}
+
+
+def sharing(label: str, uuid: str) -> Disturbance | None:
     """Other processes that compute on a card on which this one has a context."""
     listed = _ask(uuid, lambda pynvml, card: pynvml.nvmlDeviceGetComputeRunningProcesses(card))
     listed = listed or []
     # The pytest that started an isolated test keeps its context, but only waits.
-    own = {os.getpid(), os.getppid()}
-    others = [each for each in listed if each.pid not in own]
+    own = {system.getpid(), system.getppid()}
+    others = [each.pid for each in listed if each.pid not in own]
     # In a container the list has the host's ids, and one of them is this process.
-    told_apart = len(others) < len(listed)
-    number = len(others) if told_apart else len(others) - 1
+    number = len(others) if len(others) < len(listed) else len(others) - 1
     if number < 1:
         return None
-    held = sum(each.usedGpuMemory or 0 for each in others) if told_apart else 0
-    holding = f" holding {units.size(held)}" if held else ""
-    return f"shared with {units.plural(number, 'other process')}{holding}"
+    # The list also holds idle contexts. Where their use is not known, each may be at work.
+    use = _ask(uuid, _recent_use)
+    shares = sorted((1.0 if use is None else use.get(pid, 0.0) for pid in others), reverse=True)
+    shares = [share for share in shares[:number] if share]
+    if not shares:
+        return None
+    # The card takes turns between processes, so none is left with less than an even part.
+    left = max(1 - sum(shares), 1 / (1 + min(len(shares), _MOST_RIVALS)))
+    what = f"{label} is shared with {units.plural(len(shares), 'other process')}"
+    return Disturbance(what, 1 / left, shared=True)
