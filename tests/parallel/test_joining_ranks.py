@@ -88,3 +88,14 @@ def test_what_every_rank_says_alike_names_none_and_a_short_one_off_has_no_slowes
     for each in shares:
         each.records[0].kind = "construct"
     assert messages(*shares) == ["varies"]
+
+
+@pytest.mark.parametrize("verdict", ["inconclusive", "not_comparable", "no_baseline"])
+def test_a_note_and_another_ranks_doubt_are_both_told(verdict):
+    note, doubt = finding("ops", "note", "varies", value=9), finding("ops", verdict, "unsure")
+    fine, over = finding("ops", "pass", "fine"), finding("ops", "fail", "over")
+    assert messages(share(note), share(doubt), share(fine), share(note)) == [
+        "unsure on rank 1\nNot on rank 2.",
+        "varies on rank 0\nAlso on rank 3.\nNot on rank 2.",
+    ]
+    assert messages(share(note), share(doubt), share(over)) == ["over on rank 2"]

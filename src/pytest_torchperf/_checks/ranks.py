@@ -11,7 +11,7 @@ from .._model import units
 from .._model.record import ONE_OFFS, Record
 from .._model.results import Finding, finding
 
-_SEVERITY = ("pass", "no_baseline", "not_comparable", "inconclusive", "note", "fail")
+_SEVERITY = ("pass", "note", "no_baseline", "not_comparable", "inconclusive", "fail")
 #: A rank is called the slowest when it trails by this share of the time, and by this much at least.
 _TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
 #: The same for work that ran once, whose one sample is noisy.
@@ -39,6 +39,21 @@ def _named(ranks: list[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
 
 
+def _attributed(said: Finding, speaker: int, found: Mapping[int, list[Finding]]) -> Finding:
+    """Names the ranks that it holds for, unless all of them say the same."""
+    if said.verdict == "pass" or (len(found) > 1 and all(said in own for own in found.values())):
+        return said
+    others = {
+        rank: {each.verdict for each in own} for rank, own in found.items() if rank != speaker
+    }
+    alike = [rank for rank, verdicts in others.items() if said.verdict in verdicts]
+    clean = [rank for rank, verdicts in others.items() if verdicts == {"pass"}]
+    headline, *rest = said.message.splitlines() or [""]
+    rest += [f"Also on {_named(alike)}."] if alike else []
+    rest += [f"Not on {_named(clean)}."] if clean else []
+    return replace(said, message="\n".join([f"{headline} on rank {speaker}", *rest]))
+
+
 def _worst(metric: str, records: Mapping[int, Record], culprit: int | None) -> list[Finding]:
     """Among ranks with one verdict the `culprit` speaks, though another's figure may be higher."""
     found = {
@@ -47,20 +62,17 @@ def _worst(metric: str, records: Mapping[int, Record], culprit: int | None) -> l
         if (own := [each for each in record.findings if each.metric == metric])
     }
     weights = {rank: _weight(own) for rank, own in found.items()}
-    worst = max(found, key=lambda rank: (weights[rank][0], rank == culprit, weights[rank][1]))
-    joined = []
-    for each in found[worst]:
-        common = len(found) > 1 and all(each in own for own in found.values())
-        if each.verdict == "pass" or common:
-            joined.append(each)
-            continue
-        headline, *rest = each.message.splitlines() or [""]
-        others = [rank for rank in found if rank != worst]
-        alike = [rank for rank in others if weights[rank][0] == weights[worst][0]]
-        clean = [rank for rank in others if weights[rank][0] == 0]
-        rest += [f"Also on {_named(alike)}."] if alike else []
-        rest += [f"Not on {_named(clean)}."] if clean else []
-        joined.append(replace(each, message="\n".join([f"{headline} on rank {worst}", *rest])))
+    worst, *others = sorted(
+        found, key=lambda rank: (weights[rank][0], rank == culprit, weights[rank][1]), reverse=True
+    )
+    joined = [_attributed(each, worst, found) for each in found[worst]]
+    # Short of a failure, verdicts say different things, so none stands in for another.
+    for rank in others:
+        told = {"pass", *(each.verdict for each in joined)}
+        if "fail" not in told:
+            joined += [
+                _attributed(each, rank, found) for each in found[rank] if each.verdict not in told
+            ]
     return joined
 
 
