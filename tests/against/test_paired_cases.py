@@ -150,3 +150,21 @@ def test_a_loop_that_slows_late_is_never_cut_short():
     assert case_of([steady(*[1.06] * 30)]).enough_after() == {"forward"}
     assert case_of([steady(*[1.0] * 10, *[1.2] * 20)]).enough_after() is None
     assert case_of([one_off(1, 2)]).enough_after() is None
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_switching_forward_off_covers_forward2_of_a_watched_test(watched):
+    def side(ops):
+        whole = {"test": Snapshot("test", {}, MACHINE)} if watched else {}
+        return {"forward2": Snapshot("forward", {"time": 0.01, "ops": ops}, MACHINE), **whole}
+
+    run = PairRun({"forward2": [([0.01], [0.02])] * 9}, (side(10), side(20)))
+    case = case_of([run] * 4, max_time={"forward": None}, max_ops={"forward": None})
+    failed = {key for key, found in findings(case).items() if found.verdict == "fail"}
+    assert failed == (set() if watched else {("forward2", "time"), ("forward2", "ops")})
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_limit_on_a_count_of_load_has_load2_of_a_watched_test_inspected(watched):
+    layer = read_layer({"max_ops": {"load": 5}}, "on the test")
+    assert Settings((layer,), watched).limits_any("ops", kind="load2") == watched

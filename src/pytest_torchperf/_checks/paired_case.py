@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._model.evidence import Snapshot
 from .._model.metrics import Tolerance
@@ -114,6 +114,9 @@ class Case:
     def add(self, run: PairRun) -> None:
         before, after = run.snapshots
         if not self.runs:
+            # Only running tells, since a test can ask for the fixture by name as it goes.
+            watched = any(each.kind == "test" for each in after.values())
+            self.settings = replace(self.settings, watched=watched)
             reasons = {name: _mismatch(before[name], after[name]) for name in before.keys() & after}
             self.mismatched = {name: why for name, why in reasons.items() if why}
         self.runs.append(run)

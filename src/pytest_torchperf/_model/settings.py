@@ -48,9 +48,11 @@ class Settings:
     #: In a watched test the user names nothing, so a limit on "forward" covers "forward2" too.
     watched: bool = False
 
+    def _family(self, name: str) -> str:
+        return name.rstrip("0123456789") if self.watched else name
+
     def _nearest(self, metric: str, name: str) -> list[Limit | None]:
-        family = name.rstrip("0123456789") if self.watched else name
-        keys = ((metric, name), (metric, family), (metric, None))
+        keys = ((metric, name), (metric, self._family(name)), (metric, None))
         return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][
             :1
         ]
@@ -65,7 +67,9 @@ class Settings:
     def limits_any(self, *metrics: str, kind: str = "") -> bool:
         """Whether one of the metrics has a limit on a measurement whose name starts with `kind`."""
         return any(
-            limit is not None and metric in metrics and (name is None or name.startswith(kind))
+            limit is not None
+            and metric in metrics
+            and (name in (None, self._family(kind)) or str(name).startswith(kind))
             for layer in self.layers
             for (metric, name), limit in layer.limits.items()
         )
