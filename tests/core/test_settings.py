@@ -166,3 +166,12 @@ def test_a_misspelt_configuration_key_is_refused(run, pytester):
 def test_the_fixture_implies_the_marker(run):
     done = run("def test_a(torchperf): pass\ndef test_b(): pass", "-m", "torchperf")
     done.result.assert_outcomes(passed=1, deselected=1)
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="typed TOML came with pytest 9")
+@pytest.mark.parametrize("line", ["torchperf_max_ops = 5", 'torchperf_tolerance = "ops=1%"'])
+def test_a_wrong_toml_type_is_refused_with_the_cure(pytester, line):
+    pytester.makepyprojecttoml(f"[tool.pytest]\n{line}")
+    result = pytester.runpytest()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*torchperf*Write limits as text, and tolerances as a list"])

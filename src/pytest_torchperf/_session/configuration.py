@@ -14,7 +14,7 @@ from .._model.settings import MODES, Layer, Settings, SettingsError, read_layer,
 def _ini(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)
-    except TypeError as error:
+    except (TypeError, pytest.UsageError) as error:  # the second from pytest 9.2
         raise SettingsError(f"{error}. Write limits as text, and tolerances as a list") from None
 
 
