@@ -1,4 +1,4 @@
-# Checked with actionlint, but never yet run on GitHub.
+# Never yet run on GitHub.
 name: Checks
 on:
   push:
@@ -26,8 +26,8 @@ jobs:
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install "tox>=4.23"
