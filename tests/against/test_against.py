@@ -128,17 +128,56 @@ def test_escapes(torchperf):
 """
 
 
-def test_under_xdist_a_crash_and_a_leaked_import_are_reported(pytester, monkeypatch):
+def test_under_xdist_a_crash_and_a_leaked_import_fail_their_tests(pytester, monkeypatch):
     pytest.importorskip("xdist")
     tree = commit(pytester.path, {"test_it.py": TROUBLE.format(crash=False), "lib.py": ""})
     write(tree, {"test_it.py": TROUBLE.format(crash=True)})
     monkeypatch.setenv("LIB", f"file:{tree / 'lib.py'}")
     result = pytester.runpytest("--torchperf-against=HEAD", "--torchperf-report", "-n2")
-    result.assert_outcomes(failed=1, passed=1)
+    result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*exited with status 7 in `risky`*", "*compared 0 of 2 tests*"])
     verdict, message = findings(tree)["test_escapes", "time"]
-    assert verdict == "not_comparable"
+    assert verdict == "fail"
     assert "`lib` from the working tree" in message
+
+
+INSTALLED = """\
+import pytest
+
+@pytest.mark.torchperf
+def test_gated(): pass
+
+@pytest.mark.torchperf(mode="warn")
+def test_advisory(): pass
+"""
+
+
+@pytest.mark.parametrize("importer", ["test_it.py", "conftest.py"])
+def test_an_installed_copy_fails_the_run_even_where_the_ref_cannot_collect(
+    pytester, monkeypatch, importer
+):
+    old, new = (
+        {
+            "src/shop/__init__.py": f"{name} = 1",
+            "test_it.py": INSTALLED,
+            importer: f"from shop import {name}\n{INSTALLED}",
+        }
+        for name in ("old", "new")
+    )
+    tree = commit(pytester.path / "repo", old)
+    write(tree, new)
+    write(pytester.path / "site", {"shop/__init__.py": "new = 1"})
+    monkeypatch.setenv("PYTHONPATH", str(pytester.path / "site"))
+    monkeypatch.syspath_prepend(pytester.path / "site")
+    monkeypatch.chdir(tree)
+    result = pytester.runpytest("--torchperf-against=HEAD", "--torchperf-report")
+    result.assert_outcomes(failed=1, passed=1)
+    result.stdout.fnmatch_lines(["FAILED*test_gated*"])
+    for test in ("test_gated", "test_advisory"):
+        verdict, message = findings(tree)[test, "time"]
+        assert verdict == "fail"
+        assert "`shop` from an installed copy" in message
+        assert "pip install -e ." in message
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")

@@ -1,6 +1,7 @@
 """The ref's side imports the ref's code, or says why it cannot."""
 
 import importlib
+import json
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 
@@ -81,6 +82,37 @@ def test_an_installed_copy_is_found_out(sides, name):
     redirect.install()
     assert side_of(name) == "tree"
     assert f"`{name}` from an installed copy" in redirect.stray()
+
+
+def test_a_stale_installed_copy_is_found_out(sides):
+    tree, redirect = sides
+    write(tree.parent / "site", {"shop/__init__.py": "", "shop/net.py": "", "shop/gone.py": ""})
+    sys.path.append(str(tree.parent / "site"))
+    importlib.import_module("shop.net")
+    assert "`shop.net` from an installed copy" in redirect.stray()
+
+
+@pytest.mark.parametrize("others", [[], ["test_a.py"], ["test_a.py", "test_b.py", "decoder.py"]])
+def test_a_folder_named_after_a_library_is_no_copy_of_it(sides, others):
+    tree, other = sides
+    files = [f"tests/json/{name}" for name in ("__init__.py", *others)]
+    write(tree, dict.fromkeys(files, ""))
+    assert Redirect(str(tree), str(other.root), [], files).stray() is None
+
+
+@pytest.mark.parametrize("source", ["tree", "elsewhere"])
+def test_a_copy_under_another_name_is_found_out_by_its_installers_record(sides, source):
+    tree, redirect = sides
+    files = {
+        "shop_renamed/__init__.py": "",
+        "shop_renamed/net.py": "SIDE = 'tree'",
+        "shop-1.dist-info/RECORD": "shop_renamed/net.py,,",
+        "shop-1.dist-info/direct_url.json": json.dumps({"url": tree.with_name(source).as_uri()}),
+    }
+    write(tree.parent / "site", files)
+    sys.path.append(str(tree.parent / "site"))
+    assert side_of("shop_renamed.net") == "tree"
+    assert ("its own src/shop/net.py" in (redirect.stray() or "")) == (source == "tree")
 
 
 def test_an_ignored_copy_in_the_tree_is_found_out(sides):

@@ -32,7 +32,7 @@ class Outcome:
     """One test's comparison."""
 
     measurements: dict[str, Judged] = field(default_factory=dict)
-    #: What is said of a measurement that is not among them.
+    #: What is said of a measurement that is not among them. "fail": the ref could not be run.
     verdict: Verdict = "no_baseline"
     reason: str = ""
     #: The working tree's side died or hung, as the test might in pytest's own process.

@@ -109,7 +109,7 @@ class Campaign:
 
     def _outcome(self, entry: Entry, stop: str, unseen: Sequence[str]) -> Outcome:
         trouble = entry.trouble
-        if trouble is not None and (not entry.case.runs or trouble.verdict == "not_comparable"):
+        if trouble is not None and (not entry.case.runs or trouble.verdict == "fail"):
             return trouble
         stop = trouble.reason if trouble else stop
         measurements = conclude(entry.case, self._reference, stop, unseen)
@@ -162,6 +162,10 @@ class Campaign:
         theirs = children[0].hear(Patience(GRACE_S + _PACE_FACTOR * (monotonic() - started)))
         for child in children:
             child.pause()
+        # Asked first, since another version's code may be why a test could not be collected.
+        if theirs.get("stray"):
+            for entry in group:
+                entry.trouble = self._not_the_ref(theirs["stray"])
         for index, message in enumerate((theirs, ours)):
             collected = set(message["collected"])
             for entry in group:
@@ -196,8 +200,7 @@ class Campaign:
         self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
         theirs, ours = (side.ending or {} for side in sides)
         if theirs.get("stray"):
-            reason = f"{self._names[0]} is not really {self._reference}: {theirs['stray']}"
-            entry.trouble = Outcome(verdict="not_comparable", reason=reason)
+            entry.trouble = self._not_the_ref(theirs["stray"])
             return False
         for index, ending in enumerate((theirs, ours)):
             if ending.get("problem"):
@@ -205,6 +208,11 @@ class Campaign:
         if entry.trouble is None:
             entry.case.add(run)
         return True
+
+    def _not_the_ref(self, why: str) -> Outcome:
+        """A fault of the set-up, which would otherwise pass every slowdown from now on."""
+        reason = f"{self._names[0]} is not really {self._reference}: {why}"
+        return Outcome(verdict="fail", reason=reason)
 
     def _trouble(self, index: int, what: str) -> Outcome:
         verdict: Verdict = "inconclusive" if index else "no_baseline"

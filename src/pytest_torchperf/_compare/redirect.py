@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import filecmp
 import json
 import os
 import site
@@ -14,6 +12,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+
+from .copies import Copies
 
 #: Names the file that describes the redirection, for the child and the workers that it spawns.
 VARIABLE = "PYTEST_TORCHPERF_REDIRECT"
@@ -30,8 +30,7 @@ class Redirect:
         self._common = {self.tree / path for path in shared} | {self.root}
         self._common |= {Path(path).resolve() for path in installed}
         self._common -= {self.tree, *self.tree.parents}
-        self._changed = [path for path in changed if path.endswith(".py")]
-        self._data = [path for path in changed if not path.endswith(".py")]
+        self._copies = Copies(self.tree, self.root, changed)
         self._checked: set[str] = set()
 
     def save(self, file: Path) -> None:
@@ -80,34 +79,6 @@ class Redirect:
             raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
         return found
 
-    def _copy_of(self, name: str, file: str) -> str | None:
-        """The changed file of which this module is an installed copy."""
-        parts = Path(file).parts[-(name.count(".") + 1 + file.endswith("__init__.py")) :]
-        ending = "/" + "/".join(parts)
-        for path in self._changed:
-            if not f"/{path}".endswith(ending):
-                continue
-            if (self.tree / path[: 1 - len(ending)] / "__init__.py").exists():
-                continue  # there it has a longer name, as vendored code does
-            if len(parts) > 1:
-                return path
-            for version in (self.tree / path, self.root / path):
-                with contextlib.suppress(OSError):
-                    if filecmp.cmp(version, file, shallow=False):
-                        return path
-        return self._data_of(name, Path(file).parent) if file.endswith("__init__.py") else None
-
-    def _data_of(self, package: str, folder: Path) -> str | None:
-        """A changed file other than code, of which this top-level package holds a copy."""
-        for path in self._data:
-            above, found, inner = f"/{path}".partition(f"/{package}/")
-            parent = self.tree / above.lstrip("/")
-            if not found or not (parent / package / "__init__.py").exists():
-                continue
-            if (folder / inner).is_file() and not (parent / "__init__.py").exists():
-                return path
-        return None
-
     def stray(self) -> str | None:
         """Why this process does not run the ref's code, if an imported module shows that."""
         for name, module in list(sys.modules.items()):
@@ -125,7 +96,7 @@ class Redirect:
                     f"it imported `{name}` from the working tree ({file}), in a way that cannot be "
                     "redirected. Import it by name, or by a path relative to the test's file"
                 )
-            path = self._copy_of(name, file)
+            path = self._copies.original(name, file)
             # The checkout links to ignored folders, and one such as build/ may hold a copy.
             if path and not Path(os.path.realpath(file)).is_relative_to(self.root):
                 return (

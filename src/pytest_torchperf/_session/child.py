@@ -20,6 +20,7 @@ from . import roles
 from .children import key_of
 from .extension import Extension
 from .gate import GATE
+from .reruns import Attempt
 from .roles import CHILD
 
 
@@ -57,6 +58,7 @@ class ChildPlugin(Extension):
         self._link, self._orders, self._redirect = link, orders, redirect
         #: By the parent's name for the file; under "" for a folder's conftest.
         self._errors: dict[str, str] = {}
+        self._collected = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -91,7 +93,8 @@ class ChildPlugin(Extension):
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {self._key(item): item for item in session.items}
         gc.enable()
-        order = self._link.ask(collected=list(items), errors=self._errors)
+        self._collected = True
+        order = self._link.ask(collected=list(items), errors=self._errors, stray=self.stray())
         while order["run"] is not None:
             item = items[order["run"]]
             self.begin(item, order)
@@ -99,6 +102,15 @@ class ChildPlugin(Extension):
             order = self._link.ask(**self.ending())
         gc.freeze()  # or pytest, and then Python, would scan it all again on the way out
         return True
+
+    def explain_early_end(self) -> None:
+        """pytest stops at a conftest that it cannot import, as one may from another version."""
+        if not self._collected and (why := self.stray()):
+            self._link.say(collected=[], errors={}, stray=why)
+
+    def stray(self) -> str | None:
+        """Why this process, if it is the ref's side, does not run the ref's code."""
+        return self._redirect.stray() if self._redirect else None
 
     def begin(self, item: pytest.Item, order: Message) -> None:
         raise NotImplementedError
@@ -127,13 +139,15 @@ class IsolatedChild(ChildPlugin):
 
     def begin(self, item: pytest.Item, order: Message) -> None:
         self._config, self._crowded = item.config, order["crowded"]
+        self._attempt = Attempt(item, order["counters"])
+        item.config.pluginmanager.register(self._attempt)
         if order["outcome"] is not None:
             from .reviewing import adopt
 
             adopt(item, order["outcome"])
 
     def ending(self) -> Message:
-        return {"done": True}
+        return {"done": True, "again": self._attempt.following}
 
     def pacer(self, item: pytest.Item) -> Pacer | None:
         others = (each.pacer(item) for each in item.config.stash[GATE].extensions[1:])
@@ -143,6 +157,8 @@ class IsolatedChild(ChildPlugin):
     # Last, because pytest fails a test for its subtests only as the terminal takes its report.
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._attempt.following is not None:
+            return
         hook = self._config.hook
         data = hook.pytest_report_to_serializable(config=self._config, report=report)
         data["user_properties"] = [

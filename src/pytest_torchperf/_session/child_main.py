@@ -38,7 +38,9 @@ def _main(redirect: Redirect | None) -> int:
     from .child_paired import PairedChild
 
     kind = PairedChild if orders["role"] == "paired" else IsolatedChild
-    ending.append(int(pytest.main(orders["arguments"], plugins=[kind(link, orders, redirect)])))
+    plugin = kind(link, orders, redirect)
+    ending.append(int(pytest.main(orders["arguments"], plugins=[plugin])))
+    plugin.explain_early_end()
     return ending[0]
 
 

@@ -13,6 +13,7 @@ from .._model.codec import encode
 from .._model.pacing import Pacer
 from .child import ChildPlugin, last_words
 from .payload import Payload
+from .reruns import forbid_reruns
 from .transport import payload_of
 
 
@@ -26,7 +27,8 @@ def _seed(seed: int) -> None:
 
 
 class PairedChild(ChildPlugin):
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        forbid_reruns(session)
         # Both sides load these at the same time now; in the first test they would take turns.
         from . import fixture, trial  # noqa: F401
 
@@ -58,5 +60,5 @@ class PairedChild(ChildPlugin):
             "cut": self._turns.cut,
             "snapshots": encode(self._payload.snapshots if self._payload else {}),
             "problem": self._problem,
-            "stray": self._redirect and self._redirect.stray(),
+            "stray": self.stray(),
         }

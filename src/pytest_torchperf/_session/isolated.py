@@ -20,6 +20,7 @@ from .._model.pacing import Pacer
 from .children import key_of, launch, timeout_of
 from .gate import GATE
 from .payload import Payload
+from .reruns import count_rerun, reruns_left
 from .reviewing import OUTCOME
 from .roles import HANGS
 from .transport import attach
@@ -47,10 +48,10 @@ def _release_fixtures(item: pytest.Item, nextitem: pytest.Item | None) -> None:
 
 
 class _Visit:
-    """Follows the child through one test. Reports are logged when it has gone."""
+    """Follows the child through one attempt at a test. Reports are logged when it has gone."""
 
-    def __init__(self, item: pytest.Item) -> None:
-        self._item = item
+    def __init__(self, item: pytest.Item, counters: dict[str, int]) -> None:
+        self._item, self._counters = item, counters
         offered = (each.pacer(item) for each in item.config.stash[GATE].extensions)
         self._pacer = next(filter(None, offered), Pacer())
         self._sections: dict[str, contextlib.ExitStack] = {}
@@ -58,6 +59,8 @@ class _Visit:
         self._phase: _Phase = "setup"
         self.reports: list[pytest.TestReport] = []
         self.exit: Message | None = None
+        #: A rerunning plugin's counters, if it wants another attempt.
+        self.again: dict[str, int] | None = None
 
     def run(self, scratch: Scratch) -> None:
         item = self._item
@@ -67,7 +70,7 @@ class _Visit:
             [str(item.path.resolve())],
             role="isolated",
             environment=os.environ,
-            options=_base_temp(item),
+            options={**_base_temp(item), **reruns_left(item.config)},
         )
         limit_s = timeout_of(item)
         patience = Patience(limit_s + _OVERDUE_S) if limit_s else Patience()
@@ -76,6 +79,7 @@ class _Visit:
                 if self._begin(child, child.hear(patience)):
                     while "done" not in (message := child.hear(patience)) and not self.exit:
                         self._handle(child, message)
+                    self.again = message.get("again")
                 child.tell(run=None)
                 child.close(_FAREWELL_S)
             except LostError as lost:
@@ -93,7 +97,8 @@ class _Visit:
             self.fail(f"the isolated process could not collect this test: {why}")
             return False
         outcome = encode(self._item.stash.get(OUTCOME, None))
-        child.tell(run=key, next=None, crowded=self._pacer.crowded, outcome=outcome)
+        crowded = self._pacer.crowded
+        child.tell(run=key, next=None, crowded=crowded, outcome=outcome, counters=self._counters)
         return True
 
     def _handle(self, child: Child, message: Message) -> None:
@@ -189,10 +194,12 @@ def _show_output(reports: list[pytest.TestReport]) -> None:
         ]
 
 
-def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+def _attempt(
+    item: pytest.Item, nextitem: pytest.Item | None, counters: dict[str, int]
+) -> dict[str, int] | None:
     hook = item.ihook
     hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    visit = _Visit(item)
+    visit = _Visit(item, counters)
     if HANGS in item.stash:
         visit.decline(item.stash[HANGS])
     else:
@@ -200,13 +207,24 @@ def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
             visit.run(scratch)
     if visit.exit is not None:
         pytest.exit(visit.exit["exit"], visit.exit["status"])
-    released = pytest.CallInfo.from_call(
-        lambda: _release_fixtures(item, nextitem), "teardown", reraise=KeyboardInterrupt
-    )
-    if released.excinfo is not None and not visit.reports[-1].failed:
-        visit.reports[-1] = pytest.TestReport.from_item_and_call(item, released)
+    if visit.again is not None:  # its subtests will be run again too
+        visit.reports = [each for each in visit.reports if type(each) is pytest.TestReport]
+    else:
+        released = pytest.CallInfo.from_call(
+            lambda: _release_fixtures(item, nextitem), "teardown", reraise=KeyboardInterrupt
+        )
+        if released.excinfo is not None and not visit.reports[-1].failed:
+            visit.reports[-1] = pytest.TestReport.from_item_and_call(item, released)
     if item.config.getoption("capture") == "no":
         _show_output(visit.reports)
     for report in visit.reports:
         hook.pytest_runtest_logreport(report=report)
     hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return visit.again
+
+
+def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    counters: dict[str, int] = {}
+    while following := _attempt(item, nextitem, counters):
+        counters = following
+        count_rerun(item, counters)

@@ -35,6 +35,10 @@ class Reviewer(Extension):
         outcome = measured.item.stash.get(OUTCOME, None)
         if outcome is None or not measured.body_passed:
             return
+        if outcome.verdict == "fail":
+            for record in measured.records[:1]:
+                record.findings.append(finding("time", "fail", f"not compared: {outcome.reason}"))
+            return
         strict = measured.item.config.getoption("torchperf_strict")
         for record in measured.records:
             judged = outcome.measurements.get(record.name)
