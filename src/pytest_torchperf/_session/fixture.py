@@ -113,16 +113,19 @@ class TorchPerf:
             self._setup()
         meter = self._meter
         if meter is None:
-            checkpoint.copy(model, checkpoint.read(source), source, **options)
+            checkpoint.copy(model, checkpoint.read(source), options)
             return model
         with oneoff.measured(meter, "load", self._name) as once:
-            content = checkpoint.read(source)
+            saved = checkpoint.read(source)
             read_s = once.so_far()
-            checkpoint.copy(model, content, source, **options)
+            remark = checkpoint.copy(model, saved, options)
         with meter.ledger:
             once.record.metrics.update(read_time=read_s, copy_time=max(0.0, once.net_s - read_s))
             checkpoint.explain(once.record)
-            meter.guard.run("weighing", checkpoint.weigh, meter, once.record, content, source)
+            checkpoint.remark_on_copy(meter, once.record, remark)
+            meter.guard.run(
+                "weighing", checkpoint.weigh, meter, once.record, saved.content, saved.files
+            )
             meter.models.add(model)
             oneoff.LateScan(meter, once.record, model)
             for reference, construction in self._built:

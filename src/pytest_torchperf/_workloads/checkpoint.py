@@ -2,118 +2,104 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
-import pickle
-from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from .._model.record import Record
 from .._model.units import seconds, size
 from .._probes.operators.storages import storage_of
 from .account import note
+from .checkpoint_files import CheckpointError, read_files
+from .checkpoint_keys import best_prefixes, matched_nothing, names_of, with_ties
 from .meter import Meter
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[[], Mapping[str, Any]]
+File = str | os.PathLike[str]
+Source = File | Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 
 _NESTED = ("state_dict", "model_state_dict", "model")
 #: Unused storage earns a note from this much, and this share of the checkpoint.
 _NOTABLE_BYTES = 2**20
 _NOTABLE_SHARE = 0.1
+# From the module behind `os`, which a test that patches `os.stat` leaves alone.
+_stat = importlib.import_module(os.name).stat
 
 
-class CheckpointError(RuntimeError):
-    """A checkpoint that cannot be read, or does not fit the model."""
+class Checkpoint(NamedTuple):
+    content: Mapping[str, Any]
+    files: Sequence[File]
+    #: What a message calls it.
+    label: str
 
 
-def label(source: Source) -> str:
-    return f"the checkpoint {os.fspath(source)}" if is_path(source) else "the checkpoint"  # type: ignore[arg-type]
-
-
-def is_path(source: object) -> bool:
-    return isinstance(source, (str, os.PathLike))
-
-
-def _read_file(path: Path) -> Any:
+def read(source: Source) -> Checkpoint:
     __tracebackhide__ = True
-    with path.open("rb") as file:
-        head = file.read(48)
-    if not head:
-        raise CheckpointError(f"the checkpoint {path} is empty")
-    if head.startswith(b"version https://git-lfs"):
-        raise CheckpointError(f"the checkpoint {path} is a Git LFS pointer: run `git lfs pull`")
-    reader: Callable[[], Any] = lambda: torch.load(path, map_location="cpu", weights_only=True)  # noqa: E731
-    if path.suffix == ".safetensors" or (head[8:9] == b"{" and head[5:8] == b"\0\0\0"):
-        try:
-            from safetensors.torch import load_file
-        except ImportError:
-            raise CheckpointError(f"reading {path} needs `pip install safetensors`") from None
-        reader = lambda: load_file(path)  # noqa: E731
-    try:
-        return reader()
-    except Exception as error:
-        holds_code = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
-        if holds_code:
-            raise CheckpointError(
-                f"the checkpoint {path} holds pickled code, which torchperf does not run. If you "
-                "trust it, pass a callable: lambda: torch.load(path, weights_only=False)"
-            ) from error
-        reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
-        raise CheckpointError(
-            f"the checkpoint {path} is truncated, damaged or not a checkpoint: {reason}"
-        ) from error
-
-
-def read(source: Source) -> Mapping[str, Any]:
-    __tracebackhide__ = True
+    files: Sequence[File] = ()
+    label = "the checkpoint"
     if isinstance(source, (str, os.PathLike)):
-        path = Path(source)
-        if not path.exists():
-            raise FileNotFoundError(f"the checkpoint {path} does not exist (in {Path.cwd()})")
-        if path.is_dir():
-            raise CheckpointError(f"the checkpoint {path} is a directory: name a file in it")
-        content = _read_file(path)
+        content, files = read_files(source)
+        label += f" {os.fspath(source)}"
     elif isinstance(source, Mapping) or callable(source):
         content = source if isinstance(source, Mapping) else source()
     else:
         kind = type(source).__name__
         raise TypeError(f"load takes a path, a mapping or a callable that returns one, not {kind}")
     if not isinstance(content, Mapping):
-        raise CheckpointError(f"{label(source)} holds a {type(content).__name__}, not a state dict")
-    return content
+        raise CheckpointError(f"{label} holds a {type(content).__name__}, not a state dict")
+    return Checkpoint(content, files, label)
 
 
-def _with_ties(model: nn.Module, weights: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Gives a weight that was stored once its other names too."""
-    names: dict[int, list[str]] = {}
-    for name, weight in model.named_parameters(remove_duplicate=False):
-        names.setdefault(id(weight), []).append(name)
-    added = {}
-    for tied in names.values():
-        stored = next((name for name in tied if name in weights), None)
-        if stored is not None:
-            added.update({name: weights[stored] for name in tied if name not in weights})
-    if not added:
-        return weights
-    whole = OrderedDict({**weights, **added})
-    whole._metadata = getattr(weights, "_metadata", None)  # type: ignore[attr-defined]
-    return whole
+def unmatched(model: nn.Module, result: object) -> list[str]:
+    """The note for a lenient load that copied nothing, from what `load_state_dict` returned."""
+    if not matched_nothing(model, result):
+        return []
+    saved = next(iter(getattr(result, "unexpected_keys", ())), None)
+    return [
+        "the load matched none of the model's weights, so it copied nothing (strict=False)",
+        f"The model has names such as `{min(names_of(model), default='')}`, and the checkpoint "
+        + ("has none." if saved is None else f"such as `{saved}`."),
+    ]
 
 
-def copy(model: nn.Module, content: Mapping[str, Any], source: Source, **options: Any) -> None:
+def _attempt(
+    model: nn.Module, weights: Mapping[str, Any], label: str, options: Mapping[str, Any]
+) -> list[str]:
     __tracebackhide__ = True
-    while nested := [key for key in _NESTED if isinstance(content.get(key), Mapping)]:
-        content = content[nested[0]]
     try:
-        model.load_state_dict(_with_ties(model, content), **options)
+        return unmatched(model, model.load_state_dict(with_ties(model, weights), **options))
     except RuntimeError as error:
         if "loading state_dict" not in str(error):
             raise
-        raise CheckpointError(f"{label(source)} does not fit the model. {error}") from None
+        raise CheckpointError(f"{label} does not fit the model. {error}") from None
+
+
+def copy(model: nn.Module, saved: Checkpoint, options: Mapping[str, Any]) -> list[str]:
+    """Returns the lines of a note, if there is something to say."""
+    __tracebackhide__ = True
+    weights = saved.content
+    while nested := [key for key in _NESTED if isinstance(weights.get(key), Mapping)]:
+        weights = weights[nested[0]]
+    # As it is first, because a model's own hooks may know what to do with other names.
+    try:
+        remark = _attempt(model, weights, saved.label, options)
+        if not remark or (prefixes := best_prefixes(model, weights)) is None:
+            return remark
+    except CheckpointError:
+        if (prefixes := best_prefixes(model, weights)) is None:
+            raise
+    return _attempt(model, prefixes.apply(weights), f"{saved.label}, {prefixes},", options) or [
+        f"no name in the checkpoint fitted the model, so it was loaded {prefixes}",
+        "A plain load_state_dict would not do that: rename the keys wherever else it is loaded.",
+    ]
+
+
+def remark_on_copy(meter: Meter, record: Record, lines: Sequence[str]) -> None:
+    if lines:
+        note(meter, record, "copy_time", *lines)
 
 
 def explain(record: Record) -> None:
@@ -132,7 +118,7 @@ def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str,
     return []
 
 
-def weigh(meter: Meter, record: Record, content: object, source: object) -> None:
+def weigh(meter: Meter, record: Record, content: object, files: Sequence[File]) -> None:
     """Set `checkpoint_size`, and note views that dragged their whole storage in."""
     stored: dict[int, tuple[int, int, str]] = {}
     for name, tensor in _tensors(content):
@@ -141,8 +127,8 @@ def weigh(meter: Meter, record: Record, content: object, source: object) -> None
             used += tensor.numel() * tensor.element_size()
             stored[storage._cdata] = (storage.nbytes(), used, first)
     total = sum(held for held, _, _ in stored.values())
-    if isinstance(source, (str, os.PathLike)):
-        total = os.path.getsize(source)
+    with contextlib.suppress(OSError):  # a file system that the test has faked
+        total = sum(_stat(file).st_size for file in files) or total
     if total <= record.metrics.get("checkpoint_size", 0):  # of several, the largest stands
         return
     record.metrics["checkpoint_size"] = total

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -91,6 +92,8 @@ class Loading:
         self._has_weights = self._overwritten = False
         #: Whether a read or a copy is running.
         self._busy = False
+        #: The note of a copy that matched nothing, until one does: shards match only in part.
+        self._unmatched: list[str] | None = None
 
     def install(self, taps: contextlib.ExitStack) -> None:
         tap = self._meter.listening.tap
@@ -166,7 +169,8 @@ class Loading:
         if isinstance(content, nn.Module):
             self._meter.models.add(content)
         if is_checkpoint:
-            checkpoint.weigh(self._meter, self._load.record, content, token[0])
+            files = [each for each in token if isinstance(each, (str, os.PathLike))]
+            checkpoint.weigh(self._meter, self._load.record, content, files)
 
     def _on_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
         self._loops.loads += 1
@@ -177,6 +181,8 @@ class Loading:
         if result is not RAISED:
             self._meter.models.add(token[0])
             self._overwritten |= self._building is not None or token[0] in self._built
+            if self._unmatched != []:
+                self._unmatched = checkpoint.unmatched(token[0], result)
 
     def end(self) -> None:
         if self._building is not None:
@@ -186,6 +192,7 @@ class Loading:
             self._meter.records.insert(1, load.record)
             load.settle()
             checkpoint.explain(load.record)
+            checkpoint.remark_on_copy(self._meter, load.record, self._unmatched or ())
         if self._has_weights or construct.net_s > _NOTABLE_S:
             self._meter.records.insert(1, construct.record)
             construct.settle()
