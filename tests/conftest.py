@@ -63,6 +63,23 @@ def on_their_own(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def no_error_inside_the_plugin(request, monkeypatch):
+    """Every inner run is checked for one, unless the test is marked `plugin_errs`."""
+    errors, construct = [], pytest.RunResult.__init__
+
+    def checked(self, ret, outlines, *rest):
+        construct(self, ret, outlines, *rest)
+        for number, line in enumerate(outlines):
+            if "torchperf failed while" in line:
+                errors.extend(outlines[number : number + 3])
+
+    monkeypatch.setattr(pytest.RunResult, "__init__", checked)
+    yield
+    expected = request.node.get_closest_marker("plugin_errs") is not None
+    assert expected or not errors, "\n".join(errors)
+
+
 @dataclass
 class Run:
     result: pytest.RunResult

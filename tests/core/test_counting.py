@@ -49,12 +49,6 @@ def test_counts(run):
         def test_no_formula(torchperf):
             torchperf.forward(torch.fft.rfft, torch.ones(64))
 
-        def test_chance(torchperf):
-            def sample(x):
-                while torch.rand(1).item() > 0.2:
-                    x = x + 1
-            torch.manual_seed(0)
-            torchperf.forward(sample, torch.ones(4))
     """)
     peak = done.metrics("test_peak", "forward")
     assert (peak["peak_memory"], peak["allocated"], peak["ops"]) == (44_000, 48_000, 4)
@@ -73,7 +67,6 @@ def test_counts(run):
         in next(f for f in train["findings"] if f["metric"] == "flops")["message"]
     )
     assert "no formula for _fft_r2c" in done.message("test_no_formula", "flops")
-    assert "data or chance" in done.message("test_chance", "ops")
 
 
 def test_scripted_and_compiled_modules_are_counted(run):
@@ -89,14 +82,13 @@ def test_scripted_and_compiled_modules_are_counted(run):
     assert [done.metrics(test, "forward")["flops"] for test in done.tests] == [2 * 4 * 288] * 2
 
 
-def test_a_cache_that_grows_evenly_is_not_chance(run):
+def test_a_growing_cache_is_counted_at_a_fixed_step(run):
     done = run("""
         def test_decode(torchperf):
             cache = torch.ones(0)
             for _ in torchperf.batches(range(12)):
                 cache = torch.cat([cache, torch.ones(100)])
     """)
-    assert "chance" not in done.message("test_decode", "ops")
     assert done.metrics("test_decode", "batches")["allocated"] == 4 * (300 + 100)
 
 

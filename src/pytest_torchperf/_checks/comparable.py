@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from .._model.evidence import Snapshot, Work
 from .blame import row_of, syncs_by_text
+from .unevenness import ranks
 
 #: Operating systems have their own words for one architecture.
 _ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}
 _SHAPES_SHOWN = 2
+#: So many uneven steps do not come in the same order twice by luck.
+_CONVINCING_STEPS = 6
 
 
 class Platform(NamedTuple):
@@ -48,7 +51,8 @@ def new_inputs(before: Snapshot, after: Snapshot) -> str | None:
     if before.work is None or after.work is None:
         return None
     old, new = before.work.inputs, after.work.inputs
-    if old == new or len(old) > 1 or len(new) > 1:
+    grow_alike = before.work.lengthening and before.work.lengthening == after.work.lengthening
+    if old == new or ((len(old) > 1 or len(new) > 1) and not grow_alike):
         return None
     return f"the input shapes were {_shapes(old)} and are now {_shapes(new)}"
 
@@ -77,6 +81,19 @@ def _repeated_read(old: Work, new: Work) -> str | None:
     return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)
 
 
+def _take_turns_alike(old: Work, new: Work) -> bool | None:
+    """Whether heavy and light steps came in one order both times. None unless both had some."""
+    shared = min(len(old.steps), len(new.steps))
+    return ranks(old.steps[:shared]) == ranks(new.steps[:shared]) if shared else None
+
+
+def _feeds_itself_otherwise(old: Work, new: Work) -> bool:
+    """Inputs that follow the step's number on both sides, each by its own rule, are the code's
+    doing: a decoder that lost its cache is given the whole sequence."""
+    fixed = all(work.lengthening or len(work.inputs) <= 1 for work in (old, new))
+    return fixed and old.lengthening != new.lengthening
+
+
 def chance(before: Snapshot, after: Snapshot) -> str | None:
     """Why data or chance could explain a difference between the two."""
     old, new = before.work, after.work
@@ -87,9 +104,12 @@ def chance(before: Snapshot, after: Snapshot) -> str | None:
             return f"the work depends on data or chance, and took another path at {place}"
     if line := _repeated_read(old, new):
         return f"the work may depend on data or chance: a loop changed its length at {line}"
-    if old.varies or new.varies:
+    alike = _take_turns_alike(old, new)
+    repeated = alike and min(len(old.steps), len(new.steps)) >= _CONVINCING_STEPS
+    if alike is False or ((old.varies or new.varies) and not repeated):
         return "the work depends on data or chance, and varies from call to call"
-    if set(old.inputs) != set(new.inputs) and not new_inputs(before, after):
+    explained = new_inputs(before, after) or _feeds_itself_otherwise(old, new)
+    if set(old.inputs) != set(new.inputs) and not explained:
         return (
             "the work depends on data or chance: input shapes vary from call to call "
             f"({_shapes(old.inputs)} then, {_shapes(new.inputs)} now)"

@@ -9,7 +9,7 @@ from .._model.metrics import METRICS, Tolerance
 from .._model.results import Change, Finding, Verdict, finding
 from .._model.settings import Settings
 from .._model.units import percent, show
-from .blame import blame, circumstances, reasons
+from .blame import COSTS, blame, circumstances, reasons
 from .comparable import chance, obstacle
 
 #: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
@@ -75,6 +75,18 @@ def _one_sided(metric: str, old: float | None, new: float | None, reference: str
     return [finding(metric, "note" if new else "pass", text, value=new)]
 
 
+def _step_over(
+    metric: str, before: Snapshot, after: Snapshot, tolerance: Tolerance
+) -> tuple[float, float] | None:
+    """Then and now, of the uneven step that rose most, if that is past the tolerance."""
+    if before.work is None or after.work is None or metric not in COSTS:
+        return None
+    steps = zip(before.work.steps, after.work.steps, strict=False)
+    pairs = [(getattr(old, metric), getattr(new, metric)) for old, new in steps]
+    over = [(old, new) for old, new in pairs if exceeds(new, old, tolerance)]
+    return max(over, key=lambda pair: pair[1] - pair[0], default=None)
+
+
 def compare_counts(
     name: str,
     before: Snapshot,
@@ -99,14 +111,18 @@ def compare_counts(
         if old is None or new is None:
             findings += _one_sided(metric, old, new, reference)
             continue
+        typical = blocked or luck or exceeds(new, old, tolerance)
+        step = None if typical else _step_over(metric, before, after, tolerance)
+        old, new = step or (old, new)
         rose, fell = exceeds(new, old, tolerance), exceeds(old, new, tolerance)
         headline = difference(metric, old, new, reference)
+        headline += ", in one of its uneven steps" if step else ""
         limit: float | None = tolerance.limit(old)
         bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
-        evidence, moved = blame(metric, before, after) if rose or fell else ([], [])
+        evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
         changes += moved
         if rose:
-            evidence = evidence or list((causes or {}).get(metric, ()))
+            evidence = evidence or list(() if step else (causes or {}).get(metric, ()))
             evidence = [*reasons(before, after), *evidence, *circumstances(before, after)]
         verdict: Verdict
         if blocked or (luck and (rose or fell)):

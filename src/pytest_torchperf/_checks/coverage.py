@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from .._model.record import Record
-from .._model.results import Verdict, finding
+from .._model.results import INTERNAL_ERROR, MEASURED, Verdict, finding
 from .._model.settings import Settings
+from .._model.units import size
 
 _NOTHING = (
     "nothing could be judged in this test",
     "It ran no model and no loop that could be seen, and no limit applies to it.",
     "Wrap the work with the `torchperf` fixture, or set a limit such as max_time.",
+)
+_MEMORY = ("peak_memory", "allocated", "peak_ram")
+_NEVER_CALLED = (
+    "no model was seen to be called, so only building and loading were measured",
+    "Call it as model(x), not model.forward(x), or wrap the work with the `torchperf` fixture.",
 )
 
 
@@ -44,6 +52,21 @@ def _check_limits(records: list[Record], settings: Settings) -> None:
                 records[0].findings.append(finding(metric, "inconclusive", text))
 
 
+def doubt_meta(record: Record) -> None:
+    """Tensors on the meta device take no memory, so a limit on memory has not been tried."""
+    unseen = record.work.meta_bytes if record.work else 0
+    for index, found in enumerate(record.findings):
+        within = found.verdict == "pass" and found.metric in _MEMORY
+        if not (unseen and within and found.value is not None and found.limit is not None):
+            continue
+        if unseen > min(record.metrics.get("allocated", 0), found.limit - found.value):
+            text = f"{found.metric} {size(found.value)} leaves out {size(unseen)} of meta tensors"
+            cure = "Measure on a real device, or trace a size with sweep(predict=...)."
+            record.findings[index] = finding(
+                found.metric, "inconclusive", text, cure, limit=found.limit
+            )
+
+
 def judge_coverage(records: list[Record], settings: Settings, *, strict: bool) -> bool:
     """Adds findings for limits that met no measurement. Returns whether nothing was judged."""
     measured = any(record.kind != "test" for record in records) or any(
@@ -51,8 +74,22 @@ def judge_coverage(records: list[Record], settings: Settings, *, strict: bool) -
         for record in records
         for found in record.findings
     )
+    kinds = {record.kind for record in records}
     _check_limits(records, settings)
     if not measured:
         verdict: Verdict = "fail" if strict else "note"
-        _whole_test(records).findings.append(finding("measured", verdict, *_NOTHING, unit="count"))
+        _whole_test(records).findings.append(finding(MEASURED, verdict, *_NOTHING, unit="count"))
+    elif "test" in kinds and {"test"} < kinds <= {"test", "construct", "load"}:
+        found = finding(MEASURED, "note", *_NEVER_CALLED, unit="count")
+        _whole_test(records).findings.append(found)
     return not measured
+
+
+def report_errors(records: list[Record], errors: Mapping[str, str], *, strict: bool) -> None:
+    """`errors` holds the plugin's own, by what it was doing."""
+    for doing, error in errors.items():
+        headline = f"torchperf failed while {doing}, so that was not checked"
+        verdict: Verdict = "fail" if strict else "inconclusive"
+        cure = "This is a fault in pytest-torchperf, not in the test. Please report it."
+        found = finding(INTERNAL_ERROR, verdict, headline, error, cure, unit="count")
+        (records[0] if records else _whole_test(records)).findings.append(found)

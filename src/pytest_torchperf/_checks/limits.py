@@ -179,16 +179,14 @@ def _judge_growth(record: Record, metric: str, limit: Limit | None) -> Finding:
     return finding(metric, growth.verdict, *lines, value=growth.value, limit=bound, unit=unit)
 
 
-def judge(record: Record, settings: Settings, *, crowded: bool = False) -> list[Finding]:
-    found: list[Finding | None] = []
-    for metric in METRICS:
-        if metric in record.settled or settings.is_off(metric, record.name):
-            continue
-        limit = settings.limit(metric, record.name)
-        if metric in record.growth:
-            found.append(_judge_growth(record, metric, limit))
-        elif metric == "denormals":
-            found.extend(judge_denormals(record, limit))
-        elif metric in record.metrics:
-            found.append(_RULES.get(metric, _plain)(_Case(record, metric, limit, crowded)))
-    return [each for each in found if each is not None]
+def judge(record: Record, metric: str, settings: Settings, *, crowded: bool) -> list[Finding]:
+    if metric in record.settled or settings.is_off(metric, record.name):
+        return []
+    limit = settings.limit(metric, record.name)
+    if metric in record.growth:
+        return [_judge_growth(record, metric, limit)]
+    if metric == "denormals":
+        return judge_denormals(record, limit)
+    case = _Case(record, metric, limit, crowded)
+    found = _RULES.get(metric, _plain)(case) if metric in record.metrics else None
+    return [found] if found else []

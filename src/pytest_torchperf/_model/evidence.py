@@ -70,8 +70,14 @@ class Work:
     grad_mode: str = ""
     #: Heavy operators that have no FLOP formula.
     uncounted: tuple[str, ...] = ()
-    #: Inspected calls on inputs of one shape did different amounts of work.
+    #: Inspected calls on inputs of one shape did different amounts of work, and it may be chance.
     varies: bool = False
+    #: The counts of each inspected step, where they differ.
+    steps: tuple[Cost, ...] = ()
+    #: How the inputs grow at each step, as "[., +1]", where they do so evenly.
+    lengthening: str = ""
+    #: Bytes of tensors made on the meta device, which no count of memory holds.
+    meta_bytes: int = 0
     #: How tensor values steered the code, by "file.py: source text". Where two runs share a key
     #: but not its value, the data took another path and a difference in counts may be chance.
     decisions: dict[str, str] = field(default_factory=dict)

@@ -21,6 +21,10 @@ class Finding:
     message: str
 
 
+#: What a finding is about when that is no metric: the test as a whole, or a fault of the plugin's.
+MEASURED, INTERNAL_ERROR = "measured", "internal_error"
+
+
 def finding(
     metric: str,
     verdict: Verdict,

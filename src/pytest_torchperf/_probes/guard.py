@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -15,7 +16,9 @@ class Guard:
         self.mishaps: dict[str, str] = {}
 
     def note(self, doing: str, error: Exception) -> None:
-        self.mishaps.setdefault(doing, f"{type(error).__name__}: {str(error)[:200]}")
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        place = f", in {frames[-1].f_code.co_name}" if frames else ""
+        self.mishaps.setdefault(doing, f"{type(error).__name__}: {str(error)[:200]}{place}")
 
     def run(
         self, doing: str, probe: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from .._checks.coverage import judge_coverage
+from .._checks.coverage import judge_coverage, report_errors
 from .._model.pacing import Pacer
 from .._model.record import Record
 from .._model.results import describe
@@ -62,9 +62,15 @@ class Trial:
         records = self.meter.finish()
         self.close()
         strict = self._item.config.getoption("torchperf_strict")
+        guard = self.meter.guard
+        # Before the reviews, so that the other ranks hear of them.
+        report_errors(records, guard.mishaps, strict=strict)
+        guard.mishaps.clear()
+        measured = Measured(self._item, self.meter.settings, records, body_passed)
         for extension in self._extensions:
-            extension.review(Measured(self._item, self.meter.settings, records, body_passed))
+            guard.run("comparing the results", extension.review, measured)
         empty = body_passed and judge_coverage(records, self._settings, strict=strict)
+        report_errors(records, guard.mishaps, strict=strict)
         failures = (
             describe(record.name, found)
             for record in records

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from .._causes import census
-from .._model.evidence import Census, Work
+from .._checks import unevenness
+from .._model.evidence import Census, Cost, Work
 from .._model.record import Record
 from .._model.units import size
 from .._probes import models
-from .._probes.operators.tally import Tally
+from .._probes.operators.tally import Tally, python_generators
 from .account import note
 from .meter import Meter
 
@@ -37,6 +38,16 @@ class Counted:
     activations: Census | None
     #: Chance or data could make the next call differ.
     steered: bool
+    #: Python drew a random number in it.
+    drew_lots: bool
+    #: Values were read in it, or the test had drawn random numbers before it.
+    exposed: bool
+    #: The shapes given to its outermost modules.
+    fed: str
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(*(self.metrics[m] for m in ("ops", "flops", "allocated", "peak_memory")))
 
 
 def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Counted | None:
@@ -48,7 +59,7 @@ def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Count
         return None
     known = meter.models.alive()
     work = tally.work(known, steps)
-    values = tally.values
+    values, drew_lots = tally.values, tally.drew_lots()
     return Counted(
         metrics=tally.metrics(steps),
         work=work,
@@ -56,7 +67,10 @@ def count(meter: Meter, tally: Tally, inputs: str = "", steps: int = 1) -> Count
         peaks=dict(tally.storages.peaks),
         copies={route: total // steps for route, total in tally.copies.items()},
         activations=census.of_activations(values, tally.names(known)) if values else None,
-        steered=bool(work.decisions) or tally.drew_lots(),
+        steered=bool(work.decisions) or drew_lots or (tally.random and bool(work.syncs)),
+        drew_lots=drew_lots,
+        exposed=bool(work.decisions or work.syncs) or python_generators() != meter.generators,
+        fed=" ".join(tally.inputs),
     )
 
 
@@ -75,12 +89,29 @@ def differ(one: Counted, other: Counted) -> bool:
     return one.inputs == other.inputs and any(high > low * _SPREAD for low, high in pairs)
 
 
-def _grows_evenly(inspected: list[Counted]) -> bool:
-    """A cache that gains a token a call changes the work, but in the same way in every run."""
-    sizes = [each.metrics["allocated"] for each in inspected]
-    gains = [later - earlier for earlier, later in pairwise(sizes)]
-    same_operators = len({each.metrics["ops"] for each in inspected}) == 1
-    return same_operators and len(gains) > 1 and 0 < max(gains) <= _SPREAD * min(gains)
+def _is_uneven(inspected: list[Counted]) -> bool:
+    """A first call that still set something up does not count, unless chance may steer them."""
+    compared = inspected if any(each.steered for each in inspected) else inspected[-2:]
+    return any(differ(one, other) for one in compared for other in compared)
+
+
+def want_more(inspected: list[Counted]) -> bool:
+    """Whether further steps would tell a pattern from chance."""
+    inputs = [each.inputs for each in inspected]
+    return _is_uneven(inspected) or bool(unevenness.lengthening(inputs, least=3))
+
+
+def _shows_chance(inspected: list[Counted]) -> bool:
+    """Whether something other than the step's number may have made them differ."""
+    costs = [each.cost for each in inspected]
+    if unevenness.rises(costs):
+        return False
+    if any(each.drew_lots for each in inspected):
+        return True
+    reshaped = len({(each.inputs, each.fed) for each in inspected}) > 1
+    return (reshaped or any(each.exposed for each in inspected)) and not unevenness.alternates(
+        costs
+    )
 
 
 def _largest(work: Work, metric: str) -> list[str]:
@@ -93,17 +124,24 @@ def _largest(work: Work, metric: str) -> list[str]:
     return lines
 
 
-def apply(meter: Meter, record: Record, inspected: list[Counted]) -> None:
+def apply(
+    meter: Meter, record: Record, inspected: list[Counted], later: Sequence[Counted] = ()
+) -> None:
+    """`later` steps serve only to show how the work moves from one to the next."""
     if not inspected:
         return
     # The middle one leaves out a step that also logged, or still set something up.
     ranked = sorted(inspected, key=lambda each: (each.metrics["ops"], each.metrics["flops"]))
     typical = ranked[(len(ranked) - 1) // 2]
-    compared = inspected if any(each.steered for each in inspected) else inspected[-2:]
-    varies = any(differ(one, other) for one in compared for other in compared)
-    varies = varies and not _grows_evenly(inspected)
-    inputs = tuple(sorted({each.inputs for each in inspected}))
-    record.work = work = replace(typical.work, inputs=inputs, varies=varies)
+    inputs, course = tuple(sorted({each.inputs for each in inspected})), [*inspected, *later]
+    uneven = _is_uneven(inspected)
+    record.work = work = replace(
+        typical.work,
+        inputs=inputs,
+        varies=uneven and _shows_chance(course),
+        steps=tuple(each.cost for each in course) if uneven and len(inputs) == 1 else (),
+        lengthening=unevenness.lengthening([each.inputs for each in course]),
+    )
     record.metrics.update(typical.metrics)
     record.details.device_peaks, record.details.device_copies = typical.peaks, typical.copies
     for metric in _EXPLAINED:
@@ -113,6 +151,3 @@ def apply(meter: Meter, record: Record, inspected: list[Counted]) -> None:
     if work.uncounted:
         names = ", ".join(work.uncounted)
         note(meter, record, "flops", f"flops is a lower bound: there is no formula for {names}")
-    if varies or len(inputs) > 1:
-        why = "depends on data or chance" if varies else "follows the inputs' changing shapes"
-        note(meter, record, "ops", f"the work {why}, so the counts are those of one sample")

@@ -202,7 +202,7 @@ class Loop:
             self.record.timing = replace(timing, span_s=self.steps * timing.mean_s)
         if self.warms_up:
             repeated.settle_warmup(meter, account, self._times, (usage["first"], usage["warm"]))
-        counts.apply(meter, self.record, self.schedule.counted)
+        counts.apply(meter, self.record, self.schedule.counted, self.schedule.later)
         in_workers = self.leaks.sampler.workers_peak > 0
         self.waits.settle(meter, account, steps=self.steps, in_workers=in_workers)
         self.leaks.settle(ended=ended)

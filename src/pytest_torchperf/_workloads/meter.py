@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -13,11 +14,12 @@ import torch
 
 from .._causes.owners import Search
 from .._causes.references import Root, global_roots, running_frames
+from .._checks.coverage import doubt_meta
 from .._checks.limits import judge
 from .._checks.repeats import merge_repeats
+from .._model.metrics import METRICS
 from .._model.pacing import Pacer
 from .._model.record import Record
-from .._model.results import finding
 from .._model.settings import Settings
 from .._probes import host, models, scheduler
 from .._probes.clock import Clock, Ledger, Mark
@@ -28,6 +30,7 @@ from .._probes.importlib_bootstrap import booking_imports
 from .._probes.levels import LevelSampler
 from .._probes.modules import ModuleCalls
 from .._probes.operators.inspector import Inspector
+from .._probes.operators.tally import python_generators
 from .._probes.optimizers import Optimizers
 from .._probes.stacks import Sampler
 from .._probes.taps import Listening, Thread
@@ -81,6 +84,7 @@ class Meter:
         self.workers_ram = 0
         self.samplers: list[LevelSampler] = []
         self.watch: Watching | None = None
+        self.generators = python_generators()
         self.began = scheduler.usage()
         #: What each open measurement holds.
         self.holders: set[contextlib.ExitStack] = set()
@@ -178,14 +182,13 @@ class Meter:
                 self.guard.run("completing the test", self.watch.end)
             while self.unfinished:
                 self.guard.run("completing a measurement", self.unfinished.pop().finish)
-        for record in self.records:
-            crowded = self.pacer.crowded
-            found = self.guard.run("judging", judge, record, self.settings, crowded=crowded)
+        for record, metric in itertools.product(self.records, reversed(METRICS)):
+            rule = functools.partial(judge, record, metric, self.settings)
+            found = self.guard.run(f"judging {metric}", rule, crowded=self.pacer.crowded)
             record.findings[:0] = found or ()
-        merge_repeats(self.records, self.settings)
-        for doing, error in self.guard.mishaps.items() if self.records else ():
-            text = f"torchperf failed while {doing}, so some metrics may be missing"
-            self.records[0].findings.append(finding("measured", "note", text, error, unit="count"))
+        for record in self.records:
+            doubt_meta(record)
+        self.guard.run("merging findings", merge_repeats, self.records, self.settings)
         return self.records
 
     def close(self) -> None:

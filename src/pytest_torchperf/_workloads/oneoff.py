@@ -19,7 +19,6 @@ from .._probes.operators.tally import Tally
 from . import counts
 from .account import Account, note
 from .meter import Meter
-from .repeated import note_inspection
 from .scans import report, scan_weights
 
 #: Random initialization earns a note from this long, and this share of the construction.
@@ -98,8 +97,6 @@ class OneOff:
         for metric in ("time", "read_time", "copy_time"):
             record.causes[metric] = causes
         counts.apply(meter, record, self._counted)
-        if self._counted:
-            note_inspection(meter, record)
 
     def complete(self) -> None:
         self.end()

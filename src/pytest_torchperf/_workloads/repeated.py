@@ -43,14 +43,6 @@ def settle_time(
         traced=traced,
     )
     record.causes["time"] = hotspots(account.profile.seconds.get("steady"), samples.median_s)
-    note_inspection(meter, record)
-
-
-def note_inspection(meter: Meter, record: Record) -> None:
-    headline = "time is an upper estimate: the work was inspected"
-    record.findings[:] = [each for each in record.findings if each.message != headline]
-    if record.timing and record.timing.inspected:
-        note(meter, record, "time", headline)
 
 
 def settle_warmup(meter: Meter, account: Account, times: Times, usage: tuple[Usage, Usage]) -> None:

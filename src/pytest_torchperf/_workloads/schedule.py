@@ -22,6 +22,8 @@ class Schedule:
         self._meter, self._record, self._scans = meter, record, scans
         self.first = first if meter.pacer.inspects else None
         self.counted: list[counts.Counted] = []
+        #: Steps after those, where they were uneven.
+        self.later: list[counts.Counted] = []
         #: The signature of the step's batch, for its driver to set while `inspecting`.
         self.inputs = ""
         self._tally: Tally | None = None
@@ -31,7 +33,7 @@ class Schedule:
         self._backwards = meter.graphs.backward_calls
         #: Once an optimizer has stepped, a sample runs from one of its steps to the next.
         self._trains = False
-        self._at_boundary = True
+        self._at_boundary, self._follows = True, False
         self._scans_on = meter.settings.limit("denormals", record.name) is not None
 
     @property
@@ -39,12 +41,18 @@ class Schedule:
         return self._tally is not None
 
     @property
+    def _is_due(self) -> bool:
+        follows = self._follows and _SAMPLES <= len(self.counted + self.later) < _STEERED_SAMPLES
+        return self._tries < _MOST_TRIES and (len(self.counted) < self._wanted or follows)
+
+    @property
     def is_done(self) -> bool:
         """Whether no later step will be inspected."""
-        enough = len(self.counted) >= self._wanted or self._tries >= _MOST_TRIES
         # A loop that runs backward may yet turn out to accumulate for an optimizer.
         known = self._trains or self._meter.graphs.backward_calls == self._backwards
-        return self.first is None or (enough and known and not (self._scans_on or self.inspecting))
+        return self.first is None or (
+            not self._is_due and known and not (self._scans_on or self.inspecting)
+        )
 
     def trains_already(self) -> None:
         """Each step of this loop ends with an optimizer's, the first one too."""
@@ -53,10 +61,9 @@ class Schedule:
     def before_step(self, number: int) -> None:
         if self._tally is not None or self.first is None or number < self.first:
             return
-        due = len(self.counted) < self._wanted and self._tries < _MOST_TRIES
         # A limit on denormals covers activations, which may underflow late.
         rescan = self._scans_on and number >= 16 and number & (number - 1) == 0
-        if (due or rescan) and self._at_boundary:
+        if (self._is_due or rescan) and self._at_boundary:
             self._tries += 1
             self._began, self.inputs = number, ""
             start = self._meter.inspector.start
@@ -71,6 +78,7 @@ class Schedule:
             self._trains = True
             if number > 1:  # what was sampled so far were parts of an accumulation cycle
                 self.counted.clear()
+                self.later.clear()
                 self._tries, self._wanted = 0, 2 if number <= 4 else 1
                 self.abort()
         self._at_boundary = stepped or not self._trains
@@ -96,6 +104,9 @@ class Schedule:
                 self._wanted = 2
             elif counted.steered and length == 1:
                 self._wanted = _STEERED_SAMPLES
+            self._follows = counts.want_more(self.counted)
+        elif counted is not None and not tally.skipped and self._is_due:
+            self.later.append(counted)
         if tally.values is not None:
             report(self._record, [counted.activations if counted else None])
             self._scans.scan(number, tally.values)

@@ -16,6 +16,8 @@ _STANDS_OUT = 1.25
 #: Past the early calls, warming up goes on only while each call is this slow, and not for ever.
 _STILL_COLD = 2
 _LONGEST_WARMUP = 64
+#: On a busy machine inspection costs this many times its usual, and that is not the work's warm-up.
+_WORST_INSPECTION = 8
 
 
 class Steady:
@@ -131,7 +133,10 @@ class Times:
         for number, spent in early:
             usual_s, work_s = steady_s, self._work_s[number]
             if spent.inspected_ops:
-                bound_s = steady_s + spent.inspected_ops * INSPECTION_S_PER_OP
+                inspection_s = spent.inspected_ops * INSPECTION_S_PER_OP
+                if work_s <= steady_s + _WORST_INSPECTION * inspection_s:
+                    continue
+                bound_s = steady_s + inspection_s
                 usual_s = max(steady_s, min(bound_s, *(each.net_s for each in inspected)))
             if again_s > max(work_s / 2, 3 * usual_s):
                 usual_s = again_s

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import random
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -52,9 +53,12 @@ def values_in(value: Any, depth: int = 3) -> int:
     return 0
 
 
-def _generators() -> object:
-    state: Any = numpy.random.get_state()
-    return random.getstate(), (state[1][0], state[2]) if isinstance(state, tuple) else None
+def python_generators() -> object:
+    """A value that changes whenever `random` or numpy's global generator is drawn from."""
+    # Their own objects, since a test may mock the modules' functions.
+    state: Any = numpy.random.mtrand._rand.get_state()
+    own = random._inst.getstate()
+    return own, (state[1][0], state[2]) if isinstance(state, tuple) else None
 
 
 def grad_mode() -> str:
@@ -73,15 +77,21 @@ class Tally:
         self.values = Values() if scan else None
         self.copies: Counter[str] = Counter()
         self.devices: set[torch.device] = set()
-        self.modules: dict[int, nn.Module] = {}
+        self.modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        #: Bytes of tensors on the meta device, which have a size but take no memory.
+        self.meta_bytes = 0
+        #: An operator drew random values.
+        self.random = False
         #: Shapes given to each outermost module call.
         self.inputs: list[str] = []
-        self.random = False
-        self._generators = _generators()
+        self._generators = python_generators()
         #: Something went unseen, so the counts are not to be used.
         self.spoiled = False
         #: After an overflow, GradScaler left out an optimizer's step: this is no typical work.
         self.skipped = False
+        #: The key of each module by its `id`, which a module made after its death may get again.
+        self._keys: dict[int, int] = {}
+        self._labels: list[str] = []
         self._dtypes: set[torch.dtype] = set()
         self._grad_modes: Counter[str] = Counter()
         self._uncounted: set[str] = set()
@@ -94,8 +104,14 @@ class Tally:
     def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._stack and len(self.inputs) < _MOST_INPUTS:
             self.inputs.append(signature(args, kwargs))
-        self.modules[id(module)] = module
-        self._stack.append(id(module))
+        key = self._keys.get(id(module), -1)
+        if self.modules.get(key) is not module:
+            key = self._keys[id(module)] = len(self._labels)
+            self.modules[key] = module
+            self._labels.append(
+                self._labels[self._stack[0]] if self._stack else models.label(module)
+            )
+        self._stack.append(key)
         self._note_owner()
 
     def leave(self, module: nn.Module, raised: bool) -> None:
@@ -150,6 +166,8 @@ class Tally:
         for tensor in results:
             if gained := self.storages.add(tensor, older, maker):
                 self.allocated[maker] += gained
+            elif tensor.is_meta and is_dense(tensor) and key_of(tensor) not in older:
+                self.meta_bytes += tensor.numel() * tensor.element_size()
             self.devices.add(tensor.device)
             if tensor.dtype.is_floating_point and tensor.dim():
                 self._dtypes.add(tensor.dtype)
@@ -180,7 +198,7 @@ class Tally:
 
     def drew_lots(self) -> bool:
         """Whether Python has had a random number since the tally began, to steer the work by."""
-        return (self.random and bool(self.reads.lines)) or _generators() != self._generators
+        return python_generators() != self._generators
 
     def metrics(self, steps: int = 1) -> dict[str, float]:
         """Per step, for a tally that covers several."""
@@ -194,8 +212,13 @@ class Tally:
         return {**per_step, "peak_memory": max(self.storages.peaks.values(), default=0)}
 
     def names(self, known: Iterable[nn.Module]) -> dict[int | str, str]:
-        paths = models.paths(self.modules.values(), known)
-        return {"": "", OPTIMIZER: OPTIMIZER, **{key: paths.get(key, "") for key in self.modules}}
+        """A module that has been freed goes by the class of the outermost one that ran it."""
+        alive = dict(self.modules)
+        paths = models.paths(alive.values(), known)
+        names: dict[int | str, str] = {"": "", OPTIMIZER: OPTIMIZER}
+        for key, label in enumerate(self._labels):
+            names[key] = paths.get(id(alive[key]), "") if key in alive else label
+        return names
 
     def work(self, known: Iterable[nn.Module] = (), steps: int = 1) -> Work:
         names = self.names(known)
@@ -222,6 +245,7 @@ class Tally:
             grad_mode=next((mode for mode, _ in self._grad_modes.most_common(1)), ""),
             uncounted=tuple(sorted(self._uncounted)),
             decisions=self.reads.decisions(),
+            meta_bytes=self.meta_bytes // steps,
         )
 
 
