@@ -75,6 +75,7 @@ class Driver:
         self.capturing = self.broken = False
         self.device, self.fraction, self.statistics_read = 0, 1.0, 0
         self.nvml_users, self.process = 0, os.getpid()
+        self.allocator = "native"
         bindings = {
             "_has_cuda": True,
             "_cuda_init": lambda: time.sleep(self.init_s),
@@ -85,9 +86,9 @@ class Driver:
             "_cuda_hasPrimaryContext": lambda index: self.cards[index].has_context,
             "_cuda_synchronize": self._synchronize,
             "_cuda_memoryStats": self._statistics,
-            "_cuda_getMemoryFraction": lambda index: self.fraction,
+            "_cuda_getMemoryFraction": lambda index: self._unless_pluggable(self.fraction),
             "_cuda_get_sync_debug_mode": lambda: 0,
-            "_cuda_getAllocatorBackend": lambda: "native",
+            "_cuda_getAllocatorBackend": lambda: self.allocator,
         }
         for name, value in bindings.items():
             patch.setattr(torch._C, name, value, raising=False)
@@ -165,12 +166,22 @@ class Driver:
         while (left := max(card.ends.values()) - time.perf_counter()) > 0:
             time.sleep(left)
 
+    def _unless_pluggable(self, answer):
+        if self.allocator == "pluggable":
+            raise RuntimeError("CUDAPluggableAllocator does not yet support this")
+        return answer
+
     def _statistics(self, index):
         self.statistics_read += 1
         card = self.cards[index]
         used = {"all": {"current": card.current, "allocated": card.total_allocated}}
         reserved = {"all": {"current": card.reserved, "allocated": card.reserved}}
-        return {"allocated_bytes": used, "requested_bytes": used, "reserved_bytes": reserved}
+        found = {"allocated_bytes": used, "requested_bytes": used, "reserved_bytes": reserved}
+        if self.allocator == "cudaMallocAsync":
+            for level in (used, reserved):
+                level["all"].update(allocated=0, peak=card.reserved)
+            found["requested_bytes"] = {"all": {"current": 0, "allocated": 0}}
+        return self._unless_pluggable(found)
 
     def _memory_info(self, index):
         return 8 * GIB - self.enter(index).reserved, 8 * GIB

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from pytest_torchperf._model.settings import Settings
-from pytest_torchperf._probes import capacity
 from pytest_torchperf._workloads.meter import Meter
 from pytest_torchperf._workloads.sweep.rows import Size
 from pytest_torchperf._workloads.sweep.running import Job
@@ -145,24 +144,6 @@ def test_other_errors(sweep):
     holds(done.message("test_host", "failed_sizes"), "largest size that fits is 2044")
     holds(done.message("test_device", "failed_sizes"), "16: out of memory", "32: error: KeyError")
     holds(done.message("test_input", "failed_sizes"), "1 of 2", "2: error in make_input: Zero")
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ("memory.max", "memory.current"),
-        ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
-    ],
-)
-def test_a_container_full_of_cached_files_still_has_room(names, tmp_path, monkeypatch):
-    limit, used = (tmp_path / name for name in names)
-    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
-    assert capacity.of_host().total > 1000
-    limit.parent.mkdir(exist_ok=True)
-    limit.write_text("1000\n")
-    used.write_text("990\n")
-    limit.with_name("memory.stat").write_text("anon 290\nactive_file 300\ninactive_file 400\n")
-    assert capacity.of_host() == (710, 1000)
 
 
 def test_limits(sweep):

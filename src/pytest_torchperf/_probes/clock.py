@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-# Bound at import, so that a test that mocks `time` cannot bend them.
-from time import perf_counter as _perf_counter
-from time import thread_time as _thread_time
+from collections.abc import Callable
 from typing import NamedTuple
 
+from . import unpatched
 from .compilation import Compilations
 
 #: What an operator may still cost under inspection, after the plugin's own time is taken out.
@@ -14,10 +13,10 @@ INSPECTION_S_PER_OP = 30e-6
 
 
 class Clock:
-    """freezegun replaces module attributes that are the real clock, but not those of a class."""
+    """No mock of `time` bends these."""
 
-    now = staticmethod(_perf_counter)
-    processor = staticmethod(_thread_time)
+    now: Callable[[], float] = unpatched.time.perf_counter
+    processor: Callable[[], float] = unpatched.time.thread_time
 
 
 class Mark(NamedTuple):

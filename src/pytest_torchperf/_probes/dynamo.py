@@ -37,6 +37,13 @@ def is_busy() -> bool:
     return guards is not None and guards.CompileContext.try_get() is not None
 
 
+def _in_fx() -> bool:
+    """Newer versions of torch have only the function, and older ones only the flag."""
+    fx = sys.modules.get("torch.fx._symbolic_trace")
+    ask = getattr(fx, "is_fx_symbolic_tracing", None)
+    return bool(ask() if ask else getattr(fx, "_is_fx_tracing_flag", False))
+
+
 def is_tracing() -> bool:
     """Whether torch is running the user's code in order to trace or transform it."""
     return bool(
@@ -44,7 +51,7 @@ def is_tracing() -> bool:
         or torch.compiler.is_compiling()
         or torch._C._get_tracing_state()
         or torch._C._are_functorch_transforms_active()
-        or getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False)
+        or _in_fx()
     )
 
 

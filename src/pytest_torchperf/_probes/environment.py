@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import platform
 import sys
 
 import torch
 
 from .._model.evidence import Environment
+from . import procfs
 from .scheduler import usable_cores
+from .unpatched import WINDOWS, system
 
 _PACKAGES = (
     *("accelerate", "diffusers", "lightning", "peft", "pytorch_lightning", "timm"),
@@ -19,16 +19,27 @@ _PACKAGES = (
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
+#: What `platform.processor` says on macOS, which saved times are keyed by.
+_APPLE = {"arm64": "arm", "x86_64": "i386"}
+
+
 @functools.cache
-def _processor() -> str:
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as file:
-        rows = [line.partition(":") for line in file.read().partition("\n\n")[0].splitlines()]
-        facts = {key.strip(): value.strip() for key, _, value in rows}
-        # Virtual machines give one name to several generations.
-        parts = [facts.get(key) for key in ("model name", "cpu family", "model", "CPU part")]
-        if any(parts):
-            return " ".join(part for part in parts if part)
-    return platform.processor() or platform.machine()
+def _machine() -> tuple[str, str, str]:
+    """The system, architecture and processor. Tests mock `platform`, and it may start a process."""
+    if WINDOWS:
+        variables = {name.upper(): value for name, value in system.environ.items()}
+        kind = variables.get("PROCESSOR_ARCHITEW6432") or variables.get(
+            "PROCESSOR_ARCHITECTURE", ""
+        )
+        return "Windows", kind, variables.get("PROCESSOR_IDENTIFIER", kind)
+    name, *_, kind = system.uname()
+    first = (procfs.read("/proc/cpuinfo") or "").partition("\n\n")[0]
+    rows = [line.partition(":") for line in first.splitlines()]
+    facts = {key.strip(): value.strip() for key, _, value in rows}
+    # Virtual machines give one name to several generations.
+    parts = [facts.get(key) for key in ("model name", "cpu family", "model", "CPU part")]
+    otherwise = _APPLE.get(kind, kind) if name == "Darwin" else kind
+    return name, kind, " ".join(filter(None, parts)) or otherwise
 
 
 def _backends(on_accelerator: bool) -> tuple[str, ...]:
@@ -37,18 +48,21 @@ def _backends(on_accelerator: bool) -> tuple[str, ...]:
         enabled.append("mkldnn")
     if on_accelerator and torch._C._has_cudnn and torch._C._get_cudnn_enabled():
         enabled.append("cudnn")
+    # ROCm builds say "cuda" and "cudnn" too, but choose other kernels.
+    if on_accelerator and torch.version.hip:
+        enabled.append("rocm")
     return tuple(enabled)
 
 
 def environment(accelerators: dict[str, str]) -> Environment:
-    machine = platform.machine().lower()
+    system_name, machine, processor = _machine()
     loaded = {name: vars(sys.modules[name]) for name in _PACKAGES if sys.modules.get(name)}
     return Environment(
         torch=f"{torch.__version__}",
-        python=platform.python_version(),
-        system=platform.system(),
-        architecture=_ARCHITECTURES.get(machine, machine),
-        processor=_processor(),
+        python=sys.version.partition(" ")[0],
+        system=system_name,
+        architecture=_ARCHITECTURES.get(machine.lower(), machine.lower()),
+        processor=processor,
         cores=usable_cores(),
         backends=_backends(bool(accelerators)),
         accelerators=accelerators,

@@ -7,20 +7,23 @@ import functools
 import os
 import re
 import sys
-import sysconfig
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 
 import torch
 
-_STDLIB = sysconfig.get_path("stdlib")
+_STDLIB = dis.__file__.rpartition(os.sep)[0]
 #: Triton compiles and tunes a kernel in Python, at its first launch. The others wait for a
 #: thread or a compiler that may be doing so.
 _ELSEWHERE = re.compile(r"[\\/]((triton|asyncio|concurrent)[\\/]|(queue|subprocess)\.py$)")
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH = torch.__file__.rpartition(os.sep)[0] + os.sep
 #: Python hands its lock to another thread at these, so a loop of plain code is found there.
 _PLAIN = ("JUMP", "POP_JUMP", "FOR_ITER", "RESUME")
 #: These call whatever they are given, which may be an operator.
 _RELAYS = ("builtins", "functools", "itertools", "operator", "_functools", "_operator")
+
+
+def file_name(code: CodeType) -> str:
+    return code.co_filename.rpartition(os.sep)[2]
 
 
 def in_stdlib(code: CodeType) -> bool:
@@ -62,6 +65,6 @@ def is_on_host(frame: FrameType, stack: tuple[CodeType, ...]) -> bool:
     ):
         return False
     if in_stdlib(code):
-        return os.path.basename(code.co_filename) != "threading.py"
+        return file_name(code) != "threading.py"
     name, callee = _instruction(code, frame.f_lasti)
     return name.startswith(_PLAIN) or _launches_nothing(frame.f_globals.get(callee))

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
-import importlib
-import os
+from .unpatched import system
 
-# The module behind `os`. A test that patches `os.listdir` or `open` leaves it alone.
-_system = importlib.import_module(os.name)
 _MOST_BYTES = 2**16
 
 
 def read(path: str) -> str | None:
     """The start of a small file, or None where the system has no such file."""
     try:
-        descriptor = _system.open(path, os.O_RDONLY)
+        descriptor = system.open(path, system.O_RDONLY)
         try:
-            return str(_system.read(descriptor, _MOST_BYTES), "utf-8", "replace")
+            return str(system.read(descriptor, _MOST_BYTES), "utf-8", "replace")
         finally:
-            _system.close(descriptor)
+            system.close(descriptor)
     except OSError:
         return None
 
 
+def table(path: str) -> dict[str, int]:
+    """The lines that are a name and a number, as in `meminfo` and `memory.stat`."""
+    rows = (line.split() for line in (read(path) or "").splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
+
+
+def queued_s(task: str) -> float:
+    """How long the thread of this folder has waited for a processor, or 0 if that is not known."""
+    fields = (read(f"{task}/schedstat") or "").split()
+    return int(fields[1]) / 1e9 if fields[1:] and fields[1].isdecimal() else 0.0
+
+
 def names(folder: str) -> list[str] | None:
     try:
-        return list(_system.listdir(folder))
+        return list(system.listdir(folder))
     except OSError:
         return None
 
 
 def target(link: str) -> str | None:
     try:
-        return str(_system.readlink(link))
+        return str(system.readlink(link))
     except OSError:
         return None

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import math
-import os
-import sys
 import zlib
-from pathlib import Path
 from typing import NamedTuple
 
+from . import cgroups, procfs, unpatched
 from .clock import Clock
+from .unpatched import system
 
 _TASKS = "/proc/self/task"
 _YARDSTICK_GAP_S = 0.03
 #: A task in C that allocates nothing: the speed of one in Python varies from process to process.
 _YARDSTICK_DATA = bytes(4096)
 _YARDSTICK_REPEATS = 24
-_CGROUP = Path("/sys/fs/cgroup")
+#: The machine's processor time is counted in ticks of up to this length.
+_TICK_S = 0.016
+_resource = None if unpatched.WINDOWS else unpatched.own_copy("resource")
 #: The plugin's own threads, whose waits delay no measurement.
 own_threads: set[str] = set()
 
@@ -29,42 +28,55 @@ class Usage(NamedTuple):
     #: Run-queue wait of all threads, where the kernel reports it.
     stalled_s: float | None
     page_faults: int
+    #: In place of `stalled_s`: the processor time of everything on the machine.
+    machine_s: float | None = None
 
 
 def _stalled_s() -> float | None:
-    waits = []
-    with contextlib.suppress(OSError):
-        for task in set(os.listdir(_TASKS)) - own_threads:
-            with (
-                contextlib.suppress(OSError, IndexError),
-                io.FileIO(f"{_TASKS}/{task}/schedstat") as file,
-            ):
-                waits.append(int(file.read().split()[1]))
-    return sum(waits) / 1e9 if any(waits) else None
+    tasks = set(procfs.names(_TASKS) or ()) - own_threads
+    return sum(procfs.queued_s(f"{_TASKS}/{task}") for task in tasks) or None
+
+
+def _machine_s() -> float | None:
+    """None in a sandbox that reports no use at all."""
+    if (text := procfs.read("/proc/stat")) is not None:
+        ticks = [int(word) for word in text.partition("\n")[0].split()[1:9]]
+        # The fourth and the fifth are idle time, and time spent waiting for a disk.
+        return float(sum(ticks[:3] + ticks[5:]) / system.sysconf("SC_CLK_TCK")) or None
+    try:
+        times = unpatched.psutil().cpu_times()
+    except OSError:
+        return None
+    return float(sum(times) - times.idle)
 
 
 def _page_faults() -> int:
-    if sys.platform == "win32":
-        import psutil
-
-        return int(psutil.Process().memory_info().num_page_faults)
-    else:
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    if _resource is not None:
+        return int(_resource.getrusage(_resource.RUSAGE_SELF).ru_minflt)
+    process = unpatched.psutil().Process(system.getpid())
+    if hasattr(process, "page_faults"):  # from psutil 8
+        return int(sum(process.page_faults()))
+    return int(getattr(process.memory_info(), "num_page_faults", 0))
 
 
 def usage() -> Usage:
-    return Usage(Clock.now(), Clock.processor(), _stalled_s(), _page_faults())
+    wall_s, cpu_s, stalled_s = Clock.now(), Clock.processor(), _stalled_s()
+    machine_s = _machine_s() if stalled_s is None else None
+    return Usage(wall_s, cpu_s, stalled_s, _page_faults(), machine_s)
 
 
 def used(start: Usage, end: Usage) -> tuple[float, float, int]:
     """Processor seconds, stalled seconds and page faults between two readings."""
     wall_s, cpu_s = end.wall_s - start.wall_s, end.cpu_s - start.cpu_s
-    if start.stalled_s is None or end.stalled_s is None:
-        stalled_s = wall_s - cpu_s
+    if end.stalled_s is not None:
+        # The kernel's figure is missing at the start only if nothing had waited yet.
+        stalled_s = min(end.stalled_s - (start.stalled_s or 0.0), wall_s)
     else:
-        stalled_s = min(end.stalled_s - start.stalled_s, wall_s)
+        stalled_s = wall_s - cpu_s
+        if start.machine_s is not None and end.machine_s is not None:
+            # The rest was sleep or I/O: a thread waits for a processor only while all are taken.
+            others_s = end.machine_s - start.machine_s - cpu_s
+            stalled_s = min(stalled_s, max(others_s, 0.0) / usable_cores() + _TICK_S)
     return cpu_s, max(stalled_s, 0.0), end.page_faults - start.page_faults
 
 
@@ -88,19 +100,8 @@ class Yardstick:
         self._next_s = started + _YARDSTICK_GAP_S
 
 
-def _quota() -> float:
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = (_CGROUP / "cpu.max").read_text().split()
-        return int(quota) / int(period)
-    with contextlib.suppress(OSError, ValueError):
-        allowed = int((_CGROUP / "cpu/cpu.cfs_quota_us").read_text())
-        if allowed > 0:
-            return allowed / int((_CGROUP / "cpu/cpu.cfs_period_us").read_text())
-    return math.inf
-
-
 def usable_cores() -> int:
-    """What the machine, the affinity mask and a container's quota allow."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return math.ceil(min(cores, _quota()))
+    """What the machine, the affinity mask and the control groups' quotas allow."""
+    affinity = getattr(system, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else system.cpu_count() or 1
+    return math.ceil(min(cores, cgroups.cores()))

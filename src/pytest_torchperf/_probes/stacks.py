@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
-from . import host, instructions, scheduler
+from . import forks, host, instructions, scheduler
 from .clock import Clock, Ledger
 from .taps import Thread
 
@@ -26,7 +26,7 @@ _RELAXED_INTERVAL_S = 0.08
 _RESTING_INTERVAL_S = 0.5
 _PROGRESS_S = 10.0
 _MOST_STACKS = 1000
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
 _RUNNERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy"))
 
 
@@ -92,7 +92,8 @@ class Sampler:
         self._ledger, self._thread, self._announce = ledger, thread, announce
         self._open: list[Profile] = []
         self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
-        self._running, self._samples = False, 0
+        self._absence: forks.Absence | None = None
+        self._task, self._samples = "", 0
         self._announced = -_PROGRESS_S
         #: Set when a limit depends on catching a short peak of resident memory.
         self.keen = False
@@ -110,21 +111,30 @@ class Sampler:
         profile.opened_at = Clock.now()
         profile.announce_at = float("inf") if quiet else profile.opened_at + _PROGRESS_S
         self._open = [*self._open, profile]
-        if not self._running:
-            self._stop.acquire()
-            self._stopped.acquire()
+        if self._absence is None:
+            self._start()
+            self._absence = forks.Absence(self._end, self._start)
+
+    def _start(self) -> None:
+        if self._stop.acquire(blocking=False) and self._stopped.acquire(blocking=False):
             _thread.start_new_thread(self._run, ())
-            self._running = True
+
+    def _end(self) -> str:
+        if self._stop.locked():
+            self._stop.release()
+        if self._stopped.acquire(timeout=5):
+            self._stopped.release()
+        return self._task
 
     def close(self, profile: Profile) -> None:
         self._open = [each for each in self._open if each is not profile]
 
     def stop(self) -> None:
-        if self._running and self._thread.ident is not None:
-            self._running = False
-            self._stop.release()
-            if self._stopped.acquire(timeout=5):
-                self._stopped.release()
+        absence, self._absence = self._absence, None
+        if absence is not None:
+            absence.close()
+            if self._thread.ident is not None:
+                self._end()
 
     @property
     def _interval_s(self) -> float:
@@ -134,7 +144,8 @@ class Sampler:
 
     def _run(self) -> None:
         last = sampled = Clock.now()
-        scheduler.own_threads.add(task := str(_thread.get_native_id()))
+        task = self._task = str(_thread.get_native_id())
+        scheduler.own_threads.add(task)
         try:
             while not self._stop.acquire(timeout=self._interval_s):
                 now = Clock.now()
@@ -182,5 +193,5 @@ def _progress(profile: Profile, stack: Stack, now: float) -> str:
     if profile.status is not None:
         text += f", {profile.status()}"
     if stack:
-        text += f", now in {stack[0].co_name} ({os.path.basename(stack[0].co_filename)})"
+        text += f", now in {stack[0].co_name} ({instructions.file_name(stack[0])})"
     return text

@@ -6,14 +6,17 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-#: Line coverage slows pure Python up to five times. Nothing bounds a debugger.
-_COVERAGE_SHARE = 0.8
-_MONITORS = {0: "a debugger", 1: "coverage", 2: "a profiler"}
+#: Line coverage slows pure Python up to five times, and a profiler up to ten. Nothing bounds a
+#: debugger, which can stand at a breakpoint.
+_SHARES = {"coverage": 0.8, "a profiler": 0.9}
+#: Coverage is left out: on `sys.monitoring` it hears of each line once, at almost no cost.
+_MONITORS = {0: "a debugger", 2: "a profiler"}
 
 
 def _monitors() -> list[int]:
     monitoring: Any = getattr(sys, "monitoring", None)
-    return [tool for tool in _MONITORS if monitoring and monitoring.get_tool(tool)]
+    names = {tool: monitoring.get_tool(tool) for tool in _MONITORS} if monitoring else {}
+    return [tool for tool, name in names.items() if name and not name.startswith("coverage")]
 
 
 def active() -> str | None:
@@ -29,7 +32,7 @@ def active() -> str | None:
 def could_explain(tracer: str | None, wall_s: float, cpu_s: float) -> float:
     if tracer is None:
         return 0.0
-    return _COVERAGE_SHARE * min(cpu_s, wall_s) if tracer == "coverage" else wall_s
+    return _SHARES[tracer] * min(cpu_s, wall_s) if tracer in _SHARES else wall_s
 
 
 def run_untraced(work: Callable[[], None]) -> None:

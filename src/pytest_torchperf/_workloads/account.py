@@ -7,7 +7,7 @@ import contextlib
 import torch
 
 from .._model.evidence import Timing
-from .._model.record import Record
+from .._model.record import ONE_OFFS, Record
 from .._model.results import finding
 from .._model.units import plural, seconds
 from .._probes import host, scheduler, tracers
@@ -117,6 +117,10 @@ class Account:
     def settle(self, workers_ram: int = 0) -> None:
         record, meter = self.record, self._meter
         self.describe()
+        unreadable = meter.guard.run("reading the devices", meter.devices.unreadable)
+        if unreadable and record.kind not in ONE_OFFS:
+            text = f"the allocator of {', '.join(unreadable)} keeps no statistics"
+            note(meter, record, "device_growth", f"device_growth was not measured: {text}")
         if self.peak_ram:
             record.metrics["peak_ram"] = self.peak_ram + workers_ram
             record.causes["peak_ram"] = [_ISOLATE]

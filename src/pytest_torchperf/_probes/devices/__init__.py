@@ -126,7 +126,13 @@ class Devices:
         """Bytes in use by device name, for `device_growth`."""
         if self._absent():
             return {}
-        return {each.label(index): each.allocated(index) for each, index in self._usage.used}
+        levels = {each.label(index): each.allocated(index) for each, index in self._usage.used}
+        return {label: level for label, level in levels.items() if level is not None}
+
+    def unreadable(self) -> list[str]:
+        """The devices in use whose allocator keeps no statistics."""
+        used = self._in_use()
+        return [each.label(index) for each, index in used if each.allocated(index) is None]
 
     def free(self, device: str) -> int | None:
         """Bytes that work on this device could still take."""

@@ -10,6 +10,9 @@ import torch
 class Backend:
     """`torch.xpu`, and what `torch.cuda` has in common with it."""
 
+    #: Neither its start nor its queue can be seen, so it is waited for whenever it may be in use.
+    opaque = False
+
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.module: Any = getattr(torch, kind)
@@ -32,22 +35,29 @@ class Backend:
 
     def started(self, index: int) -> bool:
         """Whether this process has used the device, so that waiting for it starts nothing."""
-        return self._statistic(index, "reserved_bytes", "allocated") > 0
+        return any(self._statistics(index, "reserved_bytes").values())
 
-    def _statistic(self, index: int, name: str, part: str) -> int:
+    def _ask_allocator(self, index: int) -> Any:
         # The flat `memory_stats` sorts over a hundred keys at each call.
-        statistics = self.module.memory_stats_as_nested_dict(index)
-        return int(statistics.get(name, {}).get("all", {}).get(part, 0))
+        return self.module.memory_stats_as_nested_dict(index)
 
-    def activity(self, index: int) -> int:
-        """A number that changes when work allocates on the device."""
-        return self._statistic(index, "allocated_bytes", "allocated")
+    def _statistics(self, index: int, name: str) -> dict[str, int]:
+        """Empty if the allocator keeps none."""
+        try:
+            return dict(self._ask_allocator(index).get(name, {}).get("all", {}))
+        except RuntimeError:  # a pluggable allocator
+            return {}
 
-    def allocated(self, index: int) -> int:
+    def activity(self, index: int) -> object:
+        """Changes when work allocates on the device."""
+        # cudaMallocAsync keeps no running total, only the level and its peak.
+        statistics = self._statistics(index, "allocated_bytes")
+        return statistics.get("allocated") or (statistics.get("current"), statistics.get("peak"))
+
+    def allocated(self, index: int) -> int | None:
         # Requested bytes do not move with the allocator's rounding; cudaMallocAsync has none.
-        return self._statistic(index, "requested_bytes", "current") or self._statistic(
-            index, "allocated_bytes", "current"
-        )
+        requested = self._statistics(index, "requested_bytes").get("current")
+        return requested or self._statistics(index, "allocated_bytes").get("current")
 
     def busy(self, index: int) -> bool:
         return not self.module.current_stream(index).query()
@@ -75,10 +85,11 @@ class Backend:
         unclaimed = self.unclaimed(index)
         if unclaimed is None:
             return None
-        return unclaimed + self._statistic(index, "reserved_bytes", "current") - self._held(index)
+        reserved = self._statistics(index, "reserved_bytes").get("current", 0)
+        return unclaimed + reserved - self._held(index)
 
     def _held(self, index: int) -> int:
-        return self._statistic(index, "allocated_bytes", "current")
+        return self._statistics(index, "allocated_bytes").get("current", 0)
 
 
 class Cuda(Backend):
@@ -107,12 +118,17 @@ class Cuda(Backend):
         if free is None or not self.started(index):
             return free
         total = self.module.get_device_properties(index).total_memory
-        allowed = int(self.module.get_per_process_memory_fraction(index) * total)
+        try:
+            allowed = int(self.module.get_per_process_memory_fraction(index) * total)
+        except RuntimeError:  # a pluggable allocator has no cap
+            return free
         return max(0, min(free, allowed - self._held(index)))
 
 
 class Mps(Backend):
     """Apple's one device. It has no lazy start, no stream to query and no running totals."""
+
+    opaque = True
 
     def __init__(self) -> None:
         super().__init__("mps")
@@ -152,6 +168,47 @@ class Mps(Backend):
         return max(0, int(self.module.recommended_max_memory()) - self.allocated(index))
 
 
+class Other(Backend):
+    """Any other device, as far as `torch.accelerator` knows it."""
+
+    opaque = True
+
+    def running(self) -> bool:
+        ask = getattr(self.module, "is_initialized", None) or self.module.is_available
+        return bool(ask())
+
+    def current(self) -> int:
+        return torch.accelerator.current_device_index()
+
+    def name(self, index: int) -> str:
+        return super().name(index) if hasattr(self.module, "get_device_name") else self.kind
+
+    def _ask_allocator(self, index: int) -> Any:
+        flat = torch.accelerator.memory_stats(index)
+        nested: dict[str, Any] = {}
+        for key, value in flat.items():
+            name, found, part = key.partition(".all.")
+            if found:
+                nested.setdefault(name, {"all": {}})["all"][part] = value
+        return nested
+
+    def started(self, index: int) -> bool:
+        reserved = self._statistics(index, "reserved_bytes")
+        return any(reserved.values()) if reserved else index == self.current()
+
+    def busy(self, index: int) -> bool:
+        return self.started(index)
+
+    def synchronize(self, index: int) -> None:
+        torch.accelerator.synchronize(index)
+
+    def events(self) -> None:
+        return None
+
+    def unclaimed(self, index: int) -> int | None:
+        return torch.accelerator.get_memory_info(index)[0] if self.started(index) else None
+
+
 def built_in() -> list[Backend]:
     """The backends that this build of torch has. Asking does not start a driver."""
     backends: list[Backend] = []
@@ -161,4 +218,7 @@ def built_in() -> list[Backend]:
         backends.append(Backend("xpu"))
     if getattr(torch._C, "_has_mps", False):
         backends.append(Mps())
+    other = torch._C._accelerator_getAccelerator()
+    if other and other.type not in ("cuda", "xpu", "mps") and hasattr(torch, other.type):
+        backends.append(Other(other.type))
     return backends

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import torch
+
+from ..unpatched import WINDOWS, system
 
 Support = Literal["binary", "compiled", "none"]
 
@@ -58,15 +59,15 @@ def compiles(index: int) -> bool:
 def cache_folder() -> Path:
     if os.environ.get("CUDA_CACHE_PATH"):
         return Path(os.environ["CUDA_CACHE_PATH"])
-    if sys.platform == "win32":
+    if WINDOWS:
         return Path(os.environ.get("APPDATA", ""), "NVIDIA", "ComputeCache")
-    return Path(os.path.expanduser("~"), ".nv", "ComputeCache")
+    return Path(os.environ.get("HOME") or os.path.expanduser("~"), ".nv", "ComputeCache")
 
 
 def cache_stamp() -> tuple[int, int] | None:
     """Changes when the driver stores a kernel that it has compiled."""
     try:
-        status = (cache_folder() / "index").stat()
+        status = system.stat(cache_folder() / "index")
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size

@@ -11,15 +11,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from time import perf_counter
 from typing import Any
 
 import torch
 
+from ..clock import Clock
 from ..stacks import other_threads
+from ..unpatched import system
 from . import binaries
 from .backends import Backend, Cuda
 
@@ -53,7 +53,7 @@ class Starts:
     ) -> None:
         self._backends, self._book, self._found = backends, book, found
         self._cuda = next((each for each in backends if isinstance(each, Cuda)), None)
-        self._process, self._test_thread = os.getpid(), threading.get_ident()
+        self._process, self._test_thread = system.getpid(), threading.get_ident()
         self._wrapped: list[tuple[Any, str, object, object]] = []
         self._inside = self._posted = False
         self._lock = threading.Lock()
@@ -69,14 +69,14 @@ class Starts:
     def watching(self) -> Iterator[None]:
         try:
             for backend in self._backends:
-                if backend.kind != "mps" and not backend.running():
+                if not (backend.opaque or backend.running()):
                     self._wrap_runtime(backend)
             self._post_lookout()
             yield
         finally:
             self._unwrap(*(wrapper for *_, wrapper in self._wrapped))
             self._closed.set()
-            if self._lookout is not None and os.getpid() == self._process:
+            if self._lookout is not None and system.getpid() == self._process:
                 self._lookout.join()
             self._awaited, self._compiles = [], False
 
@@ -95,17 +95,17 @@ class Starts:
         @functools.wraps(original)
         def timed() -> Any:
             __tracebackhide__ = True
-            if self._inside or self._closed.is_set() or os.getpid() != self._process:
+            if self._inside or self._closed.is_set() or system.getpid() != self._process:
                 return original()
-            self._inside, began = True, perf_counter()
+            self._inside, began = True, Clock.now()
             try:
                 result = original()
             finally:
                 self._inside = False
-            if (spent := perf_counter() - began) >= _NOTHING_S:
+            if (spent := Clock.now() - began) >= _NOTHING_S:
                 self._book(spent, what)
             self._unwrap(timed)
-            self._due_until = perf_counter() + _DUE_S
+            self._due_until = Clock.now() + _DUE_S
             self._post_lookout()
             return result
 
@@ -128,7 +128,7 @@ class Starts:
         running = (index for index in cuda.indices() if index not in self._awaited)
         self._compiles = any(binaries.compiles(index) for index in running)
         self._stamp = binaries.cache_stamp()
-        self._looked = self._stuck_since = perf_counter()
+        self._looked = self._stuck_since = Clock.now()
         if self._awaited or self._compiles:
             self._lookout = threading.Thread(
                 target=self._keep, name="torchperf-devices", daemon=True
@@ -137,7 +137,7 @@ class Starts:
 
     def _keep(self) -> None:
         while self._awaited or self._compiles:
-            if self._closed.wait(_KEEN_S if perf_counter() < self._due_until else _RELAXED_S):
+            if self._closed.wait(_KEEN_S if Clock.now() < self._due_until else _RELAXED_S):
                 return
             try:
                 self._look(_position(self._test_thread))
@@ -153,7 +153,7 @@ class Starts:
         with self._lock:
             assert self._cuda is not None
             started = [index for index in self._awaited if self._cuda.started(index)]
-            signs, now = self._signs(started), perf_counter()
+            signs, now = self._signs(started), Clock.now()
             moved = position is None or position != self._position
             if signs:
                 locked_out = moved and now - self._looked > _LOCKED_OUT_S

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from time import perf_counter
 
+from ..clock import Clock
 from .backends import Backend
 
 Device = tuple[Backend, int]
@@ -52,7 +52,7 @@ class Usage:
         for backend, index in self._started():
             if self._dormant.get((backend, index)) != backend.activity(index):
                 self.add(backend, index)
-        self._scanned = perf_counter()
+        self._scanned = Clock.now()
 
     def refresh(self) -> None:
         """Cheap enough for every step."""
@@ -63,9 +63,9 @@ class Usage:
                 self._draining.discard(device)
             elif device not in self._draining:
                 self.add(*device)
-        if self._scans < _FREE_SCANS or perf_counter() - self._scanned > _SCAN_EVERY_S:
+        if self._scans < _FREE_SCANS or Clock.now() - self._scanned > _SCAN_EVERY_S:
             self.scan()
 
     def unsure(self) -> list[Device]:
-        """Devices that hold tensors but cannot say whether they are working."""
-        return [each for each in self._draining if each[0].kind == "mps" and each not in self.used]
+        """Devices that have been used but cannot say whether they are working."""
+        return [each for each in self._draining if each[0].opaque and each not in self.used]
