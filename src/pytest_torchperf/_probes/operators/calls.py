@@ -51,7 +51,7 @@ class Call(NamedTuple):
     out: Any
 
 
-def _has_kernel(func: Any, key: Any) -> bool:
+def has_kernel(func: Any, key: Any) -> bool:
     try:
         return bool(torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key))
     except RuntimeError:
@@ -71,7 +71,7 @@ def describe(func: Any) -> Operator:
         name=name if namespace == "aten" else f"{namespace}::{name}",
         packet=packet,
         counted=counted,
-        composite=counted and _has_kernel(func, _COMPOSITE),
+        composite=counted and has_kernel(func, _COMPOSITE),
         computes=counted and not idle and not blind,
         dynamic=torch.Tag.dynamic_output_shape in func.tags,
         random=torch.Tag.nondeterministic_seeded in func.tags,
@@ -81,7 +81,7 @@ def describe(func: Any) -> Operator:
 @functools.cache
 def _has_own_kernel(func: Any, device_type: str) -> bool:
     keys = (torch._C._dispatch_key_for_device(device_type), "CompositeExplicitAutograd")
-    return any(_has_kernel(func, key) for key in keys)
+    return any(has_kernel(func, key) for key in keys)
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -95,9 +95,9 @@ def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool
     return not _has_own_kernel(func, inputs[0].device.type if inputs else "cpu")
 
 
-def run_parts(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def parts(func: Any) -> Any:
     # `func.decompose` prefers Python decompositions, whose results differ in the last bits.
-    return func._op_dk(_COMPOSITE, *args, **kwargs)
+    return functools.partial(func._op_dk, _COMPOSITE)
 
 
 def tensors(value: Any) -> list[Tensor]:

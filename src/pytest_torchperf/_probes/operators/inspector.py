@@ -14,7 +14,8 @@ from .. import dynamo
 from ..clock import Clock
 from ..modules import ModuleCalls
 from ..taps import Listening
-from .calls import Call, decomposes, describe, run_parts, tensors
+from . import keys
+from .calls import Call, decomposes, describe, parts, tensors
 from .tally import Tally
 
 _C: Any = torch._C
@@ -52,6 +53,33 @@ def _settle_keys(*_: object) -> None:
         _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
 
 
+def _modes() -> list[Any]:
+    return [_C._get_dispatch_stack_at(i) for i in range(_C._len_torch_dispatch_stack())]
+
+
+# `with mode` also saves and restores global flags, which only works in strict order.
+def _insert(mode: _Mode, beneath: list[Any]) -> None:
+    """Below the modes that have been entered since. torch's own keep their fixed places."""
+    above = [each for each in _modes() if each not in beneath and not hasattr(each, "_mode_key")]
+    for _ in above:
+        _C._pop_torch_dispatch_stack(None)
+    for each in (mode, *above):
+        _C._push_on_torch_dispatch_stack(each)
+
+
+def _remove(mode: _Mode) -> list[Any] | None:
+    """Returns the modes beneath it, or None if it was not on in this thread."""
+    modes = _modes()
+    if mode not in modes:
+        return None
+    place = modes.index(mode)
+    for _ in modes[place:]:
+        _C._pop_torch_dispatch_stack(None)
+    for each in modes[place + 1 :]:
+        _C._push_on_torch_dispatch_stack(each)
+    return modes[:place]
+
+
 class Inspector:
     def __init__(self, listening: Listening, calls: ModuleCalls) -> None:
         self._listening, self._calls = listening, calls
@@ -62,8 +90,26 @@ class Inspector:
         self._until_closed: contextlib.ExitStack | None = None
         # Devices run backward on threads of their own.
         self._lock = threading.RLock()
-        #: Above zero while operators are not the measured work's, as in fetching a batch.
-        self.paused = 0
+        self._paused = 0
+        #: The modes that lay beneath this one, while it is off for a pause.
+        self._beneath: list[Any] | None = None
+        self._forced = self._follows_autocast = False
+
+    @property
+    def paused(self) -> int:
+        """Above zero while operators are not the measured work's, as in fetching a batch."""
+        return self._paused
+
+    @paused.setter
+    def paused(self, depth: int) -> None:
+        before, self._paused = self._paused, depth
+        if self._tallies and bool(before) != bool(depth):
+            with self._ledger:
+                if depth:
+                    self._beneath = _remove(self._mode)
+                elif self._beneath is not None:
+                    _insert(self._mode, self._beneath)
+                    self._beneath = None
 
     @property
     def active(self) -> bool:
@@ -71,21 +117,25 @@ class Inspector:
 
     def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
         """None where inspecting could change the work. `force` inspects under another mode."""
-        others = _C._len_torch_dispatch_stack() - bool(self._tallies)
+        others = any(mode is not self._mode for mode in _modes())
         # A profiler would see each operator twice.
-        busy = others > 0 or _C._autograd._profiler_enabled()
+        busy = others or _C._autograd._profiler_enabled()
         if not force and (busy or dynamo.is_tracing() or dynamo.in_backward()):
             return None
         tally, resources = Tally(scan=scan), contextlib.ExitStack()
         if not self._tallies:
+            self._forced = force
             self._activate()
+        elif self._beneath is None and not self._paused and self._mode not in _modes():
+            return None  # it has made way for a profiler
         resources.enter_context(self._calls.followed_by(tally))
         self._tallies = {**self._tallies, tally: resources}
         return tally
 
     def stop(self, tally: Tally) -> None:
         if tally in self._tallies:
-            tally.spoiled |= not _C._dispatch_tls_is_dispatch_key_included(_PYTHON_KEYS[0])
+            listens = _C._dispatch_tls_is_dispatch_key_included(_PYTHON_KEYS[0])
+            tally.spoiled |= not listens and self._beneath is None
             self._tallies[tally].close()
             self._tallies = {each: own for each, own in self._tallies.items() if each is not tally}
             tally.storages.close()
@@ -116,25 +166,41 @@ class Inspector:
         tap = self._listening.tap
         if self._until_closed is None:
             self._until_closed = contextlib.ExitStack()
-            leaving = tap(torch.inference_mode, "__exit__", lambda *_: True, _settle_keys)
-            self._until_closed.enter_context(leaving)
+            for each in (
+                tap(torch.inference_mode, "__exit__", lambda *_: True, _settle_keys),
+                tap(torch.autocast, "__enter__", lambda *_: True, self._on_autocast),
+                tap(torch.autograd.profiler, "_run_on_profiler_start", self._make_way),
+            ):
+                self._until_closed.enter_context(each)
         # On a CPU these two read values without calling any operator.
         for name in ("tolist", "numpy"):
             self._while_active.enter_context(tap(torch.Tensor, name, self._on_read))
-        # `with mode` also saves and restores global flags, which only works in strict order.
-        _C._push_on_torch_dispatch_stack(self._mode)
-        self._while_active.callback(self._pop)
+        self._follow_autocast()
+        self._while_active.callback(self._switch_off)
+        if self._paused:
+            self._beneath = _modes()
+        else:
+            _C._push_on_torch_dispatch_stack(self._mode)
 
-    def _pop(self) -> None:
-        if self._listening.thread.ident != threading.get_ident():
-            return
-        above = []
-        stack = [_C._get_dispatch_stack_at(i) for i in range(_C._len_torch_dispatch_stack())]
-        if any(mode is self._mode for mode in stack):
-            while (mode := _C._pop_torch_dispatch_stack(None)) is not self._mode:
-                above.append(mode)
-        for mode in reversed(above):
-            _C._push_on_torch_dispatch_stack(mode)
+    def _switch_off(self) -> None:
+        self._beneath = None
+        _remove(self._mode)
+
+    def _on_autocast(self, *_: object) -> None:
+        if self._tallies:
+            self._follow_autocast()
+
+    def _follow_autocast(self) -> None:
+        if not self._follows_autocast and keys.autocast_is_on():
+            self._while_active.enter_context(keys.following_autocast())
+            self._while_active.callback(setattr, self, "_follows_autocast", False)
+            self._follows_autocast = True
+
+    def _make_way(self, *_: object) -> None:
+        """The test's profiler would see each operator twice."""
+        for tally in self._tallies:
+            tally.spoiled = True
+        self._switch_off()
 
     def _on_read(self, *_: object) -> None:
         if not self.paused:
@@ -145,16 +211,21 @@ class Inspector:
         __tracebackhide__ = True
         ledger, thread = self._ledger, self._listening.thread
         if ledger.busy or thread.ident is None or thread.importing or dynamo.is_busy():
-            return func(*args, **kwargs)
+            return keys.run(func, args, kwargs)
         ledger.inspected_ops += 1
-        if self.paused:
-            return func(*args, **kwargs)
+        if self._paused:  # by another thread
+            return keys.run(func, args, kwargs)
         entered = Clock.now()
         try:
             operator = describe(func)
             inputs = tensors(args) + tensors(list(kwargs.values())) if kwargs else tensors(args)
-            # Under inference_mode, composite operators arrive whole.
-            in_parts = operator.composite and decomposes(func, types, inputs)
+            # Under inference_mode, composite operators arrive whole. A mode beneath gets them so.
+            in_parts = (
+                operator.composite
+                and (self._forced or not _C._len_torch_dispatch_stack())
+                and decomposes(func, types, inputs)
+            )
+            keys.unspent(func)
         except Exception as error:
             self._spoil(error)
             return func(*args, **kwargs)
@@ -162,10 +233,10 @@ class Inspector:
         if in_parts:
             _C._push_on_torch_dispatch_stack(self._mode)
             try:
-                return run_parts(func, args, kwargs)
+                return keys.run(func, args, kwargs, parts(func))
             finally:
                 _C._pop_torch_dispatch_stack(None)
-        out = func(*args, **kwargs)
+        out = keys.run(func, args, kwargs)
         with self._lock, ledger, _C.DisableTorchFunction():
             try:
                 call = Call(operator, args, kwargs, inputs, out)
