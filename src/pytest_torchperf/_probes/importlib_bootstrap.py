@@ -14,6 +14,7 @@ from typing import Any
 
 from . import dynamo
 from .clock import Clock, Ledger
+from .stand_ins import standing_in
 from .taps import Thread, replaced
 
 
@@ -39,7 +40,8 @@ def booking_imports(ledger: Ledger, thread: Thread) -> Iterator[None]:
     if load is None:
         yield
     else:
-        with replaced(importlib._bootstrap, "_find_and_load", timed_import):
+        place = importlib._bootstrap, "_find_and_load"
+        with standing_in(timed_import, *place), replaced(*place, timed_import):
             yield
 
 

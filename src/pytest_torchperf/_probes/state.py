@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import numpy
-import torch
-from torch import nn
+# Bound at import, so that a test's mocks see none of the plugin's calls.
+from random import getstate, setstate
 
+import torch
+from numpy.random import get_state, set_state
+from torch import default_generator, nn
+from torch.backends.mps import is_available as has_mps
+
+from .copies import Copy
 from .denormals import is_plain
 from .devices.reading import own_copies
 
 
 def _generators() -> list[Callable[[], object]]:
     restores: list[Callable[[], object]] = [
-        partial(random.setstate, random.getstate()),
-        partial(numpy.random.set_state, numpy.random.get_state()),
-        partial(torch.set_rng_state, torch.get_rng_state()),
+        partial(setstate, getstate()),
+        partial(set_state, get_state()),
+        partial(default_generator.set_state, default_generator.get_state()),
     ]
     for backend in (torch.cuda, torch.xpu):
         # Reading a generator creates no context, but the first use of a backend does.
@@ -27,14 +31,13 @@ def _generators() -> list[Callable[[], object]]:
     return restores
 
 
-def _restore(module: nn.Module, name: str, buffer: torch.Tensor, saved: torch.Tensor) -> None:
+def _restore(module: nn.Module, name: str, buffer: torch.Tensor, saved: Copy, version: int) -> None:
     module._buffers[name] = buffer
-    # Writing through `.data` keeps the version, so backward on the first result still works.
     with torch.inference_mode(buffer.is_inference()), torch.no_grad():
-        if buffer.shape != saved.shape or buffer.dtype != saved.dtype:
-            buffer.data = saved.to(buffer.device)
-        elif not torch.equal(buffer.cpu(), saved):
-            buffer.data.copy_(saved)
+        saved.put_back(buffer)
+    # With the values goes their version, so that backward on the first result still works.
+    if not buffer.is_inference():
+        torch._C._autograd._unsafe_set_version_counter((buffer,), (version,))
 
 
 class SavedState:
@@ -43,14 +46,13 @@ class SavedState:
         self._restores = _generators()
         own = (each for each in arguments if type(each) is torch.Generator)
         self._restores += [partial(each.set_state, each.get_state()) for each in own]
-        if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        if has_mps() and torch.mps.current_allocated_memory():
             self._restores.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
         for module in modules:
             for name, buffer in module._buffers.items():
                 if buffer is not None and is_plain(buffer):
-                    # On the host, so that the copies do not count as device memory.
-                    saved = buffer.detach().to("cpu", copy=True)
-                    self._restores.append(partial(_restore, module, name, buffer, saved))
+                    saved = Copy(buffer), 0 if buffer.is_inference() else buffer._version
+                    self._restores.append(partial(_restore, module, name, buffer, *saved))
 
     @own_copies()
     def restore(self) -> None:

@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from . import dynamo
 from .clock import Ledger
 from .guard import Guard
+from .stand_ins import standing_in
 
 _ABSENT = object()
 #: What `after` gets in place of a result.
@@ -102,8 +103,9 @@ class Listening:
             finally:
                 tell(doing, last, token, result)
 
+        functools.update_wrapper(tapped, original)
         try:
-            with replaced(owner, name, functools.update_wrapper(tapped, original)):
+            with standing_in(tapped, owner, name), replaced(owner, name, tapped):
                 yield
         finally:
             listeners.clear()
