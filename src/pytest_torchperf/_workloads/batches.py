@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Sized
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
 
 from .._checks.growth import RULES
 from .._probes import host
@@ -12,96 +16,132 @@ from .._probes.clock import Mark, lap
 from .._probes.operators.tally import signature
 from .loop import Loop
 from .meter import Meter
+from .wrappers import Batches, wrap
 
 _T = TypeVar("_T")
 _END: Any = object()
 
 
-def book_workers(meter: Meter, start: Mark) -> None:
-    """What has passed since `start` was a loader's workers starting for the first time."""
-    meter.ledger.book_startup(
-        lap(start, meter.ledger.mark()).net_s, "starting the loader's workers"
-    )
+def book_workers(meter: Meter, start: Mark, booked_s: float = 0.0) -> None:
+    """What has passed since `start` was a loader's workers starting for the first time.
+
+    `booked_s` is an earlier part of it, which is already counted but not yet named.
+    """
+    seconds = lap(start, meter.ledger.mark()).net_s + booked_s
+    meter.ledger.startup_s -= booked_s
+    meter.ledger.book_startup(seconds, "starting the loader's workers")
 
 
-class Batches(Generic[_T]):
-    """Iterates as the wrapped iterable does, and lends its length and attributes."""
+@dataclass
+class _Opening:
+    """What `iter` cost, which is booked with the first batch."""
 
-    def __init__(self, meter: Meter, loop: Loop, iterable: Iterable[_T]) -> None:
-        self._meter, self._loop, self._iterable = meter, loop, iterable
+    start: Mark
+    end: Mark
+    #: The workers that ran before, and the part of the cost that went on starting the first ones.
+    workers: set[int]
+    booked_s: float
 
-    def __len__(self) -> int:
-        return len(self._iterable)  # type: ignore[arg-type]
 
-    def __bool__(self) -> bool:
-        return True if type(self._iterable).__name__ == "DataLoader" else bool(self._iterable)
+class _Passes:
+    """Takes one loop through iterables."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._iterable, name)
+    def __init__(self, meter: Meter, loop: Loop) -> None:
+        self._meter, self._loop = meter, loop
 
-    def _fetch(self, iterator: list[Iterator[_T]]) -> _T:
+    def begin(self, iterable: Any) -> tuple[Any, Callable[[], Iterator[Any]]]:
+        """A loader draws its seed and starts its workers in `iter`, so that is not put off."""
         __tracebackhide__ = True
-        meter, loop, first = self._meter, self._loop, not iterator
-        if not (first or loop.timed or meter.inspector.active):
-            return next(iterator[0], _END)
+        meter = self._meter
+        if meter.thread.ident is None:  # the test has ended, or this is a forked child
+            iterator = iter(iterable)
+            return iterator, partial(self.through, iterator)
         with meter.ledger:
-            before = set(host.worker_ids()) if first else set()
-            loop.fetching()
-            start = meter.ledger.mark()
+            meter.guard.run("beginning a pass", self._prepare, iterable)
+            workers, start = set(host.worker_ids()), meter.ledger.mark()
         meter.inspector.paused += 1
         try:
-            if first:
-                iterator.append(iter(self._iterable))
-            item = next(iterator[0], _END)
+            iterator = iter(iterable)
         finally:
             meter.inspector.paused -= 1
         with meter.ledger:
-            started = first and bool(set(host.worker_ids()) - before)
-            if started and not loop.steps:
-                book_workers(meter, start)
-            spent = lap(start, meter.ledger.mark())
-            loop.fetched(spent, first=first)
-            meter.guard.run("reading shapes", loop.leaks.takes_input, item)
-            if started and loop.steps:
-                loop.waits.restarted(spent.net_s)
-            if loop.schedule.inspecting and not loop.schedule.inputs:
-                loop.schedule.inputs = meter.guard.run("reading shapes", signature, item) or ""
-        return item
+            started = set(host.worker_ids()) - workers and not self._loop.steps
+            booked_s = lap(start, meter.ledger.mark()).net_s if started else 0.0
+            meter.ledger.startup_s += booked_s
+            openings = [_Opening(start, meter.ledger.mark(), workers, booked_s)]
+        return iterator, lambda: self.through(iterator, openings.pop() if openings else None)
 
-    def __iter__(self) -> Iterator[_T]:
+    def _prepare(self, iterable: Any) -> None:
+        loop = self._loop
+        self._meter.find_frame()
+        if not loop.steps and _is_single(iterable) and loop.schedule.first:
+            loop.schedule.first = 1
+        loop.leaks.reads_from(getattr(iterable, "dataset", None))
+
+    def through(self, iterator: Any, opening: _Opening | None = None) -> Iterator[Any]:
         __tracebackhide__ = True
         meter, loop = self._meter, self._loop
-        if meter.thread.ident is None:  # the test has ended, or this is a forked child
-            yield from self._iterable
+        if meter.thread.ident is None:
+            while (held := [next(iterator, _END)])[0] is not _END:
+                yield held.pop()
             return
         with meter.ledger:
-            meter.find_frame()
             loop.end_pass()
-            if not loop.steps and _is_single(self._iterable) and loop.schedule.first:
-                loop.schedule.first = 1
-            loop.leaks.reads_from(getattr(self._iterable, "dataset", None))
             loop.begin_pass()
         own_pass = loop.leaks.sampler.pass_count
-        iterator: list[Iterator[_T]] = []
 
         def is_current() -> bool:
-            return loop.running and loop.leaks.sampler.pass_count == own_pass
+            running = loop.running and meter.thread.ident is not None
+            return running and loop.leaks.sampler.pass_count == own_pass
 
-        exhausted = False
+        exhausted, first = False, True
         try:
             # Held in a list, so that this frame does not keep the batch alive.
-            while (held := [self._fetch(iterator)])[0] is not _END:
+            while (held := [self._fetch(iterator, first, opening)])[0] is not _END:
+                first, opening = False, None
                 yield held.pop()
-                if is_current() and meter.thread.ident is not None:
+                if is_current():
                     with meter.ledger:
                         meter.guard.run("measuring a step", loop.end_step)
             exhausted = True
         finally:
-            if is_current() and meter.thread.ident is not None:
+            if is_current():
                 with meter.ledger:
                     meter.guard.run("ending a pass", loop.end_pass if exhausted else loop.cut_short)
+
+    def _fetch(self, iterator: Any, first: bool, opening: _Opening | None) -> Any:
+        __tracebackhide__ = True
+        meter, loop = self._meter, self._loop
+        if not (first or loop.timed or meter.inspector.active):
+            return next(iterator, _END)
+        with meter.ledger:
+            meter.inspector.paused += 1
+            loop.fetching()
+            start = meter.ledger.mark()
+        try:
+            item = next(iterator, _END)
+        finally:
+            meter.inspector.paused -= 1
+        with meter.ledger:
+            if opening is not None:
+                meter.guard.run("measuring a step", self._opened, opening, start)
+            loop.fetched(lap(start, meter.ledger.mark()), first=first)
+            meter.guard.run("reading shapes", loop.leaks.takes_input, item)
+            if loop.schedule.inspecting and not loop.schedule.inputs:
+                loop.schedule.inputs = meter.guard.run("reading shapes", signature, item) or ""
+        return item
+
+    def _opened(self, opening: _Opening, start: Mark) -> None:
+        """The first batch has come, after a wait since `start`."""
+        ledger, loop = self._meter.ledger, self._loop
+        loop.account.add(opening.start, opening.end)
+        if not set(host.worker_ids()) - opening.workers:
+            return
+        if loop.steps:
+            waits = lap(opening.start, opening.end), lap(start, ledger.mark())
+            loop.waits.restarted(sum(wait.net_s for wait in waits))
+        else:
+            book_workers(self._meter, start, opening.booked_s)
 
 
 def _is_single(iterable: object) -> bool:
@@ -111,18 +151,47 @@ def _is_single(iterable: object) -> bool:
         return False
 
 
+def _witness(batch: object, depth: int = 3) -> weakref.ref[Any] | None:
+    """A weak reference to the batch, or to the first thing in it that takes one."""
+    try:
+        return weakref.ref(batch)
+    except TypeError:
+        if not depth or not isinstance(batch, (list, tuple, dict)):
+            return None
+        parts = batch.values() if isinstance(batch, dict) else batch
+        return next(filter(None, (_witness(part, depth - 1) for part in islice(parts, 4))), None)
+
+
+def _recognizer(iterable: Any) -> Callable[[Any], bool]:
+    """Tells this iterable from others, without keeping it or its tensors alive."""
+    address = id(iterable)
+    if type(iterable) in (list, tuple) and iterable and (witness := _witness(iterable[0])):
+        # A list takes no weak reference, and a new one may get its address.
+        kind, length = type(iterable), len(iterable)
+        return lambda other: (
+            (id(other), type(other)) == (address, kind)
+            and len(other) == length
+            and any(_witness(batch) is witness for batch in other)
+        )
+    try:
+        reference = weakref.ref(iterable)
+    except TypeError:
+        return partial(operator.is_, iterable)
+    return lambda other: other is reference()
+
+
 class Loops:
     """Passes over one loader, or from one line, are one measurement."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._by_place: dict[Hashable, Loop] = {}
-        #: For each loop and the name asked for, the latest iterable or a weak reference to it.
-        self._latest: dict[Loop, tuple[str | None, object]] = {}
+        #: For each loop, the name asked for and a test for its latest iterable.
+        self._latest: dict[Loop, tuple[str | None, Callable[[Any], bool]]] = {}
 
     def _known(self, iterable: object, name: str | None) -> Loop | None:
-        for loop, (asked, held) in self._latest.items():
-            if asked == name and (held() if isinstance(held, weakref.ref) else held) is iterable:
+        for loop, (asked, is_same) in self._latest.items():
+            if asked == name and is_same(iterable):
                 return loop
         return None
 
@@ -133,11 +202,8 @@ class Loops:
             if loop is None:
                 loop = Loop(meter, meter.record("batches", name))
             self._by_place[key] = loop
-            try:
-                self._latest[loop] = (name, weakref.ref(iterable))
-            except TypeError:
-                self._latest[loop] = (name, iterable)
-        return Batches(meter, loop, iterable)
+            self._latest[loop] = (name, _recognizer(iterable))
+            return wrap(iterable, _Passes(meter, loop))
 
 
 class _Epochs(Loop):
