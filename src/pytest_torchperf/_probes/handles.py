@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from threading import active_count
 
 import psutil
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from . import procfs
+
+_DESCRIPTORS = "/proc/self/fd"
+#: Bound now, so that a test's mock of it sees none of these calls.
+_waitid = getattr(os, "waitid", None)
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -51,37 +56,47 @@ def descriptors() -> dict[str, int]:
     if sys.platform == "win32":
         return {"descriptors": psutil.Process().num_handles()}
     else:
-        try:
-            return {"descriptors": len(os.listdir("/proc/self/fd"))}
-        except FileNotFoundError:
-            return {"descriptors": psutil.Process().num_fds()}
+        names = procfs.names(_DESCRIPTORS)
+        return {"descriptors": psutil.Process().num_fds() if names is None else len(names)}
 
 
 def threads() -> dict[str, int]:
-    return {"threads": threading.active_count()}
+    return {"threads": active_count()}
 
 
 def _has_children() -> bool:
     """Asks the kernel without reaping any, in a thousandth of the time that listing them takes."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and _waitid is not None:
         try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            _waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
             return False
     return True
 
 
+def _descendants() -> int:
+    """A fork server's workers are its children, not this process's."""
+    own = procfs.target("/proc/self")
+    if own is None:
+        return len(psutil.Process().children(recursive=True))
+    children: defaultdict[str, list[str]] = defaultdict(list)
+    for pid in filter(str.isdigit, procfs.names("/proc") or ()):
+        # The state and the parent follow the command's name, which is in brackets.
+        for parent in (procfs.read(f"/proc/{pid}/stat") or "").rpartition(") ")[2].split()[1:2]:
+            children[parent].append(pid)
+    family = [own]
+    for pid in family:
+        family += children.pop(pid, ())
+    return len(family) - 1
+
+
 def processes() -> dict[str, int]:
-    return {"processes": len(psutil.Process().children()) if _has_children() else 0}
+    return {"processes": _descendants() if _has_children() else 0}
 
 
 def descriptor_targets() -> Counter[str]:
     """What the open descriptors point at. Empty where the system does not tell."""
-    targets: Counter[str] = Counter()
-    try:
-        for name in os.listdir("/proc/self/fd"):
-            if os.path.islink(path := f"/proc/self/fd/{name}"):
-                targets[os.readlink(path)] += 1
-    except OSError:
-        targets.update(file.path for file in psutil.Process().open_files())
-    return targets
+    names = procfs.names(_DESCRIPTORS)
+    if names is None:
+        return Counter(file.path for file in psutil.Process().open_files())
+    return Counter(filter(None, (procfs.target(f"{_DESCRIPTORS}/{name}") for name in names)))
