@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ._reports import folder, github, terminal, triage
-from ._reports.document import Report, ReportError, from_json, join
+from ._reports.document import Report, ReportError, join, read
 from ._reports.text import for_terminal
 
 _FAILED, _UNUSABLE = 1, 2
@@ -43,50 +43,41 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _is_merged(file: Path) -> bool:
-    try:
-        return from_json(file.read_bytes(), str(file)).merged
-    except (OSError, ReportError):
-        return False  # `_read` names it
-
-
-def _files(given: Path, output: Path, named: Sequence[Path]) -> list[Path]:
-    if not given.is_dir():
-        return [given]
-    # An earlier merge's output lying among the shards would count every test twice.
-    merged = (output / "results.json").resolve()
-    asked_for = any(each.resolve() in (merged, merged.parent) for each in named)
-    found = []
-    for file in sorted(given.rglob("results.json")):
-        if file.resolve() != merged or asked_for:
-            found.append(file)
-        elif not from_json(file.read_bytes(), str(file)).merged:
-            raise ReportError(
+def _reports(given: Path, merged: Path | None, errors: list[str]) -> dict[Path, Report]:
+    """The reports in a file or a folder. `merged` is the output, unless it was asked for."""
+    searched = given.is_dir()
+    files = sorted(given.rglob("results.json")) if searched else [given]
+    known, reports = len(errors), {}
+    for file in files:
+        try:
+            report = read(file)
+        except ReportError as error:
+            errors.append(str(error))
+            continue
+        if not searched or file.resolve() != merged:
+            reports[file.resolve()] = report
+        elif not report.merged:
+            errors.append(
                 f"{file} holds a run's own results, which the merged report would replace. "
                 "Choose another folder with -o, or delete that file."
             )
-    if not found:
-        raise ReportError(f"{given} holds no results.json")
-    return [file for file in found if not _is_merged(file)] or found
+    if not reports and len(errors) == known:
+        errors.append(f"{given} holds no results.json")
+    # An earlier merge's output lying among the shards would count every test twice.
+    return {file: report for file, report in reports.items() if not report.merged} or reports
 
 
 def _read(paths: Sequence[Path], output: Path) -> Report:
     """Names every file that cannot be used, not just the first."""
+    merged = (output / "results.json").resolve()
+    asked_for = any(each.resolve() in (merged, merged.parent) for each in paths)
     reports: dict[Path, Report] = {}
-    errors = []
+    errors: list[str] = []
     for given in paths:
         try:
-            files = _files(given, output, paths)
-        except (OSError, ReportError) as error:
+            reports |= _reports(given, None if asked_for else merged, errors)
+        except OSError as error:
             errors.append(str(error))
-            continue
-        for file in files:
-            try:
-                reports[file.resolve()] = from_json(file.read_bytes(), str(file))
-            except OSError as error:
-                errors.append(f"cannot read {file}: {error.strerror or error}")
-            except ReportError as error:
-                errors.append(str(error))
     if errors:
         raise ReportError("\n".join(errors))
     return join(list(reports.values()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from .._checks.blame import COSTS, REST
@@ -15,8 +15,12 @@ from .._model.evidence import Cost
 MOST_ROWS = 80
 #: Modules with less than this share of every count are the first to lose their own row.
 _FIRST_SHARE = 1 / 4096
-#: More than any model has; a slip in a range must not fill the memory.
-_MOST_MODULES = 1_000_000
+#: What the rows of one file may stand for, so that a slip in a range cannot fill the memory.
+#: The largest mixtures of experts have about 100,000 modules.
+MOST_NAMES = 250_000
+MOST_NAME_CHARACTERS = 100 * MOST_NAMES
+#: Tests of one model share its names, which makes each further use of a name cheap.
+MOST_USES = 2_500_000
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,4}")
 _RANGES = re.compile(r"\{[0-9]{1,5}(-[0-9]{1,5})?(,[0-9]{1,5}(-[0-9]{1,5})?)*\}")
@@ -48,21 +52,55 @@ def group(modules: Mapping[str, Cost]) -> dict[str, Cost]:
     return {".".join(parts): cost for parts, cost in rows.items()}
 
 
-def _choices(part: str) -> list[str]:
+def _spans(part: str) -> list[range] | None:
     if not _RANGES.fullmatch(part):
-        return [part]
-    spans = ([int(end) for end in span.split("-")] for span in part[1:-1].split(","))
-    return [str(index) for span in spans for index in range(span[0], span[-1] + 1)]
+        return None
+    ends = ([int(end) for end in span.split("-")] for span in part[1:-1].split(","))
+    spans = [range(each[0], each[-1] + 1) for each in ends]
+    if not all(spans):
+        raise ShapeError(f"the range {part[:60]} runs backwards")
+    return spans
 
 
-def ungroup(rows: Mapping[str, Cost]) -> dict[str, Cost]:
-    modules = {}
-    for row, cost in rows.items():
-        for parts in itertools.product(*map(_choices, row.split("."))):
-            modules[".".join(parts)] = cost
-            if len(modules) > _MOST_MODULES:
-                raise ShapeError(f"the row {row!r} stands for too many modules")
-    return modules
+def _extent(row: str) -> tuple[int, int]:
+    """How many names the row stands for, and the length of the longest."""
+    names, length = 1, len(row)
+    for part in row.split("."):
+        if spans := _spans(part):
+            names = min(names * sum(map(len, spans)), MOST_NAMES + 1)
+            length -= len(part) - len(str(max(span[-1] for span in spans)))
+    return names, length
+
+
+def check_extent(tables: Iterable[Mapping[str, Cost]]) -> None:
+    """Refuses the tables of a file that would expand too far, without expanding any."""
+    uses = Counter(row for rows in tables for row in rows if "{" in row)
+    extents = {row: _extent(row) for row in uses}
+    for most, what, sizes in (
+        (MOST_NAMES, "module names", {row: n for row, (n, _) in extents.items()}),
+        (MOST_NAME_CHARACTERS, "characters", {row: n * each for row, (n, each) in extents.items()}),
+        (MOST_USES, "rows in all", {row: n * uses[row] for row, (n, _) in extents.items()}),
+    ):
+        if sum(sizes.values()) > most:
+            raise ShapeError(
+                f"its ranges stand for too many modules: over the limit of {most:,} {what}, "
+                f"most of them in {max(sizes, key=sizes.__getitem__)[:80]!r}"
+            )
+
+
+def _names(row: str) -> list[str]:
+    choices = (
+        [part] if (spans := _spans(part)) is None else list(map(str, itertools.chain(*spans)))
+        for part in row.split(".")
+    )
+    return list(map(".".join, itertools.product(*choices)))
+
+
+def ungroup(rows: Mapping[str, Cost], known: dict[str, list[str]] | None = None) -> dict[str, Cost]:
+    """`known` keeps the names of each row for the other tables of a file."""
+    known = {} if known is None else known
+    known.update({row: _names(row) for row in rows if row not in known})
+    return {name: cost for row, cost in rows.items() for name in known[row]}
 
 
 def _paths(name: str) -> list[str]:

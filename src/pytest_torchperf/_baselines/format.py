@@ -5,16 +5,19 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from .._model.codec import ShapeError, decode, encode
 from .._model.evidence import Cost
 from .entry import Entry, Tests
-from .folding import group, ungroup
+from .folding import check_extent, group, ungroup
 
 FORMAT = 1
+#: GitHub refuses a larger file, and it would hold over ten thousand tests.
+MOST_BYTES = 100 * 2**20
 
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7}|\|{7})", re.MULTILINE)
 #: What could follow the last complete value of a file that was cut.
@@ -67,8 +70,17 @@ def _layout(value: Any, key: str, indent: str) -> str:
     return f"{opening}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{closing}"
 
 
+def _tables(tests: Tests) -> Iterator[Mapping[str, Cost]]:
+    for measurements in tests.values():
+        for entries in measurements.values():
+            yield from (entry.work.modules for entry in entries if entry.work)
+
+
 def dump(tests: Tests) -> bytes:
-    document = encode(_Document(FORMAT, _with_modules(tests, group)))
+    """Raises ShapeError for tests that `parse` would refuse for their ranges."""
+    grouped = _with_modules(tests, group)
+    check_extent(_tables(grouped))
+    document = encode(_Document(FORMAT, grouped))
     # A lone surrogate, as in an undecodable file name, becomes JSON's own escape for it.
     return (_layout(document, "", "") + "\n").encode("utf-8", "backslashreplace")
 
@@ -136,6 +148,7 @@ def parse(data: bytes) -> Tests:
         if version != FORMAT:
             raise ShapeError(f"format should be {FORMAT}, not {version}")
         _check(tests)
-        return _with_modules(tests, ungroup)
+        check_extent(_tables(tests))
+        return _with_modules(tests, partial(ungroup, known={}))
     except (ValueError, OverflowError, RecursionError) as error:
         raise BaselineError(f"it is not a valid baseline: {error}") from None

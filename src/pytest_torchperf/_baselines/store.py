@@ -9,8 +9,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from .._model.codec import ShapeError
+from .._model.files import TooLarge, read_at_most
 from .entry import Tests
-from .format import BaselineError, NewerFormat, dump, parse
+from .format import MOST_BYTES, BaselineError, NewerFormat, dump, parse
 
 DIRECTORY = ".torchperf"
 _SUFFIX = ".json"
@@ -56,7 +58,9 @@ class Store:
         copies = {}
         for source in self.sources():
             try:
-                copies[source] = "=" + self._path(source).read_bytes().decode("latin-1")
+                copies[source] = "=" + read_at_most(self._path(source), MOST_BYTES).decode(
+                    "latin-1"
+                )
             except OSError as error:
                 copies[source] = f"!{error.strerror}"
         return copies
@@ -64,7 +68,7 @@ class Store:
     def _bytes(self, source: str) -> bytes | None:
         if self._copies is None:
             try:
-                return self._path(source).read_bytes()
+                return read_at_most(self._path(source), MOST_BYTES)
             except (FileNotFoundError, NotADirectoryError):
                 return None
             except OSError as error:
@@ -107,10 +111,15 @@ class Store:
                 self._replace(self._path(source).resolve(), dump(tests))
             else:
                 self._remove(self._path(source))
+        except (TooLarge, ShapeError) as error:
+            cause = f"{getattr(error, 'strerror', error)}. Split the test file."
+            raise BaselineError(f"{shown(source)} cannot be written: {cause}") from None
         except OSError as error:
             raise BaselineError(f"{shown(source)} cannot be written: {error}") from None
 
     def _replace(self, path: Path, data: bytes) -> None:
+        if len(data) > MOST_BYTES:
+            raise TooLarge(MOST_BYTES)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(path.name + _UNFINISHED)
         try:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .._checks.saved_time import TimeRule
 from .._model.metrics import Tolerance
@@ -35,6 +36,12 @@ class Subject:
         return TimeRule(Tolerance(*self.saved_time), self.own_tolerance)
 
 
+class _Siblings(NamedTuple):
+    ids: set[str]
+    #: The same without their parameters.
+    functions: set[str]
+
+
 @dataclass(frozen=True)
 class Survey:
     #: By node id.
@@ -47,7 +54,26 @@ class Survey:
     scope: tuple[str, ...] = ()
 
     def covers(self, source: str) -> bool:
-        return any(PurePosixPath(source).is_relative_to(path) for path in self.scope)
+        path = PurePosixPath(source)
+        return not self._scope.isdisjoint((path, *path.parents))
+
+    @cached_property
+    def _scope(self) -> set[PurePosixPath]:
+        return set(map(PurePosixPath, self.scope))
+
+    @cached_property
+    def siblings(self) -> dict[tuple[str, str], _Siblings]:
+        """`children`, by file and collector, for looking up each of many ids."""
+        return {
+            (source, parent): _Siblings(set(ids), {each.partition("[")[0] for each in ids})
+            for source, tree in self.children.items()
+            for parent, ids in tree.items()
+        }
+
+    @cached_property
+    def defined(self) -> Callable[[Path], set[str] | None]:
+        """Parses each test file once."""
+        return cache(_defined)
 
 
 def _definitions(node: ast.AST, prefix: str = "") -> Iterator[str]:
@@ -65,12 +91,11 @@ def _definitions(node: ast.AST, prefix: str = "") -> Iterator[str]:
             yield from _definitions(child, prefix)
 
 
-def _defines(path: Path, name: str) -> bool:
-    """Whether the file has the test under a condition that does not hold here. In doubt it has."""
+def _defined(path: Path) -> set[str] | None:
     try:
-        return name in _definitions(ast.parse(path.read_bytes()))
+        return set(_definitions(ast.parse(path.read_bytes())))
     except (OSError, SyntaxError, ValueError):
-        return True
+        return None
 
 
 def fate(survey: Survey, root: Path, source: str, test: str) -> Fate:
@@ -80,17 +105,18 @@ def fate(survey: Survey, root: Path, source: str, test: str) -> Fate:
         return "gone"
     function = test.partition("[")[0]
     parts = function.split("::")
-    tree = survey.children.get(source, {})
     for depth in range(len(parts)):
-        siblings = tree.get("::".join(parts[:depth]))
+        siblings = survey.siblings.get((source, "::".join(parts[:depth])))
         path = "::".join(parts[: depth + 1])
-        if siblings is None or test in siblings:
+        if siblings is None or test in siblings.ids:
             return "kept"
-        if path != function and path in siblings:
+        if path != function and path in siblings.ids:
             continue
-        if f"{path}[NOTSET]" in siblings:  # an empty list of parameters, which pytest skips
+        if f"{path}[NOTSET]" in siblings.ids:  # an empty list of parameters, which pytest skips
             return "kept"
-        if any(sibling.partition("[")[0] == path for sibling in siblings):
+        if path in siblings.functions:
             return "gone here"
-        return "kept" if _defines(root / source, path) else "gone"
+        # The file may have the test under a condition that does not hold here. In doubt it has.
+        defined = survey.defined(root / source)
+        return "kept" if defined is None or path in defined else "gone"
     return "kept"

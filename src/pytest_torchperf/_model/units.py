@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from numbers import Real
 from typing import Literal
 
 from .metrics import METRICS, Kind, Tolerance
@@ -13,20 +14,22 @@ Basis = Literal["value", "steady", "epoch", "total"]
 
 _SECONDS = {
     "": 1.0,
-    "ns": 1e-9,
-    "us": 1e-6,
-    "µs": 1e-6,
-    "μs": 1e-6,
-    "ms": 1e-3,
-    "s": 1.0,
-    "min": 60.0,
+    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "µs", "μs", "usec", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "msecs", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
 }
+# A bare "M" is left out: it is a power of 1000 to Kubernetes, and of 1024 to Docker and Slurm.
 _BYTES = {
-    "": 1.0,
-    "b": 1.0,
+    **dict.fromkeys(("", "b", "byte", "bytes"), 1.0),
     **{f"{prefix}b": 1000.0**power for power, prefix in enumerate("kmgt", start=1)},
     **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
+    **{f"{prefix}i": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
 }
+_STEP_WORDS = ("step", "call", "batch", "iteration", "iter", "it")
+#: Besides growth, these are of one call or step anyway, so a limit may say so.
+_PER_STEP = ("time", "device_time", "peak_memory", "ops", "flops", "allocated", "syncs")
 _SCALES: dict[Kind, dict[str, float]] = {
     "seconds": _SECONDS,
     "bytes": _BYTES,
@@ -48,8 +51,8 @@ _FORMS: dict[Kind, str] = {
     "exponent": "a number, such as 1.3",
 }
 _QUANTITY = re.compile(
-    r"(?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))"
-    r"\s*(?P<unit>[^\s/\d]*)\s*(?:/\s*(?P<per>\w+))?"
+    r"(?P<number>[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf))"
+    r" ?(?P<unit>[^\s/\d]*(?: flops?)?) ?(?:(?:/ ?|\bper )(?P<per>\w+))?"
 )
 
 
@@ -59,9 +62,9 @@ class QuantityError(ValueError):
 
 def _split(given: object) -> tuple[float, str, str]:
     """Number, unit and the word after a slash."""
-    if isinstance(given, bool) or not isinstance(given, (int, float, str)):
+    if isinstance(given, bool) or not isinstance(given, (Real, str)):  # numpy's numbers are Real
         raise QuantityError(f"a {type(given).__name__} is not a quantity")
-    text = str(given).strip().lower()
+    text = " ".join(str(given).lower().split())
     if "," in text:
         raise QuantityError("a comma is ambiguous: write decimals with a point, and no separators")
     match = _QUANTITY.fullmatch(text)
@@ -82,6 +85,8 @@ def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
         return number, "steady"
     if kind == "share" and (number, unit, per) == (0, "", ""):
         return 0.0, "value"
+    if metric == "flops":
+        unit = re.sub(r" ?flops?$", "", unit)
     if unit not in _SCALES[kind]:
         raise QuantityError(f"{unit!r} is not a unit of {metric}" if unit else "it needs a unit")
     value = number * _SCALES[kind][unit]
@@ -91,7 +96,7 @@ def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
         return value, "epoch"
     if kind == "growth" and unit and not per:
         return value, "total"
-    if per and not (kind in ("growth", "rate") and per in ("step", "call")):
+    if per and not (per in _STEP_WORDS and (kind in ("growth", "rate") or metric in _PER_STEP)):
         raise QuantityError(f"{metric} cannot be given per {per}")
     return value, "value"
 
@@ -117,7 +122,7 @@ def parse_tolerance(metric: str, given: object) -> Tolerance:
             return Tolerance(relative=number / 100)
         if not unit and not per and (takes_number or number == 0):
             return Tolerance(absolute=number)
-        if unit and not per and row.kind in ("seconds", "bytes"):
+        if unit and row.kind in ("seconds", "bytes"):
             return Tolerance(absolute=_read_limit(row.name, given)[0])
         raise QuantityError("it is not a percentage")
     except QuantityError as error:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .._model.codec import ShapeError, decode, encode
 from .._model.evidence import Environment
+from .._model.files import read_at_most
 from .._model.results import TestResult
 
 #: Rises only when a reader of the previous format would misread the file. New keys do not count.
 FORMAT = 1
 GENERATOR = "pytest-torchperf"
+#: About 80,000 measurements with their plots. A larger file is not read.
+MOST_BYTES = 256 * 2**20
 
 
 class ReportError(Exception):
@@ -92,14 +96,23 @@ def from_json(content: bytes, name: str) -> Report:
     return Report(stored.tests, environments, stored.incomplete, stored.unjudged, stored.merged)
 
 
+def read(file: Path) -> Report:
+    try:
+        return from_json(read_at_most(file, MOST_BYTES), str(file))
+    except OSError as error:
+        raise ReportError(f"cannot read {file}: {error.strerror or error}") from None
+
+
 def join(reports: Sequence[Report]) -> Report:
     """All the tests of several runs. A test that ran in two of them is kept twice."""
-    environments: list[Environment] = []
-    for report in reports:
-        environments += [each for each in report.environments if each not in environments]
+    environments = {
+        json.dumps(encode(each), sort_keys=True): each
+        for report in reports
+        for each in report.environments
+    }
     return Report(
         [test for report in reports for test in report.tests],
-        environments,
+        list(environments.values()),
         [reason for report in reports for reason in report.incomplete],
         [name for report in reports for name in report.unjudged],
         merged=True,

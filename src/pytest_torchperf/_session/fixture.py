@@ -58,7 +58,11 @@ class TorchPerf:
     def __init__(self, meter: Meter | None) -> None:
         self._meter = meter
         self._loops = batches.Loops(meter) if meter else None
-        self._built: list[tuple[weakref.ref[nn.Module], oneoff.OneOff]] = []
+        #: By the model's `id`, which a later object may reuse.
+        self._built: dict[int, tuple[weakref.ref[nn.Module], oneoff.OneOff]] = {}
+        #: What `results` last gave, and each loop's steps then. A test may read it very often.
+        self._given: dict[str, Measurement] = {}
+        self._settled: dict[Loop, int] = {}
         self._name: str | None = None
         self._setup: Callable[[], object] | None = None
         self._calls: int | None = None
@@ -100,7 +104,7 @@ class TorchPerf:
             model = factory(*args, **kwargs)
         if isinstance(model, nn.Module):
             self._meter.models.add(model)
-            self._built.append((weakref.ref(model), once))
+            self._built[id(model)] = weakref.ref(model), once
             oneoff.LateScan(self._meter, once.record, model)
         return model
 
@@ -128,9 +132,8 @@ class TorchPerf:
             )
             meter.models.add(model)
             oneoff.LateScan(meter, once.record, model)
-            for reference, construction in self._built:
-                if reference() is model:
-                    construction.note_overwritten()
+            if (built := self._built.get(id(model))) and built[0]() is model:
+                built[1].note_overwritten()
         return model
 
     def forward(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
@@ -205,9 +208,12 @@ class TorchPerf:
             return {}
         with meter.ledger:
             for loop in meter.unfinished:
-                if isinstance(loop, Loop):
+                if isinstance(loop, Loop) and self._settled.get(loop) != loop.steps:
+                    self._settled[loop] = loop.steps
                     meter.guard.run("completing a loop", loop.settle)
-        return {
-            record.name: Measurement(record.name, MappingProxyType(dict(record.metrics)))
-            for record in meter.records
-        }
+            given = self._given
+            for record in meter.records:
+                if record.name not in given or given[record.name].metrics != record.metrics:
+                    metrics = MappingProxyType(dict(record.metrics))
+                    given[record.name] = Measurement(record.name, metrics)
+            return {record.name: given[record.name] for record in meter.records}

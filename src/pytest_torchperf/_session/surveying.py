@@ -134,9 +134,6 @@ class Surveyor:
         # --last-failed reports the files that it passes over as empty.
         partial = self._config.getoption("lf", False)
         scope = () if partial else tuple(sorted(path for path, test in arguments if not test))
-        unmeasured = {
-            source: tests
-            for source, tests in unmeasured.items()
-            if Survey(scope=scope).covers(source)
-        }
+        whole = Survey(scope=scope)
+        unmeasured = {source: tests for source, tests in unmeasured.items() if whole.covers(source)}
         return Survey(subjects, self._children, unmeasured, scope)

@@ -1,0 +1,21 @@
+"""`results` may be read after every measurement."""
+
+
+def test_results_are_snapshots_and_unchanged_ones_are_not_rebuilt(run):
+    done = run("""
+        def test_often(torchperf):
+            loader = data(3)
+            with torchperf.phase("first"):
+                assert not torchperf.results["first"].metrics
+            list(torchperf.batches(loader))
+            before = torchperf.results
+            then = dict(before["batches"].metrics)
+            assert torchperf.results["batches"] is before["batches"]
+            for _ in range(5):
+                for _ in torchperf.batches(loader):
+                    time.sleep(0.002)
+            after = torchperf.using(name="other").results
+            assert after["first"] is before["first"] and "time" in after["first"].metrics
+            assert before["batches"].metrics == then != after["batches"].metrics
+    """)
+    done.result.assert_outcomes(passed=1)
