@@ -153,3 +153,20 @@ def test_a_pause_takes_the_mode_off_and_puts_it_back_in_its_place(inspector):
     assert recorder.seen == [aten.exp.default]
     assert [name for _, name in tally.ops] == ["exp", "sin"]
     assert not tally.spoiled
+
+
+def test_a_sweep_predicts_a_model_under_autocast(run):
+    done = run(
+        """
+        def test_sizes(torchperf):
+            front, cell = nn.Linear(8, 8), nn.GRU(8, 8)
+
+            def speech(x):
+                with torch.inference_mode(), torch.autocast("cpu"):
+                    return cell(front(x))
+
+            rows = torchperf.sweep(speech, lambda n: torch.ones(3, n, 8), [2, 4], predict=[64])
+            assert rows[2].metrics["flops"] == 16 * rows[1].metrics["flops"]
+        """
+    )
+    done.result.assert_outcomes(passed=1)

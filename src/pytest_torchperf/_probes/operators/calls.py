@@ -95,9 +95,9 @@ def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool
     return not _has_own_kernel(func, inputs[0].device.type if inputs else "cpu")
 
 
-def parts(func: Any) -> Any:
+def run_parts(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # `func.decompose` prefers Python decompositions, whose results differ in the last bits.
-    return functools.partial(func._op_dk, _COMPOSITE)
+    return func._op_dk(_COMPOSITE, *args, **kwargs)
 
 
 def tensors(value: Any) -> list[Tensor]:

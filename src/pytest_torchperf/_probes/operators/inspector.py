@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode
 
 from .. import dynamo
 from ..clock import Clock
 from ..modules import ModuleCalls
 from ..taps import Listening
 from . import keys
-from .calls import Call, decomposes, describe, parts, tensors
+from .calls import Call, decomposes, describe, run_parts, tensors
 from .tally import Tally
 
 _C: Any = torch._C
@@ -210,33 +210,39 @@ class Inspector:
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         ledger, thread = self._ledger, self._listening.thread
-        if ledger.busy or thread.ident is None or thread.importing or dynamo.is_busy():
-            return keys.run(func, args, kwargs)
-        ledger.inspected_ops += 1
-        if self._paused:  # by another thread
-            return keys.run(func, args, kwargs)
-        entered = Clock.now()
+        ours = ledger.busy or thread.ident is None or thread.importing or dynamo.is_busy()
+        # The mode stays on through a pause that another thread asked for.
+        unseen = ours or self._paused
+        ledger.inspected_ops += not ours
+        entered, as_called, in_parts = Clock.now(), keys.UNCHANGED, False
         try:
-            operator = describe(func)
-            inputs = tensors(args) + tensors(list(kwargs.values())) if kwargs else tensors(args)
-            # Under inference_mode, composite operators arrive whole. A mode beneath gets them so.
-            in_parts = (
-                operator.composite
-                and (self._forced or not _C._len_torch_dispatch_stack())
-                and decomposes(func, types, inputs)
-            )
-            keys.unspent(func)
+            # Under a mode of the test's own, the keys are lost with or without this one.
+            if self._forced or not is_in_torch_dispatch_mode(include_infra_modes=False):
+                as_called = keys.restored(func)
+            if not unseen:
+                operator = describe(func)
+                inputs = tensors(args) + tensors(list(kwargs.values())) if kwargs else tensors(args)
+                # Under inference_mode, composites arrive whole. A mode beneath must get them so.
+                in_parts = (
+                    operator.composite
+                    and (self._forced or not _C._len_torch_dispatch_stack())
+                    and decomposes(func, types, inputs)
+                )
+                ledger.own_s += Clock.now() - entered
         except Exception as error:
             self._spoil(error)
-            return func(*args, **kwargs)
-        ledger.own_s += Clock.now() - entered
+            unseen = True
         if in_parts:
-            _C._push_on_torch_dispatch_stack(self._mode)
-            try:
-                return keys.run(func, args, kwargs, parts(func))
-            finally:
-                _C._pop_torch_dispatch_stack(None)
-        out = keys.run(func, args, kwargs)
+            with as_called:
+                _C._push_on_torch_dispatch_stack(self._mode)
+                try:
+                    return run_parts(func, args, kwargs)
+                finally:
+                    _C._pop_torch_dispatch_stack(None)
+        with as_called:
+            out = func(*args, **kwargs)
+        if unseen:
+            return out
         with self._lock, ledger, _C.DisableTorchFunction():
             try:
                 call = Call(operator, args, kwargs, inputs, out)

@@ -15,7 +15,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .. import dynamo
 from .calls import has_kernel
@@ -53,6 +52,7 @@ class _Enclosing(threading.local):
 
 
 _ENCLOSING = _Enclosing()
+UNCHANGED = contextlib.nullcontext()
 
 
 def autocast_keys(func: Any) -> int:
@@ -76,18 +76,14 @@ def unspent(func: Any) -> int:
     return keys | _AUTOGRAD if bare and not composite and func.namespace != "prim" else keys
 
 
-def run(func: Any, args: Any, kwargs: dict[str, Any], kernel: Any = None) -> Any:
-    """Carry on with a call that a dispatch mode was given, or with `kernel` in its place."""
-    __tracebackhide__ = True
+def restored(func: Any) -> Any:
+    """Call it in a dispatch mode, and carry on with `func` inside the context that it returns."""
     keys = unspent(func)
-    # Under a mode of the test's own, the keys are lost with or without this one.
-    if not keys or is_in_torch_dispatch_mode(include_infra_modes=False):
-        return (kernel or func)(*args, **kwargs)
+    if not keys:
+        return UNCHANGED
     with _C._RestorePythonTLSSnapshot():
-        on_entry = _excluded().raw_repr()
-    keys &= ~(on_entry | _ENCLOSING.cast)
-    with _C._ForceDispatchKeyGuard(_included(), _key_set(_excluded().raw_repr() & ~keys)):
-        return (kernel or func)(*args, **kwargs)
+        keys &= ~(_excluded().raw_repr() | _ENCLOSING.cast)
+    return _C._ForceDispatchKeyGuard(_included(), _key_set(_excluded().raw_repr() & ~keys))
 
 
 def autocast_is_on() -> bool:
