@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from .._checks.saved_time import TimeRule
 from .._model.metrics import Tolerance
+from .._model.settings import family
 
 #: Gone for every environment; gone for this one, though another may still collect it; or neither.
 Fate = Literal["gone", "gone here", "kept"]
@@ -29,9 +30,13 @@ class Subject:
     own_tolerance: bool = False
     #: Measurements whose time is switched off, or on against the rest; "" stands for the rest.
     timed: dict[str, bool] = field(default_factory=dict)
+    #: The same for a watched test, in which "forward" covers "forward2" too.
+    timed_watched: dict[str, bool] = field(default_factory=dict)
 
-    def rule(self, name: str) -> TimeRule | None:
-        if self.saved_time is None or not self.timed.get(name, self.timed.get("", True)):
+    def rule(self, name: str, *, watched: bool = False) -> TimeRule | None:
+        timed = self.timed_watched if watched else self.timed
+        keys = (name, family(name) if watched else name, "")
+        if self.saved_time is None or not next((timed[key] for key in keys if key in timed), True):
             return None
         return TimeRule(Tolerance(*self.saved_time), self.own_tolerance)
 

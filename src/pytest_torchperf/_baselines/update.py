@@ -94,8 +94,9 @@ def _record(
     after = _without(absent, set(map(platform_of, snapshots.values())))
     remarks = [f"{name}: dropped" for name in absent if absent[name] != after.get(name)]
     known, lucky = bool(remarks), False
+    watched = any(snapshot.kind == "test" for snapshot in snapshots.values())
     for name, snapshot in snapshots.items():
-        wish = Wish(subject.rule(name), subject.named)
+        wish = Wish(subject.rule(name, watched=watched), subject.named)
         entries = {entry.platform: entry for entry in before.get(name, ())}
         old = entries.pop(platform_of(snapshot), None)
         new = entry_of(snapshot, timed=wish.rule is not None, unmarked=subject.unmarked)

@@ -40,6 +40,11 @@ class Layer:
     own: bool = False
 
 
+def family(name: str) -> str:
+    """The name that covers this measurement of a watched test: "forward" for "forward2"."""
+    return name.rstrip("0123456789")
+
+
 @dataclass(frozen=True)
 class Settings:
     """Layers, nearest first."""
@@ -49,7 +54,7 @@ class Settings:
     watched: bool = False
 
     def _family(self, name: str) -> str:
-        return name.rstrip("0123456789") if self.watched else name
+        return family(name) if self.watched else name
 
     def _nearest(self, metric: str, name: str) -> list[Limit | None]:
         keys = ((metric, name), (metric, self._family(name)), (metric, None))

@@ -92,6 +92,7 @@ def _subject(item: pytest.Item, place: tuple[str, str], settings: Settings, name
     }
     tolerances = (Layer(tolerances=layer.tolerances, own=layer.own) for layer in settings.layers)
     rule = time_rule("", Settings(tuple(tolerances)))
+    watched = Settings(settings.layers, watched=True)
     return Subject(
         *place,
         named=named,
@@ -99,6 +100,7 @@ def _subject(item: pytest.Item, place: tuple[str, str], settings: Settings, name
         saved_time=None if rule is None else (rule.tolerance.relative, rule.tolerance.absolute),
         own_tolerance=rule is not None and rule.own,
         timed={name: not settings.is_off("time", name) for name in names},
+        timed_watched={name: not watched.is_off("time", name) for name in names},
     )
 
 
