@@ -11,7 +11,7 @@ from pytest_torchperf._baselines import store as store_module
 from pytest_torchperf._baselines.store import Store
 from pytest_torchperf._baselines.survey import Subject, Survey
 from pytest_torchperf._baselines.update import Update
-from pytest_torchperf._model.evidence import Disturbance
+from pytest_torchperf._model.evidence import Cost, Disturbance
 
 XEON = {"processor": "Xeon"}
 
@@ -167,3 +167,10 @@ def test_copies_read_as_the_files_do(tmp_path):
     elsewhere = Store(tmp_path / "elsewhere", Store(tmp_path).export())
     assert list(elsewhere.read("test_x.py")) == ["test_größe"]
     assert elsewhere.read("test_y.py") == {}
+
+
+def test_an_update_gates_uneven_steps_that_were_stored_as_chance(tmp_path):
+    update(tmp_path, counted({"ops": 1}, varies=True))
+    update(tmp_path, counted({"ops": 1}, steps=(Cost(1), Cost(5), Cost(1))))
+    [entry] = entries(tmp_path)
+    assert (entry.work.varies, len(entry.work.steps)) == (False, 3)

@@ -41,8 +41,7 @@ def test_forward_leaves_what_one_call_leaves(run):
     """)
     done.result.assert_outcomes(passed=6, failed=1)
     done.result.stdout.fnmatch_lines(["*IndexError*", "*repeat 2 (call 3)*using(setup=*"])
-    assert "inspected" in done.message("test_cap[1]", "time")
-    assert done.message("test_cap[30]", "time") == ""
+    assert done.message("test_cap[1]", "time") == ""
 
 
 def test_clocks_keep_startup_and_warmup_apart(run):

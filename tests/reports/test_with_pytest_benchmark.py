@@ -230,7 +230,8 @@ def test_an_isolated_test_has_its_entry(run, pytester):
     assert entry["stats"]["rounds"] > 10
 
 
-def test_a_changed_private_interface_costs_a_note_and_not_the_run(run, monkeypatch):
+@pytest.mark.plugin_errs
+def test_a_changed_private_interface_is_reported_and_spares_the_run(run, monkeypatch):
     for name in ("_make_stats", "_raw_pedantic"):
         monkeypatch.delattr(benchmark_fixture.BenchmarkFixture, name)
     done = run(
@@ -243,5 +244,5 @@ def test_a_changed_private_interface_costs_a_note_and_not_the_run(run, monkeypat
         *QUICK,
     )
     done.result.assert_outcomes(passed=1)
-    assert "joining pytest-benchmark's fixture" in done.message("test_a", "measured")
+    assert "joining pytest-benchmark's fixture" in done.message("test_a", "internal_error")
     done.result.stdout.fnmatch_lines(["*timings are missing from pytest-benchmark's results*"])

@@ -59,6 +59,7 @@ def _stored(work: Work) -> Work:
         inputs=tuple(sorted(work.inputs)),
         dtypes=tuple(sorted(work.dtypes)),
         devices=(),
+        meta_bytes=0,
         uncounted=tuple(sorted(work.uncounted)),
     )
 

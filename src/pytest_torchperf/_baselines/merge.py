@@ -44,6 +44,13 @@ def is_luck(old: Entry, new: Entry) -> bool:
     return bool(chance(before, after)) and old.work.grad_mode == new.work.grad_mode
 
 
+def _was_taken_for_chance(old: Entry, new: Entry) -> bool:
+    """An entry that lists no steps blames chance for any that are uneven, and so gates nothing."""
+    if old.work is None or new.work is None or old.counts != new.counts:
+        return False
+    return bool(new.work.steps) and not (old.work.steps or new.work.varies)
+
+
 def _is_stale(saved: SavedTime, fresh: SavedTime, now: Snapshot, wish: Wish) -> bool:
     rule, timing = wish.rule, now.timing
     if rule is None or timing is None:
@@ -60,7 +67,9 @@ def merge(old: Entry, new: Entry, now: Snapshot, wish: Wish) -> Entry:
     new = replace(new, counts={**compiled, **new.counts})
     lucky = is_luck(old, new) and not wish.named
     same = (old.counts, _substance(old.work)) == (new.counts, _substance(new.work))
-    if lucky:
+    if lucky and _was_taken_for_chance(old, new):
+        kept = replace(new, times=old.times)
+    elif lucky:
         kept = replace(old, counts={**new.counts, **old.counts})
     elif same:
         kept = old

@@ -1,4 +1,4 @@
-"""Switches on `--torchperf-against`, and the warning of tolerances that no comparison reads."""
+"""Switches on `--torchperf-against`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import pytest
 
 from .gate import GATE
 from .roles import CHILD
-from .tolerances import UnreadTolerances
 
 
 def register(config: pytest.Config) -> None:
-    config.pluginmanager.register(UnreadTolerances(), "torchperf-tolerances")
     name = config.getoption("torchperf_against")
     if name is None or config.getoption("torchperf_mode") == "off":
         return

@@ -6,6 +6,7 @@ import pytest
 
 from . import baselining, benchmarking, isolating, pairing, ranks, reporting, workers
 from .gate import GATE, Gate
+from .tolerances import UnreadTolerances
 from .transport import RESULTS, Results
 
 
@@ -14,6 +15,7 @@ def wire(config: pytest.Config) -> None:
     results = config.stash[RESULTS] = Results()
     config.pluginmanager.register(gate, "torchperf-gate")
     config.pluginmanager.register(results, "torchperf-results")
+    config.pluginmanager.register(UnreadTolerances(), "torchperf-tolerances")
     # The order is that of `Gate.extensions`: the first pacer offered is used.
     for feature in (pairing, isolating, ranks, workers, baselining, benchmarking, reporting):
         feature.register(config)

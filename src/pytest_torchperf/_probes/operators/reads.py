@@ -10,6 +10,7 @@ from types import FrameType
 
 import torch
 
+from ..instructions import file_name
 from ..stacks import is_ours
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -35,7 +36,7 @@ def _calling_line() -> _Line | None:
     if frame is None:
         return ("backward", 0, "")
     path, number = frame.f_code.co_filename, frame.f_lineno or 0
-    return os.path.basename(path), number, linecache.getline(path, number).strip()[:120]
+    return file_name(frame.f_code), number, linecache.getline(path, number).strip()[:120]
 
 
 class Reads:
