@@ -32,6 +32,8 @@ class Entry:
     work: Work | None = None
     #: Only --torchperf-all made it a measured test, so a run without that option keeps it.
     unmarked: bool = False
+    #: Bytes of the checkpoint's largest parts.
+    checkpoint: dict[str, int] = field(default_factory=dict)
 
     def snapshot(self) -> Snapshot:
         origin = self.environment
@@ -39,7 +41,7 @@ class Entry:
             origin.torch, "", "", origin.architecture, "", 0, origin.backends, {}, origin.packages
         )
         work = self.work and replace(self.work, devices=tuple(origin.device.split("+")))
-        return Snapshot("", self.counts, environment, work)
+        return Snapshot("", self.counts, environment, work, checkpoint=self.checkpoint)
 
     @property
     def platform(self) -> Platform:
@@ -78,7 +80,7 @@ def entry_of(snapshot: Snapshot, *, timed: bool = True, unmarked: bool = False) 
         environment.packages,
     )
     work = snapshot.work and _stored(snapshot.work)
-    return Entry(origin, counts, (time,) if time else (), work, unmarked)
+    return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)
 
 
 def nearest(entries: Iterable[Entry], snapshot: Snapshot) -> Entry | None:

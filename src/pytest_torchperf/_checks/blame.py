@@ -11,6 +11,7 @@ from typing import Literal
 from .._model.evidence import Cost, Snapshot, Work
 from .._model.results import Change
 from .._model.units import count, show
+from .checkpoint_parts import gained
 
 COSTS = tuple(member.name for member in fields(Cost))
 #: `blocks.*` is the sum of the modules under `blocks` that have no row of their own.
@@ -150,6 +151,9 @@ def _sync_lines(before: Work, after: Work) -> list[str]:
 
 def blame(metric: str, before: Snapshot, after: Snapshot) -> tuple[list[str], list[Change]]:
     """What accounts for the difference in one metric, largest first: as text and as data."""
+    if metric == "checkpoint_size":
+        rise = after.metrics[metric] - before.metrics[metric]
+        return gained(before.checkpoint, after.checkpoint, rise) if rise > 0 else [], []
     old, new = before.work, after.work
     if old is None or new is None:
         return [], []

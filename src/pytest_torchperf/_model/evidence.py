@@ -193,3 +193,5 @@ class Snapshot:
     timing: Timing | None = None
     #: Seconds a call that each module spent in its own code, if they were timed.
     module_times: dict[str, float] = field(default_factory=dict)
+    #: Bytes of the checkpoint's largest parts.
+    checkpoint: dict[str, int] = field(default_factory=dict)

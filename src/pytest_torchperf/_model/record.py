@@ -30,6 +30,8 @@ class Record:
     #: Seconds of the steady calls or steps; of an even selection, in a long run.
     samples: list[float] = field(default_factory=list)
     module_times: dict[str, float] = field(default_factory=dict)
+    #: Bytes of the checkpoint's largest parts.
+    checkpoint: dict[str, int] = field(default_factory=dict)
     #: The circumstances of the early calls, in total.
     early: Timing | None = None
     #: The part of `warmup` in which an accelerator may have been loading or tuning kernels.
@@ -56,7 +58,13 @@ class Record:
             return None
         metrics = dict(self.metrics)
         return Snapshot(
-            self.kind, metrics, self.environment, self.work, self.timing, self.module_times
+            self.kind,
+            metrics,
+            self.environment,
+            self.work,
+            self.timing,
+            self.module_times,
+            self.checkpoint,
         )
 
     def result(self) -> MeasurementResult:

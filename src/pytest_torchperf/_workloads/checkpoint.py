@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from .._checks.checkpoint_parts import largest, parts_of
 from .._model.record import Record
 from .._model.units import seconds, size
 from .._probes.operators.storages import storage_of
@@ -121,19 +122,23 @@ def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str,
 def weigh(meter: Meter, record: Record, content: object, files: Sequence[File]) -> None:
     """Set `checkpoint_size`, and note views that dragged their whole storage in."""
     stored: dict[int, tuple[int, int, str]] = {}
+    # By the bytes that each tensor covers, since many may lie in one storage. Tied ones count once.
+    parts: dict[tuple[int, int], tuple[str, int]] = {}
     for name, tensor in _tensors(content):
         if (storage := storage_of(tensor)) is not None:
             _, used, first = stored.get(storage._cdata, (0, 0, name[1:]))
-            used += tensor.numel() * tensor.element_size()
-            stored[storage._cdata] = (storage.nbytes(), used, first)
+            own = tensor.numel() * tensor.element_size()
+            stored[storage._cdata] = (storage.nbytes(), used + own, first)
+            place = storage._cdata, int(tensor.storage_offset())
+            parts.setdefault(place, (name[1:], min(own, storage.nbytes())))
     total = sum(held for held, _, _ in stored.values())
     with contextlib.suppress(OSError):  # a file system that the test has faked
         total = sum(_stat(file).st_size for file in files) or total
     if total <= record.metrics.get("checkpoint_size", 0):  # of several, the largest stands
         return
     record.metrics["checkpoint_size"] = total
-    largest = sorted(stored.values(), reverse=True)[:3]
-    record.causes["checkpoint_size"] = [f"`{name}` takes {size(held)}" for held, _, name in largest]
+    record.checkpoint = parts_of(parts.values())
+    record.causes["checkpoint_size"] = largest(record.checkpoint)
     views = sorted(
         ((held - used, n) for held, used, n in stored.values() if held > used), reverse=True
     )
