@@ -31,8 +31,11 @@ _CACHED_BY_SHAPE = {
 }
 #: What the kernels for one new set of shapes may take.
 _KERNEL_BYTES = 8 * 2**20
+#: A test may keep a result from each of this many loops, as from the folds of a validation.
+FEW = 5
 _GARBAGE_SHARE = 0.6
 _FRAGMENTED_BYTES = 8 * 2**20
+_UNOWNED = "it rises from loop to loop, but no variable was found that collects it"
 _DROP = "Fix: keep only what you need (a sum, an argmax), clear it, or bound it with a deque."
 
 
@@ -175,21 +178,46 @@ def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) 
     return None
 
 
+def _kept_on_purpose(owner: Owner | None, gained: float) -> str | None:
+    """Loops differ in their models and data, so between them only a long collection is a leak."""
+    if owner is not None and owner.of_models:
+        return f"{named(owner)} keeps the loops' models"
+    if owner is None or owner.guessed or owner.in_dataset or owner.size < gained / 2:
+        return _UNOWNED
+    return f"{named(owner)} keeps a few results" if owner.items <= FEW else None
+
+
 def _owned(scene: Scene, device: str | None) -> Explanation:
     growth, levels = scene.growth, scene.levels
     search = scene.search(device)
     last_pass = levels.steps - (levels.passes[-1] if levels.passes else 0)
     if growth.source == "graph":
-        return _graph(scene, search.graph_owner(min(growth.steps, last_pass) // 2))
+        if not levels.across:
+            return _graph(scene, search.graph_owner(min(growth.steps, last_pass) // 2))
+        # Each loop's finished objects may hold a graph until the garbage collector runs.
+        holder = search.graph_owner(growth.steps)
+        collects = holder is not None and (
+            holder.items > FEW or levels.steps > 2 * len(levels.passes)
+        )
+        return _graph(scene, holder) if collects else Explanation([], _UNOWNED)
     rate = growth.rate or growth.value / levels.steps
     # What is gained between passes may be another loop's doing, and is spread over its steps too.
     spans = {levels.steps, last_pass, growth.steps, levels.steps + levels.other_steps}
+    spans = {levels.steps} if levels.across else spans
     expected = [(max(rate * steps, 1.0), steps) for steps in spans if steps]
-    owner, graph = search.memory_owner(expected), search.graph_owner(2 * last_pass)
-    if graph is not None and (owner is None or owner.name == graph.name):
+    owner = search.memory_owner(expected)
+    graph = search.graph_owner(2 * (levels.steps if levels.across else last_pass), grown=True)
+    # The latest loss of a deep model would pass for a graph that has grown over a few loops.
+    telling = not levels.across or (search.compares and len(levels.passes) > FEW)
+    if graph is not None and telling and (owner is None or owner.name == graph.name):
         return _graph(scene, graph)
+    if levels.across and (reason := _kept_on_purpose(owner, rate * levels.steps)):
+        return Explanation([], reason)
     if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
         return Explanation([], reason)
+    joined = "cat" in scene.steps.operators
+    if growth.in_reserve and (owner is None or owner.guessed or not (owner.items or joined)):
+        return Explanation([], "this allocator hides whether a tensor made earlier is being filled")
     if owner is None or owner.guessed:
         cycle = _garbage(scene, _GARBAGE_SHARE * rate * last_pass)
         # Garbage may be an earlier test's, so it does not excuse an owner with an item a step.
@@ -197,7 +225,12 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
             return cycle
     # Ordinary tensors would have shown in the heap, so these only happen to be as large.
     unseen = growth.source == "resident" and "heap" in levels.host
-    if owner is None or (unseen and owner.holds == "tensors" and owner.items < last_pass):
+    unproven = owner is not None and owner.guessed and not search.compares
+    if (
+        owner is None
+        or unproven
+        or (unseen and owner.holds == "tensors" and owner.items < last_pass)
+    ):
         return _unowned(scene, rate * last_pass)
     explanation = _kept(scene, owner)
     if growth.source == "resident" and owner.holds == "arrays":

@@ -8,7 +8,7 @@ from collections import Counter
 
 from .._model.units import count, plural
 from .._probes import handles, models
-from .growth import Explanation, Scene, named
+from .growth import FEW, Explanation, Scene, named
 
 _SHARED = "Each tensor from a loader's worker keeps a file descriptor open."
 _CLONE = "Fix: clone() what you keep of a batch."
@@ -27,6 +27,8 @@ def _hooks(scene: Scene) -> Explanation:
     if handles.global_hooks() > max(most, 1):
         text = f"{plural(handles.global_hooks(), 'global module hook')} are registered."
         return Explanation([text, cure], culprit="global hooks")
+    if scene.levels.across and most <= FEW:
+        return Explanation([], "each loop's model has hooks of its own")
     if module is None or most < 2:
         return Explanation([cure])
     name = models.paths([module], scene.models)[id(module)]

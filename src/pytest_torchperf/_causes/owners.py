@@ -24,13 +24,19 @@ _BUDGET_S = 2.0
 _MOST_OBJECTS = 400_000
 #: A long container is weighed by this many of its items.
 _SAMPLE = 500
+#: Inside a sample, a container needs far fewer. Otherwise one nested list uses up the search.
+_INNER_SAMPLE = 8
 #: Natural logarithms of the ratio between an object's size and the growth.
 _GOOD_FIT = 0.6
 _WORST_FIT = 1.7
 _HEAVY_BYTES = 8192
+#: An object whose size is within this share of an earlier one has not grown.
+_SAME_SIZE = 0.05
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
 
 Holding = Literal["an autograd graph", "tensors", "arrays", "Python objects"]
+#: Bytes and graph nodes of the large objects, by `id` and by name.
+Sizes = dict[int | str, tuple[float, int]]
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Owner:
     in_module: bool = False
     #: Its size matches the growth only roughly.
     guessed: bool = False
+    #: Its items are models.
+    of_models: bool = False
     #: Why what it holds is no fault.
     excuse: str | None = None
 
@@ -74,6 +82,10 @@ class _Node:
             node = node.parent
 
     @property
+    def name(self) -> str:
+        return "".join(reversed([each.step for each in self.line()]))
+
+    @property
     def size(self) -> float:
         return self.tensors + self.arrays + self.objects
 
@@ -85,6 +97,7 @@ class Search:
         self._nodes: list[_Node] = []
         self._seen: set[int] = set()
         self._storages: set[int] = set()
+        self._earlier: list[Sizes] = []
         self._deadline = Clock.now() + _BUDGET_S
         with torch._C.DisableTorchFunction():
             for group in roots:
@@ -111,11 +124,12 @@ class Search:
             index += 1
             try:
                 self._weigh(node)
-                length, children = references(node.value, _SAMPLE)
+                most = _SAMPLE if node.weight == 1 else _INNER_SAMPLE
+                length, children = references(node.value, most)
             except Exception:  # any object's own methods may raise
                 continue
             node.items = length
-            weight = node.weight * max(1.0, length / _SAMPLE)
+            weight = node.weight * max(1.0, length / most)
             for step, child in children:
                 self._add(_Node(child, node, step, weight))
 
@@ -144,12 +158,35 @@ class Search:
             if Clock.now() < self._deadline + 1 and (root := node.value.grad_fn) is not None:
                 node.graph = round(sum(1 for _ in graphs.walk([root], seen)) * node.weight)
 
-    def graph_owner(self, steps: int) -> Owner | None:
+    def sizes(self) -> Sizes:
+        large = [node for node in self._nodes if node.size > _HEAVY_BYTES or node.graph]
+        # What a name leads to may be built anew at each step, and an object may have two names.
+        return {key: (n.size, n.graph) for n in large for key in (id(n.value), n.place + n.name)}
+
+    def compare_with(self, earlier: Sizes) -> None:
+        """What was as large then as it is now will not be taken for an owner."""
+        self._earlier.append(earlier)
+
+    @property
+    def compares(self) -> bool:
+        return bool(self._earlier)
+
+    def _has_grown(self, node: _Node) -> bool:
+        keys = (id(node.value), node.place + node.name) if self._earlier else ()
+        return not any(
+            math.isclose(sizes[key][0], node.size, rel_tol=_SAME_SIZE)
+            and math.isclose(sizes[key][1], node.graph, rel_tol=_SAME_SIZE)
+            for sizes in self._earlier
+            for key in keys
+            if key in sizes
+        )
+
+    def graph_owner(self, steps: int, *, grown: bool = False) -> Owner | None:
         """The innermost holder of most graph nodes, if there are enough for that many steps."""
         total = sum(node.graph for node in self._nodes if node.parent is None)
-        holders = [node for node in self._nodes if node.graph >= max(steps, 0.4 * total)]
-        if not holders:
-            holders = [node for node in self._nodes if node.graph >= max(steps, 0.1 * total)]
+        holders = [node for node in self._nodes if node.graph >= max(steps, 0.1 * total, 1)]
+        holders = [node for node in holders if not grown or self._has_grown(node)]
+        holders = [node for node in holders if node.graph >= 0.4 * total] or holders
         if not holders:
             return None
         node = max(holders, key=lambda node: sum(1 for _ in node.line()))
@@ -171,7 +208,7 @@ class Search:
 
         least = 0.25 * min(size for size, _ in expected)
         candidates = [node for node in self._nodes if node.size > least and _can_grow(node)]
-        node = min(candidates, key=misfit, default=None)
+        node = min(filter(self._has_grown, candidates), key=misfit, default=None)
         if node is None or misfit(node) > _WORST_FIT:
             return None
         kinds: dict[Holding, float]
@@ -218,7 +255,7 @@ class Search:
             node, line = cache, list(cache.line())
             _, _, capacity, node.items = cache.value.cache_info()
         return Owner(
-            name="".join(each.step for each in reversed(line)),
+            name=node.name,
             place=line[-1].place,
             holds=holds,
             items=node.items,
@@ -226,6 +263,10 @@ class Search:
             capacity=capacity,
             in_dataset=self._in_dataset(node),
             memoized=cache is not None,
+            of_models=any(
+                each.parent is node and issubclass(type(each.value), torch.nn.Module)
+                for each in self._nodes
+            ),
             excuse=next(filter(None, map(_excuse, line)), None),
             in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
         )

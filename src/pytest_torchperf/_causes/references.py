@@ -38,7 +38,8 @@ def is_cache(value: object) -> bool:
 
 
 def _is_installed(path: str) -> bool:
-    return path.startswith(_INSTALLED) or path.startswith("<")
+    # An environment may also see the packages of the user, the system or another environment.
+    return path.startswith((*_INSTALLED, "<")) or f"-packages{os.sep}" in path
 
 
 def _of_module(module: nn.Module) -> Children:

@@ -18,6 +18,8 @@ _MIN_STEPS_WITH_LIMIT = 5
 LEAK_BYTES_PER_STEP = 16 * 2**10
 #: Below this in all, growth in a single pass, or in resident memory alone, is noise.
 _MIN_TOTAL_BYTES = 4 * 2**20
+#: A forked worker copies some of its parent's pages as it starts, whatever it runs.
+_SETTLING_BYTES = 2 * 2**20
 #: Pools of threads and connections gain a handful of handles, then stop.
 _MIN_HANDLES = 12
 
@@ -25,6 +27,7 @@ _GRAPH_RULE = "no graph may grow past backward"
 _CARRY_RULE = "at most 16 KiB a step may carry over from {0} to {0}"
 _HELD_RULE = "growth past 16 KiB a step and 4 MiB must be given back by the test's end"
 _WORKER_RULE = "workers may not keep growing past 16 KiB a step and 4 MiB"
+_BLIND = "this allocator hides its heap, so only live tensors and resident memory were read"
 _VERDICT_ORDER = ("pass", "note", "fail")
 
 
@@ -36,6 +39,7 @@ class _Course:
     inside: Trend
     between: Trend
     pass_steps: int
+    in_reserve: bool = False
 
     @property
     def rate(self) -> float:
@@ -62,6 +66,8 @@ def _course(levels: Levels, source: str, series: Series) -> _Course:
     # Workers run ahead of the loop, so their last readings are always flat.
     inside = within(passes[longest], check_end=source != "workers")
     between = carried(passes)
+    if levels.across:
+        return _Course(source, Trend(), between if between.rate else Trend(), lengths[longest])
     if between.rate and inside.rate < between.rate / 2:
         share = levels.steps / (levels.steps + levels.other_steps)
         between = replace(between, rate=between.rate * share)
@@ -74,9 +80,13 @@ def _host_courses(levels: Levels) -> list[_Course]:
     if resident is not None:
         gained = max(resident.inside.total, resident.between.total)
         reserved = max(mapped.inside.total, mapped.between.total) if mapped else gained
-        explained = sum(courses[source].rate for source in ("heap", "objects") if source in courses)
+        parts = ("heap", "objects", "tensors")
+        explained = sum(courses[source].rate for source in parts if source in courses)
         # Filling a tensor that was allocated beforehand raises resident memory, and is no leak.
-        if gained < _MIN_TOTAL_BYTES or reserved < gained / 2 or explained > resident.rate / 4:
+        # But mimalloc and jemalloc reserve far ahead, so with them a leak looks the same.
+        courses["resident"] = replace(resident, in_reserve=reserved < gained / 2)
+        filling = courses["resident"].in_reserve and "heap" in courses
+        if gained < _MIN_TOTAL_BYTES or filling or explained > resident.rate / 4:
             del courses["resident"]
     workers = courses.pop("workers", None)
     if workers is not None:
@@ -89,6 +99,15 @@ def _host_courses(levels: Levels) -> list[_Course]:
     return list(courses.values())
 
 
+def _workers_settle(levels: Levels) -> bool:
+    """Workers that settle one after another add up to a steady rise, though none has one."""
+    courses = [_course(levels, "workers", series) for series in levels.each_worker]
+    return bool(courses) and all(
+        max(each.inside.rate * each.pass_steps, each.between.rate * levels.steps) < _SETTLING_BYTES
+        for each in courses
+    )
+
+
 def _by_default(levels: Levels, course: _Course) -> Growth:
     inside, between = course.inside, course.between
     growth = Growth("pass", course.rate, course.rate, levels.steps, course.source)
@@ -97,15 +116,16 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
             return replace(growth, verdict="fail", reason=_CARRY_RULE.format("call"), open=True)
         return replace(growth, open=inside.lately > LEAK_BYTES_PER_STEP)
     in_workers = course.source == "workers"
+    if in_workers and _workers_settle(levels):
+        return growth
     seen_inside = inside.rate > between.rate / 2 and not in_workers
     # The heap spreads over the first few passes, whatever the code keeps.
     settling = course.source == "resident" and "heap" in levels.host and len(levels.passes) <= 4
     if settling and between.rate and not seen_inside:
         return growth
     if between.rate > LEAK_BYTES_PER_STEP and (seen_inside or between.total > _MIN_TOTAL_BYTES):
-        return replace(
-            growth, verdict="fail", reason=_CARRY_RULE.format("pass"), doubtful=between.doubtful
-        )
+        rule = _CARRY_RULE.format("loop" if levels.across else "pass")
+        return replace(growth, verdict="fail", reason=rule, doubtful=between.doubtful)
     if inside.rate <= LEAK_BYTES_PER_STEP or course.pass_steps < MIN_STEPS:
         return growth
     steps = min(inside.steps or course.pass_steps, course.pass_steps)
@@ -146,23 +166,42 @@ def _too_short(levels: Levels, limit: Limit | None) -> Growth | None:
 
 
 def _worst(found: list[Growth]) -> Growth:
-    worst = max(found, key=lambda each: (_VERDICT_ORDER.index(each.verdict), each.value))
+    worst = max(found, key=lambda e: (_VERDICT_ORDER.index(e.verdict), not e.in_reserve, e.value))
     return replace(worst, open=any(each.open for each in found))
 
 
 def _memory(levels: Levels, courses: list[_Course], limit: Limit | None) -> Growth:
-    found = [_by_limit(levels, c, limit) if limit else _by_default(levels, c) for c in courses]
+    found = []
+    for course in courses:
+        growth = _by_limit(levels, course, limit) if limit else _by_default(levels, course)
+        found.append(replace(growth, in_reserve=course.in_reserve))
     return _worst(found or [Growth("pass", steps=levels.steps)])
 
 
 def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
     courses = _host_courses(levels) if levels.steps else []
     if limit is None and levels.graph_steps >= MIN_STEPS:
-        rate = max((c.inside.rate for c in courses if c.source == "heap"), default=0.0)
+        sources = ("heap",) if "heap" in levels.host else ("tensors", "resident", "objects")
+        rate = max((each.rate for each in courses if each.source in sources), default=0.0)
         return Growth(
             "fail", rate, rate, min(levels.graph_steps, levels.steps), "graph", _GRAPH_RULE
         )
-    return _too_short(levels, limit) or _memory(levels, courses, limit)
+    growth = _too_short(levels, limit) or _memory(levels, courses, limit)
+    if growth.verdict == "pass" and "heap" not in levels.host:
+        return replace(growth, reason="; ".join(filter(None, (growth.reason, _BLIND))))
+    return growth
+
+
+def rising(levels: Levels) -> set[str | None]:
+    """The devices whose memory looks like a leak so far, however few the steps. None: the host."""
+    places = [
+        (None, name, levels.host[name]) for name in levels.host.keys() - {"mapped", "workers"}
+    ]
+    return {
+        device
+        for device, source, series in (*places, *((d, d, s) for d, s in levels.devices.items()))
+        if _course(levels, source, series).rate > LEAK_BYTES_PER_STEP
+    }
 
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
@@ -183,7 +222,8 @@ def handle_growth(levels: Levels, limit: Limit | None) -> Growth:
         if limit is not None and course.rate > limit.value:
             growth = replace(growth, verdict="fail", reason=limit.source)
         elif limit is None and course.rate * steps >= _MIN_HANDLES:
-            growth = replace(growth, verdict="fail", reason="handles may not keep rising")
+            rule = "handles may not keep rising" + " from loop to loop" * levels.across
+            growth = replace(growth, verdict="fail", reason=rule)
         found.append(growth)
     return _worst(found)
 

@@ -98,7 +98,8 @@ class Levels:
     steps: int
     #: The step at which each pass began. Repeated calls have no passes.
     passes: tuple[int, ...]
-    #: "heap", "resident", "mapped", "workers" and "objects"; by device; by kind of handle.
+    #: "heap", "resident", "mapped", "workers", "objects" and, where the heap cannot be read,
+    #: "tensors"; by device; by kind of handle.
     host: dict[str, Series]
     devices: dict[str, Series]
     handles: dict[str, Series]
@@ -111,6 +112,10 @@ class Levels:
     other_steps: int = 0
     #: Repeated calls of one function, which should leave nothing behind.
     calls: bool = False
+    #: Each pass is a loop of its own, and levels were read only between them.
+    across: bool = False
+    #: The parts of "workers".
+    each_worker: tuple[Series, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,8 @@ class Growth:
     doubtful: bool = False
     #: It fails only because as much memory is in use when the test ends.
     at_end: bool = False
+    #: It lies in address space that was reserved earlier, so a tensor may only be filling up.
+    in_reserve: bool = False
 
 
 Group = Literal["weights", "activations", "optimizer state"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from .devices import Devices
 from .graphs import Graphs
 from .guard import Guard
 from .models import Models
+from .tensors import LiveTensors
 
 Reading = dict[str, int]
 
@@ -94,10 +96,13 @@ class LevelSampler:
         self._host: dict[str, Trace] = {}
         self._device_traces: dict[str, Trace] = {}
         self._handles: dict[str, Trace] = {}
+        self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
+        self._live_tensors = LiveTensors()
         self._readers = [
             _Reader(host.heap, self._host),
             _Reader(host.resident, self._host, sparsest=_SPARSEST // 2),
             _Reader(host.objects, self._host, sparsest=_SPARSEST // 2),
+            _Reader(self._read_tensors, self._host, sparsest=_SPARSEST // 2),
             _Reader(self._read_workers, self._host, sparsest=_SPARSEST // 2),
             _Reader(devices.allocated, self._device_traces),
             _Reader(handles.Hooks(known.parts), self._handles),
@@ -121,29 +126,45 @@ class LevelSampler:
         if (self.pass_count - 1) % stride == 0 and self.passes[-1:] != [self.steps]:
             self.passes.append(self.steps)
 
+    def _read_tensors(self) -> Reading:
+        return {} if host.heap_sees_tensors() else self._live_tensors()
+
+    def _kept_tensors(self) -> Reading:
+        return self._live_tensors() if "tensors" in self._host else {}
+
     def _read_workers(self) -> Reading:
         self._workers = self._workers or host.worker_ids()
         sizes = [host.worker_memory(pid) for pid in self._workers]
         # A worker that has ended would look like memory given back.
         if not sizes or not all(sizes):
             return {}
+        for rank, size in enumerate(sizes):
+            self._each_worker[rank].add(self.steps, size or 0)
         total = sum(size or 0 for size in sizes)
         self.workers_peak = max(self.workers_peak, total)
         return {"workers": total}
 
-    def step(self) -> None:
+    def count_step(self) -> None:
         self.steps += 1
         self._low.clear()
         self._follow_graphs()
+
+    def step(self) -> None:
+        self.count_step()
         if self.steps >= self._due_step or Clock.now() >= self._due_s:
             self._read()
 
-    def _read(self) -> None:
+    def read_between(self, *, all_levels: bool = False) -> None:
+        """For steps that are only counted. After many passes, costly readers skip some."""
+        readers = [each for each in self._readers if each.read != self._read_workers]
+        self._read(readers, force=all_levels or self.pass_count <= _SPARSEST)
+
+    def _read(self, readers: list[_Reader] | None = None, *, force: bool = False) -> None:
         start = self._pass_start if self.pass_count <= _DENSE_PASSES else 0
         now = Clock.now()
-        for reader in self._readers:
+        for reader in readers or self._readers:
             # Readers that are nearly due go along: waking them one by one costs more.
-            if now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
+            if force or now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
                 reading = self._guard.run("reading memory and handles", reader.read) or {}
                 for name, value in reading.items():
                     if name not in reader.traces:
@@ -172,10 +193,14 @@ class LevelSampler:
 
     def read_low(self) -> None:
         """Between passes: what has been given back by now does not count as held later."""
-        for name, value in {**host.heap(), **self._devices.allocated()}.items():
+        for name, value in {
+            **host.heap(),
+            **self._kept_tensors(),
+            **self._devices.allocated(),
+        }.items():
             self._low[name] = min(value, self._low.get(name, value))
 
-    def has_risen(self, memory_bytes: float, handles: int) -> bool:
+    def has_risen(self, memory_bytes: float, handles: float = math.inf) -> bool:
         """Whether any level stands that far above its lowest. It is far cheaper than judging."""
         memory = (*self._host.items(), *self._device_traces.items())
         return any(t.gain() > memory_bytes for name, t in memory if name != "mapped") or any(
@@ -185,7 +210,8 @@ class LevelSampler:
     def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
         """What has been read, with the present levels as the final ones."""
         final: Reading = {}
-        for read in (host.heap, host.objects, host.resident, self._devices.allocated):
+        on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
+        for read in (*on_host, self._devices.allocated):
             final.update(self._guard.run("reading memory and handles", read) or {})
         return Levels(
             steps=self.steps,
@@ -198,4 +224,5 @@ class LevelSampler:
             graph_nodes=self._graph_nodes,
             other_steps=other_steps,
             calls=calls,
+            each_worker=tuple(trace.series() for trace in self._each_worker.values()),
         )

@@ -19,6 +19,7 @@ from ..._probes.taps import RAISED
 from ..batches import book_workers
 from ..loop import Loop
 from ..meter import Meter
+from ..succession import Succession
 from .passes import Feeding, Pass, Source
 from .repeats import Repeats
 from .training import Training
@@ -38,6 +39,7 @@ class Loops:
         self._stepping: list[Pass] = []
         self._loader_loops = 0
         self._feeding = Feeding()
+        self._succession = Succession.of(meter)
         self._training, self._repeats = Training(meter), Repeats(meter)
         self._backwards = 0
         self._longest_cycle = 1
@@ -95,6 +97,8 @@ class Loops:
         loader, self._meter.calls.quiet = args[0], 0
         self._meter.find_frame()
         self._close_abandoned()
+        if not self._source(loader).passes:
+            self._meter.guard.run("reading memory between loops", self._succession.begin_loop)
         starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
         mark = self._meter.mark()
         self._set_fetching(True)
@@ -188,6 +192,8 @@ class Loops:
             if current.claimed and self._training.loop is not None:
                 self._training.loop.checkpoint()
             return
+        if current.loop is None and not current.trains:  # one loop too many to be measured
+            self._succession.step()
         current.source.passes += not current.fetched
         current.fetched += 1
         current.unclaimed += 1

@@ -8,8 +8,10 @@ from collections import Counter
 import torch
 from torch import nn
 
+from ..._probes.models import Models
 from ..loop import Loop
 from ..meter import Meter
+from ..succession import Succession
 
 #: Fewer calls are checks in a row, not a loop.
 _LEAST_STEPS = 5
@@ -24,6 +26,7 @@ class Repeats:
         self._calls: Counter[int] = Counter()
         self._backwards = meter.graphs.backward_calls
         self._refused = 0
+        self._succession, self._repeated = Succession.of(meter), Models()
         #: Whether it has seen a call since it was last stopped.
         self.is_following = False
 
@@ -49,7 +52,11 @@ class Repeats:
         known = (each for each in self._loops if each[0]() is module and each[1] == grad)
         self._current = next(known, None)
         if self._current is None:
+            if self._repeated.add(module):
+                meter.guard.run("reading memory between loops", self._succession.begin_loop)
             if len(self._loops) >= _MOST_LOOPS or self._refused > 2 * _MOST_LOOPS:
+                for _ in range(2):  # it is asked again at every second call
+                    self._succession.step()
                 return
             kind = "train" if meter.graphs.backward_calls > self._backwards else "eval"
             # Anything may lie between the calls, so their first gap says nothing of warm-up.

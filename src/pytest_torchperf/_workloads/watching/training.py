@@ -15,6 +15,7 @@ from ..._probes.operators.storages import storage_of
 from ..._probes.stacks import Profile
 from ..loop import Loop
 from ..meter import Meter
+from ..succession import Succession
 from .passes import Pass
 
 _MOST_LOOPS = 8
@@ -34,6 +35,7 @@ class Training:
         #: None for an optimizer whose steps are part of another's, as a GAN's second one.
         self._loops: weakref.WeakKeyDictionary[Optimizer, Loop | None] = weakref.WeakKeyDictionary()
         self._count = 0
+        self._succession = Succession.of(meter)
         self._latest: Callable[[], Optimizer | None] = lambda: None
         self._latest_loop: Loop | None = None
         self._leading: Pass | None = None
@@ -93,6 +95,8 @@ class Training:
         if known and weights is not None and known[0]() is weights and known[1] is earlier:
             self._loops[optimizer] = earlier  # an optimizer built anew for the same model
         if optimizer not in self._loops:
+            if not any(each.source.passes <= 1 for each in passes):  # else its loader has told
+                self._meter.guard.run("reading memory between loops", self._succession.begin_loop)
             if self._count >= _MOST_LOOPS:
                 self._loops[optimizer] = None
                 return None
@@ -134,6 +138,8 @@ class Training:
         start, self._start = self._start, None
         self._calls, self._most_calls = 0, max(self._calls, self._most_calls)
         if loop is None:
+            if self._count >= _MOST_LOOPS:
+                self._succession.step()
             return False
         # Of loaders that are zipped together, the first one marks the epochs.
         leading = self._leading
