@@ -248,7 +248,8 @@ def test_watching_keeps_nothing_alive(run):
         "_workloads.watching.loops.Loops._start_stepping",
     ],
 )
-def test_a_probe_that_raises_costs_a_note(run, monkeypatch, target):
+@pytest.mark.plugin_errs
+def test_a_probe_that_raises_is_reported_and_spares_the_test(run, monkeypatch, target):
     def broken(*_, **__):
         raise RuntimeError("out of order")
 
@@ -269,7 +270,7 @@ def test_a_probe_that_raises_costs_a_note(run, monkeypatch, target):
             torchperf.forward(train(torchperf.batches(data(25))), torch.ones(8))
     """)
     done.result.assert_outcomes(passed=2)
-    assert "out of order" in done.message("test_watched", "measured")
+    assert "out of order" in done.message("test_watched", "internal_error")
 
 
 def test_warmup_is_the_models_own_not_the_tests_set_up(run):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from .._checks.comparable import Platform, platform_of
@@ -20,7 +21,7 @@ from .survey import Subject, Survey, fate
 _Measurements = dict[str, list[Entry]]
 #: In the order of the summary. Those that need no action are counted but not listed.
 _DEEDS = ("added", "updated", "removed", "unchanged", "kept")
-_LISTED, _LISTED_BUSY = 20, 3
+_LISTED, _LISTED_BUSY = 6, 3
 
 
 @dataclass
@@ -128,6 +129,10 @@ class Update:
     passed: Mapping[str, Mapping[str, Snapshot]]
     others: Mapping[str, str]
 
+    @cached_property
+    def _platforms(self) -> set[Platform]:
+        return {platform_of(each) for test in self.passed.values() for each in test.values()}
+
     def apply(self) -> Account:
         account, store = Account(), Store(self.root)
         by_source: dict[str, list[str]] = defaultdict(list)
@@ -173,7 +178,7 @@ class Update:
         self, source: str, before: Tests, node_ids: list[str]
     ) -> tuple[Tests, list[tuple[str, str, str]]]:
         after, deeds = dict(before), []
-        platforms = {platform_of(each) for test in self.passed.values() for each in test.values()}
+        platforms = self._platforms
         unmeasured = set(self.survey.unmeasured.get(source, ()))
         for test, measurements in before.items():
             match fate(self.survey, self.root, source, test):

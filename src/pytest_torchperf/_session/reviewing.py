@@ -51,7 +51,7 @@ class Reviewer(Extension):
                 if strict and uncompared and found.metric in EXACT:
                     found = _strictly(found)
                 # The lines that explain a count or a warm-up come from this process's inspection.
-                if found.verdict == "fail" and found.metric != "time":
+                if found.verdict == "fail" and found.metric not in ("time", "checkpoint_size"):
                     causes = record.causes.get(found.metric, [])
                     found = replace(found, message="\n".join([found.message, *causes]))
                 record.findings.append(found)

@@ -64,6 +64,9 @@ class Meter:
     ) -> None:
         self.settings, self.pacer, self.time_limit = settings, pacer or Pacer(), time_limit
         self.records: list[Record] = []
+        #: The records' names, and for each base the lowest number that may be free.
+        self._taken: set[str] = set()
+        self._numbers: dict[str, int] = {}
         self.unfinished: list[Unfinished] = []
         self.guard, self.ledger, self.thread = Guard(), Ledger(), Thread()
         self.listening = Listening(self.ledger, self.guard, self.thread)
@@ -78,6 +81,8 @@ class Meter:
         self.models = models.Models()
         #: The `id` of each model whose weights some measurement has scanned.
         self.scanned: set[int] = set()
+        #: How many of `unfinished` are scans of a loaded model.
+        self.late_scans = 0
         #: Steps of all loops together.
         self.steps = 0
         #: The most memory that any loop's workers took.
@@ -115,9 +120,26 @@ class Meter:
             self.guard.run("starting to measure", self._training_taps.enter_context, tap)
 
     def free_name(self, base: str) -> str:
-        taken = {record.name for record in self.records}
-        names = (f"{base}{number if number > 1 else ''}" for number in itertools.count(1))
-        return next(name for name in names if name not in taken)
+        for number in itertools.count(self._numbers.get(base, 1)):
+            if (name := f"{base}{number if number > 1 else ''}") not in self._taken:
+                break
+        self._numbers[base] = number
+        return name
+
+    def rename(self, record: Record, base: str) -> None:
+        self._release(record)
+        record.name = self.free_name(base)
+        self._taken.add(record.name)
+
+    def _release(self, record: Record) -> None:
+        self._taken.discard(record.name)
+        for end in range(len(record.name.rstrip("0123456789")), len(record.name) + 1):
+            if (base := record.name[:end]) in self._numbers:
+                self._numbers[base] = min(self._numbers[base], int(record.name[end:] or 1) or 1)
+
+    def forget(self) -> None:
+        for each in (self.records, self.unfinished, self._taken, self._numbers):
+            each.clear()
 
     def record(self, kind: str, name: str | None = None) -> Record:
         """Begin a measurement. Its name gets a number if it is taken."""
@@ -127,6 +149,7 @@ class Meter:
         self.find_frame()
         self.read_lows()
         self.records.append(Record(self.free_name(name or kind), kind))
+        self._taken.add(self.records[-1].name)
         return self.records[-1]
 
     def read_lows(self) -> None:
@@ -136,6 +159,7 @@ class Meter:
                 self.guard.run("reading memory and handles", sampler.read_low)
 
     def drop(self, record: Record) -> None:
+        self._release(record)
         self.records = [each for each in self.records if each is not record]
 
     def mark(self) -> Mark:

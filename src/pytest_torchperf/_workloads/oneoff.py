@@ -141,7 +141,8 @@ class LateScan:
         with meter.ledger:  # in case the model is gone by the end
             self._at_first = meter.guard.run("scanning weights", census.of_weights, [model])
         # Later loads are completed first, so the one that brought the weights gets the finding.
-        position = sum(isinstance(each, LateScan) for each in meter.unfinished)
+        position = meter.late_scans
+        meter.late_scans += 1
         meter.unfinished.insert(position, self)
 
     def finish(self) -> None:

@@ -61,8 +61,7 @@ class Watch:
             self._loops.end()
             self._body.end()
         meter.watch, meter.settings = None, replace(meter.settings, watched=False)
-        meter.records.clear()
-        meter.unfinished.clear()
+        meter.forget()
 
     def end(self) -> None:
         """The body has returned. Loops and calls are completed after this."""

@@ -178,7 +178,8 @@ class Loops:
             and not loop.steps
             and meter.graphs.backward_calls > self._backwards
         ):
-            record.kind, record.name = "train", meter.free_name("train")
+            record.kind = "train"
+            meter.rename(record, "train")
             loop.account.profile.name = record.name
 
     def _on_batch(self, token: tuple[Pass, Mark | None], batch: object) -> None:
