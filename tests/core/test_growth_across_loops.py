@@ -96,6 +96,12 @@ def test_a_result_from_each_fold():
         fit(net(), data(5))
         results.append(torch.ones(500_000))
 
+def test_folds_from_one_line(torchperf):
+    results = []
+    for _ in range(5):
+        fit(net(width=30_000), torchperf.batches(data(5)))
+        results.append(torch.ones(500_000))
+
 def test_ensemble():
     members = []
     for _ in range(8):
@@ -154,6 +160,7 @@ def test_growth_across_loops_fails_once_and_is_named(run):
 
 def test_healthy_runs_of_loops_pass(run):
     done = run(WATCHED + HEALTHY)
-    done.result.assert_outcomes(passed=7)
-    assert "keeps a few results" in done.message("test_a_result_from_each_fold", "ram_growth")
+    done.result.assert_outcomes(passed=8)
+    for test in ("test_a_result_from_each_fold", "test_folds_from_one_line"):
+        assert "keeps a few results" in done.message(test, "ram_growth")
     assert "`members`" in done.message("test_ensemble", "ram_growth")

@@ -57,6 +57,8 @@ class Steps:
     shapes_vary: bool
     #: Where the inputs have grown, the bytes that one step may need by now.
     working_set: float
+    #: How many Datasets its passes have read.
+    datasets: int
 
 
 @dataclass(frozen=True)
@@ -178,13 +180,18 @@ def _no_fault(scene: Scene, owner: Owner | None, gained: float, last_pass: int) 
     return None
 
 
-def _kept_on_purpose(owner: Owner | None, gained: float) -> str | None:
+def _kept_on_purpose(scene: Scene, owner: Owner | None, gained: float) -> str | None:
     """Loops differ in their models and data, so between them only a long collection is a leak."""
+    levels = scene.levels
+    # Passes that each have their own data are such loops too, though they are one measurement.
+    if not levels.across and not scene.steps.datasets >= len(levels.passes) > 1:
+        return None
     if owner is not None and owner.of_models:
         return f"{named(owner)} keeps the loops' models"
     if owner is None or owner.guessed or owner.in_dataset or owner.size < gained / 2:
-        return _UNOWNED
-    return f"{named(owner)} keeps a few results" if owner.items <= FEW else None
+        return _UNOWNED if levels.across else None
+    few = owner.items <= FEW and (levels.across or owner.items in range(1, len(levels.passes) + 1))
+    return f"{named(owner)} keeps a few results" if few else None
 
 
 def _owned(scene: Scene, device: str | None) -> Explanation:
@@ -211,7 +218,7 @@ def _owned(scene: Scene, device: str | None) -> Explanation:
     telling = not levels.across or (search.compares and len(levels.passes) > FEW)
     if graph is not None and telling and (owner is None or owner.name == graph.name):
         return _graph(scene, graph)
-    if levels.across and (reason := _kept_on_purpose(owner, rate * levels.steps)):
+    if reason := _kept_on_purpose(scene, owner, rate * levels.steps):
         return Explanation([], reason)
     if reason := _no_fault(scene, owner, rate * growth.steps, last_pass):
         return Explanation([], reason)

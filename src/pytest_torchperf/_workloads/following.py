@@ -35,6 +35,7 @@ class Follower:
         #: More places to search for an owner.
         self.roots: list[Root] = []
         self._dataset: Callable[[], object] = lambda: None
+        self._datasets = 0
         self._explained: dict[tuple[str, str], causes.Explanation] = {}
         self.other_steps = 0
         #: By device, the large objects at earlier steps.
@@ -54,7 +55,9 @@ class Follower:
     def reads_from(self, dataset: object) -> None:
         """No variable of the user's need lead to a loader's Dataset."""
         with contextlib.suppress(TypeError):
+            known = self._dataset() is dataset
             self._dataset = weakref.ref(dataset)
+            self._datasets += not known
 
     def _search(self, device: str | None) -> Search:
         dataset = self._dataset()
@@ -95,6 +98,7 @@ class Follower:
             devices=frozenset(kind for each in counted for kind in each.work.devices),
             shapes_vary=first != last
             or len({(e.inputs, e.metrics["allocated"]) for e in counted}) > 1,
+            datasets=self._datasets,
             working_set=peak * last / first if last > 1.5 * first else 0.0,
         )
 
