@@ -16,7 +16,9 @@ CAPPED = (Disturbance("cuda:0 is throttled", 1.25),)
 def judged(time, *, crowded=False, stalled_s=0.0, **circumstances):
     timing = Timing(50, time, time, 0.0, stalled_s, 0, 1, **circumstances)
     settings = Settings((read_layer({"max_time": "1ms"}, "on the test", own=True),))
-    [found] = judge(Record("forward", "forward", {"time": time}, timing), settings, crowded=crowded)
+    [found] = judge(
+        Record("forward", "forward", {"time": time}, timing), "time", settings, crowded=crowded
+    )
     return found
 
 

@@ -87,6 +87,7 @@ class Driver:
             "_cuda_synchronize": self._synchronize,
             "_cuda_memoryStats": self._statistics,
             "_cuda_getMemoryFraction": lambda index: self._unless_pluggable(self.fraction),
+            "_cuda_memorySnapshot": lambda *_: {"segments": []},
             "_cuda_get_sync_debug_mode": lambda: 0,
             "_cuda_getAllocatorBackend": lambda: self.allocator,
         }

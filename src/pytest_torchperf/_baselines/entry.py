@@ -22,6 +22,8 @@ class Origin:
     torch: str
     backends: tuple[str, ...]
     packages: dict[str, str] = field(default_factory=dict)
+    #: In revision 1 of the counting, autocast was off inside operators that call others.
+    revision: int = 1
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ def _stored(work: Work) -> Work:
         dtypes=tuple(sorted(work.dtypes)),
         devices=(),
         meta_bytes=0,
+        autocast=False,
         uncounted=tuple(sorted(work.uncounted)),
     )
 
@@ -78,6 +81,7 @@ def entry_of(snapshot: Snapshot, *, timed: bool = True, unmarked: bool = False) 
         environment.torch,
         tuple(sorted(environment.backends)),
         environment.packages,
+        revision=2,
     )
     work = snapshot.work and _stored(snapshot.work)
     return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from .._checks.comparable import chance, new_inputs, obstacle
 from .._checks.counts import compare_counts, counts_of, tolerances_of
 from .._checks.saved_time import is_timed, judge_time, limit_of, machine_of, saved_here, time_rule
-from .._model.evidence import Snapshot
+from .._model.evidence import Cost, Snapshot
 from .._model.record import Record
 from .._model.results import Finding, finding
 from .._model.settings import Settings
@@ -16,6 +16,14 @@ from .._model.units import plural, show
 from .entry import Entry, nearest
 
 _UNCOMPARED = ("no_baseline", "not_comparable")
+
+
+def _lacks_casts(entry: Entry, now: Snapshot) -> bool:
+    """The same arithmetic, with more casts than an earlier way of counting saw."""
+    if entry.environment.revision > 1 or entry.work is None or not (now.work and now.work.autocast):
+        return False
+    then, casts = (work.operators.get("_to_copy", Cost()).ops for work in (entry.work, now.work))
+    return casts > then and entry.counts.get("flops") == counts_of(now.metrics).get("flops")
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,15 @@ class Judge:
             causes=record.causes,
         )
         record.details.changes += changes
-        return found
+        return list(map(self._excused, found)) if _lacks_casts(entry, now) else found
+
+    def _excused(self, found: Finding) -> Finding:
+        if found.verdict != "fail" or found.metric == "syncs" or found.value is None:
+            return found
+        text = f"{found.metric} {show(found.metric, found.value)} has casts that the baseline lacks"
+        why = "It was recorded by a release that switched autocast off inside some operators."
+        cure = f"To gate it again: {self.accept}"
+        return finding(found.metric, "note", text, why, cure, value=found.value)
 
     def _refusal(self, uncompared: Finding) -> Finding:
         reason = uncompared.message.partition("\n")[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import itertools
 import math
 import sys
 from collections.abc import Iterable, Iterator
@@ -263,13 +264,18 @@ class Search:
             capacity=capacity,
             in_dataset=self._in_dataset(node),
             memoized=cache is not None,
-            of_models=any(
-                each.parent is node and issubclass(type(each.value), torch.nn.Module)
-                for each in self._nodes
-            ),
+            of_models=any(each.parent is node and _is_model(each.value) for each in self._nodes),
             excuse=next(filter(None, map(_excuse, line)), None),
             in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
         )
+
+
+def _is_model(value: Any) -> bool:
+    """A module, or its state dict."""
+    if issubclass(type(value), dict):
+        names = itertools.islice(dict.keys(value), _SAMPLE)
+        return any(type(name) is str and name.rpartition(".")[2] == "weight" for name in names)
+    return issubclass(type(value), torch.nn.Module)
 
 
 def _excuse(node: _Node) -> str | None:

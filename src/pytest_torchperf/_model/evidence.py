@@ -78,6 +78,7 @@ class Work:
     lengthening: str = ""
     #: Bytes of tensors made on the meta device, which no count of memory holds.
     meta_bytes: int = 0
+    autocast: bool = False
     #: How tensor values steered the code, by "file.py: source text". Where two runs share a key
     #: but not its value, the data took another path and a difference in counts may be chance.
     decisions: dict[str, str] = field(default_factory=dict)

@@ -70,7 +70,9 @@ class Recorder:
     """The heap that the recorder takes during a loop, which looks like a leak until it is full."""
 
     def __init__(self) -> None:
-        grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+        # Not by `is_initialized`, which tests of distributed code like to mock.
+        groups = getattr(torch.distributed, "group", None)
+        grouped = groups is not None and groups.WORLD is not None
         self._before = _recorded() if grouped else None
 
     def excuse(self, growth: Growth) -> Growth:

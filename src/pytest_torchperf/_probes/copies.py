@@ -23,6 +23,10 @@ def _bytes(tensor: Tensor) -> Tensor | None:
     return block.view(-1).view(torch.uint8) if block.is_contiguous() else None
 
 
+def _same_with_nans(one: Tensor, other: Tensor) -> bool:
+    return bool(((one == other) | ((one != one) & (other != other))).all())
+
+
 class Copy:
     def __init__(self, tensor: Tensor) -> None:
         tensor = tensor.data
@@ -53,5 +57,6 @@ class Copy:
         alike = self._pages is not None and data.stride() == saved.stride()
         target = _bytes(data) if alike else None
         for was, now in [(saved, data)] if target is None else self._pieces(target):
-            if not torch.equal(now.cpu(), was):
+            # NaN equals nothing, and an expanded tensor cannot be written to.
+            if not torch.equal(here := now.cpu(), was) and not _same_with_nans(here, was):
                 now.copy_(was)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import gc
 import os
 import sys
@@ -12,8 +11,8 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
 from . import forks, host, instructions, scheduler
-from .clock import Clock, Ledger
-from .taps import Thread
+from .clock import Clock
+from .taps import Listening
 
 #: Innermost first.
 Stack = tuple[CodeType, ...]
@@ -88,8 +87,9 @@ class Profile:
 class Sampler:
     """Its thread is unknown to `threading`, so a test that counts threads does not see it."""
 
-    def __init__(self, ledger: Ledger, thread: Thread, announce: Callable[[str], None]) -> None:
-        self._ledger, self._thread, self._announce = ledger, thread, announce
+    def __init__(self, listening: Listening, announce: Callable[[str], None]) -> None:
+        self._ledger, self._thread, self._announce = listening.ledger, listening.thread, announce
+        self.guard = listening.guard
         self._open: list[Profile] = []
         self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
         self._absence: forks.Absence | None = None
@@ -150,8 +150,7 @@ class Sampler:
             while not self._stop.acquire(timeout=self._interval_s):
                 now = Clock.now()
                 if not self.resting or now - sampled > _RESTING_INTERVAL_S:
-                    with contextlib.suppress(Exception):
-                        self._sample(now, now - last)
+                    self.guard.run("sampling stacks", self._sample, now, now - last)
                     sampled = now
                 last = now
             self._stop.release()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -56,5 +57,6 @@ class SavedState:
 
     @own_copies()
     def restore(self) -> None:
-        for restore in self._restores:
-            restore()
+        with contextlib.ExitStack() as all_of_them:  # also when one raises
+            for restore in reversed(self._restores):
+                all_of_them.callback(restore)

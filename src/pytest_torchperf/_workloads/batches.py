@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
+
+from torch.utils.data import IterableDataset
 
 from .._checks.growth import RULES
 from .._probes import host
@@ -145,10 +148,11 @@ class _Passes:
 
 
 def _is_single(iterable: object) -> bool:
-    try:
-        return isinstance(iterable, Sized) and len(iterable) == 1
-    except TypeError:
-        return False
+    # Asking a stream's loader for its length makes it warn when it yields more.
+    streams = isinstance(getattr(iterable, "dataset", iterable), IterableDataset)
+    with contextlib.suppress(Exception):  # the user's `__len__` may refuse in any way
+        return not streams and isinstance(iterable, Sized) and len(iterable) == 1
+    return False
 
 
 def _witness(batch: object, depth: int = 3) -> weakref.ref[Any] | None:
@@ -176,7 +180,10 @@ def _recognizer(iterable: Any) -> Callable[[Any], bool]:
     try:
         reference = weakref.ref(iterable)
     except TypeError:
-        return partial(operator.is_, iterable)
+        # Holding an iterator would keep its loader's workers running.
+        return (
+            (lambda _: False) if isinstance(iterable, Iterator) else partial(operator.is_, iterable)
+        )
     return lambda other: other is reference()
 
 

@@ -74,7 +74,10 @@ def _archive_fault(path: Path, error: Exception) -> str:
                 )
             if "data.pkl" not in names:
                 return "is an archive that torch.save did not write. Pass a callable that reads it"
-            with archive.open(names["data.pkl"]) as stream:
+            member = archive.getinfo(names["data.pkl"])
+            if not member.CRC:  # torch can be told to write no checksums
+                del member.CRC
+            with archive.open(member) as stream:
                 return _pickle_fault(stream, 1, error)
     except zipfile.BadZipFile:
         return f"{_DAMAGED}: {_reason(error)}"

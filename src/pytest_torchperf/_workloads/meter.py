@@ -72,7 +72,7 @@ class Meter:
         self.listening = Listening(self.ledger, self.guard, self.thread)
         self.calls = ModuleCalls(self.listening)
         self.inspector = Inspector(self.listening, self.calls)
-        self.sampler = Sampler(self.ledger, self.thread, announce)
+        self.sampler = Sampler(self.listening, announce)
         self.sampler.keen = settings.limits_any("peak_ram")
         self.devices = Devices(self.ledger.book_startup)
         self.sampler.accelerated = self.devices.running

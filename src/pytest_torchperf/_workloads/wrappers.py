@@ -67,6 +67,11 @@ class Wrapper:
             self.__items = None  # unlike a generator, a loader goes on after a bad batch
             raise
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Libraries tell a DataLoader from other iterables with `isinstance`."""
+        return type(self.__wrapped__)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 

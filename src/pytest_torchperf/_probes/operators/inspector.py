@@ -136,6 +136,7 @@ class Inspector:
         if tally in self._tallies:
             listens = _C._dispatch_tls_is_dispatch_key_included(_PYTHON_KEYS[0])
             tally.spoiled |= not listens and self._beneath is None
+            tally.autocast = self._follows_autocast
             self._tallies[tally].close()
             self._tallies = {each: own for each, own in self._tallies.items() if each is not tally}
             tally.storages.close()
@@ -169,6 +170,7 @@ class Inspector:
             for each in (
                 tap(torch.inference_mode, "__exit__", lambda *_: True, _settle_keys),
                 tap(torch.autocast, "__enter__", lambda *_: True, self._on_autocast),
+                tap(torch, "set_autocast_enabled", lambda *_: True, self._on_autocast),
                 tap(torch.autograd.profiler, "_run_on_profiler_start", self._make_way),
             ):
                 self._until_closed.enter_context(each)

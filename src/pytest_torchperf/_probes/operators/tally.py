@@ -82,6 +82,8 @@ class Tally:
         self.meta_bytes = 0
         #: An operator drew random values.
         self.random = False
+        #: Autocast was on at some time.
+        self.autocast = False
         #: Shapes given to each outermost module call.
         self.inputs: list[str] = []
         self._generators = python_generators()
@@ -245,6 +247,7 @@ class Tally:
             grad_mode=next((mode for mode, _ in self._grad_modes.most_common(1)), ""),
             uncounted=tuple(sorted(self._uncounted)),
             decisions=self.reads.decisions(),
+            autocast=self.autocast,
             meta_bytes=self.meta_bytes // steps,
         )
 
