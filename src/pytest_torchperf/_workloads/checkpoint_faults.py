@@ -54,8 +54,6 @@ def _pickle_fault(stream: IO[bytes], pickles: int, error: Exception) -> str:
         )
     except ValueError:
         return f"{_DAMAGED}: {_reason(error)}"
-    if name := re.search(r"GLOBAL (\S+)", str(error)):
-        return f"holds pickled code ({name[1]}), which torchperf does not run. {_TRUSTING}"
     if protocol != _PROTOCOL:
         return f"uses pickle protocol {protocol}, which torch's safe reader does not. {_TRUSTING}"
     if isinstance(error, pickle.UnpicklingError):
@@ -74,10 +72,7 @@ def _archive_fault(path: Path, error: Exception) -> str:
                 )
             if "data.pkl" not in names:
                 return "is an archive that torch.save did not write. Pass a callable that reads it"
-            member = archive.getinfo(names["data.pkl"])
-            if not member.CRC:  # torch can be told to write no checksums
-                del member.CRC
-            with archive.open(member) as stream:
+            with archive.open(names["data.pkl"]) as stream:
                 return _pickle_fault(stream, 1, error)
     except zipfile.BadZipFile:
         return f"{_DAMAGED}: {_reason(error)}"
@@ -87,6 +82,8 @@ def fault(path: Path, head: bytes, error: Exception) -> str:
     """The end of a sentence that begins with the file. `error` is what its reader raised."""
     if isinstance(error, MemoryError):
         return "does not fit in memory"
+    if name := re.search(r"GLOBAL (\S+)", str(error)):
+        return f"holds pickled code ({name[1]}), which torchperf does not run. {_TRUSTING}"
     if is_safetensors(head):
         return _safetensors_fault(path, error)
     if head.startswith(_ZIP):
