@@ -24,7 +24,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_torchperf._checks.counts import EXACT
+from pytest_torchperf._checks.references.counts import EXACT
 
 SUITE = """
 import os

@@ -46,7 +46,7 @@ import pytest
 middle = time.perf_counter()
 import pytest_torchperf.plugin
 imported = time.perf_counter()
-import pytest_torchperf._session.wiring
+import pytest_torchperf._features.wiring
 print(*((end - middle) / (middle - start) for end in (imported, time.perf_counter())))
 """
 

@@ -18,8 +18,11 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from pytest_torchperf._checks.paired import MOST_PAIRS, decide, share_risk
-from pytest_torchperf._checks.paired_case import ONE_OFF_TOLERANCES, Question
+from pytest_torchperf._features.against.verdicts.comparison import (
+    ONE_OFF_TOLERANCES,
+    MetricComparison,
+)
+from pytest_torchperf._features.against.verdicts.intervals import MOST_PAIRS, decide, share_risk
 from pytest_torchperf._model.metrics import Tolerance
 
 TEST = """\
@@ -94,7 +97,7 @@ def record():
 
 def replay(pairs, tolerance, factor, chance):
     """The decision on drawn pairs, of which one side is `factor` times as slow."""
-    asked = Question(steady=False, tolerance=tolerance)
+    asked = MetricComparison(steady=False, tolerance=tolerance)
     for _ in range(MOST_PAIRS):
         before, after = chance.sample(chance.choice(pairs), 2)
         asked.add_once(before, after * factor)

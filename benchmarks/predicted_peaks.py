@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
+from pytest_torchperf._measure.meter import Meter
+from pytest_torchperf._measure.sweep import measure_sweep
 from pytest_torchperf._model.settings import Settings
-from pytest_torchperf._workloads.meter import Meter
-from pytest_torchperf._workloads.sweep import measure_sweep
 
 TARGET = 0.15
 LEAST_BYTES = 100e6
@@ -184,7 +184,7 @@ def compare(label, fn, make_input, sizes, size):
 
 def main(words):
     print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)")
-    print("| Case | Size | Predicted, MB | Profiler, MB | Error |\n|---|---|---|---|---|")
+    print("| TestComparison | Size | Predicted, MB | Profiler, MB | Error |\n|---|---|---|---|---|")
     held = []
     for name, build, make_input, sizes, *large in CASES:
         for kind, size in zip((inference, training), large, strict=True):

@@ -15,7 +15,7 @@ import torch.utils.flop_counter  # noqa: F401
 from _pytest.pytester import SysModulesSnapshot
 
 import pytest_torchperf._session.fixture
-import pytest_torchperf._session.trial  # noqa: F401
+import pytest_torchperf._session.run  # noqa: F401
 
 PRELUDE = """\
 import time

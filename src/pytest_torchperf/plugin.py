@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "torchperf(max_<metric>=..., tolerance={...}, mode='gate', isolate=False): "
         "measure this test, and fail it on a performance fault",
     )
-    from ._session.wiring import wire
+    from ._features.wiring import wire
 
     wire(config)
 

@@ -8,8 +8,8 @@ import json
 import sys
 import time
 
-from pytest_torchperf._compare.link import Link
-from pytest_torchperf._compare.turns import Cut, Turns
+from pytest_torchperf._children.link import Link
+from pytest_torchperf._features.against.pacer import Cut, TurnPacer
 from pytest_torchperf._model.codec import encode
 from pytest_torchperf._model.evidence import Environment, Snapshot
 
@@ -46,7 +46,7 @@ def perform(turns, what, name, seconds=0, steps=10**6):
 link = Link()
 order = link.ask(collected=list(tests), errors={})
 while order["run"]:
-    turns = Turns(link, order)
+    turns = TurnPacer(link, order)
     snapshots = {
         name: Snapshot(what, {"time": seconds}, MACHINE)
         for what, name, seconds, *_ in tests[order["run"]]

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from repos import commit, eventually, git, gone, write
 
-from pytest_torchperf._checks.paired_findings import Outcome
+from pytest_torchperf._features.against.reference import adopt
+from pytest_torchperf._features.against.verdicts.findings import Outcome
 from pytest_torchperf._model.codec import encode
-from pytest_torchperf._session.reviewing import adopt
 
 SHOP = """\
 import os, time, torch

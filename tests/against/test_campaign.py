@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_torchperf._checks.paired_case import Case
-from pytest_torchperf._compare import campaign, process
-from pytest_torchperf._compare.campaign import Campaign, Entry
-from pytest_torchperf._compare.process import Launch
-from pytest_torchperf._compare.scratch import Scratch
+from pytest_torchperf._children import process
+from pytest_torchperf._children.process import Launch
+from pytest_torchperf._children.scratch import Scratch
+from pytest_torchperf._features.against import pairs
+from pytest_torchperf._features.against.pairs import Campaign, ComparedTest
+from pytest_torchperf._features.against.verdicts.comparison import TestComparison
 from pytest_torchperf._model.metrics import Tolerance
 from pytest_torchperf._model.settings import Layer, Settings
 
@@ -31,7 +32,10 @@ def compare(tmp_path):
             Launch([sys.executable, SIDE, json.dumps([*side])], tmp_path, os.environ)
             for side in (("ref", str(journal), theirs), ("tree", str(journal), ours))
         )
-        entries = [Entry(key, "file", Case(settings or Settings()), timeout_s) for key in ours]
+        entries = [
+            ComparedTest(key, "file", TestComparison(settings or Settings()), timeout_s)
+            for key in ours
+        ]
         with contextlib.closing(Scratch()) as scratch:
             outcomes = Campaign("main", lambda files: launches, scratch, print).run(entries, ())
         return outcomes, [line.split() for line in journal.read_text().splitlines()]
@@ -95,7 +99,7 @@ def test_a_lost_side_is_named_and_the_other_tests_go_on(compare, side, what, wor
 
 
 def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
-    monkeypatch.setattr(campaign, "BUDGET_S", -1e6)
+    monkeypatch.setattr(pairs, "BUDGET_S", -1e6)
     outcomes, _ = compare(*({"test": [["call", "a", each]]} for each in (0.01, 0.02)))
     found = outcomes["test"].measurements["a"].findings[0]
     assert found.verdict == "inconclusive"
@@ -106,10 +110,10 @@ def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
 def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs):
     """Each pair takes 100 s, of a budget of 90 s at the default tolerance."""
     clock = [0]
-    monkeypatch.setattr(campaign, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(campaign, "BUDGET_S", 90)
-    monkeypatch.setattr(campaign, "_BUDGET_PAIRS", 0)
-    monkeypatch.setattr(campaign, "common_spread", lambda _: clock.append(clock.pop() + 100))
+    monkeypatch.setattr(pairs, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(pairs, "BUDGET_S", 90)
+    monkeypatch.setattr(pairs, "_BUDGET_PAIRS", 0)
+    monkeypatch.setattr(pairs, "common_spread", lambda _: clock.append(clock.pop() + 100))
     settings = Settings((Layer(tolerances={"time": Tolerance(relative=tolerance)}),))
     sides = ({"test": [["call", "a", each]]} for each in (0.01, 0.02))
     found = compare(*sides, settings=settings)[0]["test"].measurements["a"].findings[0]
@@ -118,8 +122,8 @@ def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs
 
 
 def test_a_fixture_that_a_closed_test_used_to_pay_for_is_no_hang(compare, monkeypatch):
-    monkeypatch.setattr(campaign, "GRACE_S", 0.1)
-    monkeypatch.setattr(campaign, "_PACE_FACTOR", 5)
+    monkeypatch.setattr(pairs, "GRACE_S", 0.1)
+    monkeypatch.setattr(pairs, "_PACE_FACTOR", 5)
     fixture = ["fixture", "shared", 0.7]
     same = {"same": [fixture, ["call", "a", 0.005]]}
     outcomes, _ = compare(

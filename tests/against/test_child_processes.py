@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from repos import eventually, gone
 
-from pytest_torchperf._compare import process
-from pytest_torchperf._compare.process import Child, Launch, LostError, Patience
-from pytest_torchperf._compare.scratch import Scratch
+from pytest_torchperf._children import process
+from pytest_torchperf._children.process import Child, Launch, LostError, Patience
+from pytest_torchperf._children.scratch import Scratch
 
-PRELUDE = "import os, subprocess, sys, time\nfrom pytest_torchperf._compare.link import Link\n"
+PRELUDE = "import os, subprocess, sys, time\nfrom pytest_torchperf._children.link import Link\n"
 WORKER = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(300)'])"
 
 
@@ -65,8 +65,8 @@ def test_time_that_the_parent_spent_suspended_is_no_hang(start, monkeypatch):
 def test_a_killed_parent_leaves_no_process_and_no_folder():
     source = f"""if True:
         import os, sys, time
-        from pytest_torchperf._compare.process import Child, Launch, Patience
-        from pytest_torchperf._compare.scratch import Scratch
+        from pytest_torchperf._children.process import Child, Launch, Patience
+        from pytest_torchperf._children.scratch import Scratch
         scratch = Scratch()
         code = {PRELUDE + f"Link().say(pids=[os.getpid(), {WORKER}.pid]); time.sleep(300)"!r}
         child = Child(Launch([sys.executable, "-c", code], ".", os.environ), scratch)

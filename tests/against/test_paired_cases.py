@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from pytest_torchperf._checks.paired_case import Case, PairRun
-from pytest_torchperf._checks.paired_findings import conclude
+from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
+from pytest_torchperf._features.against.verdicts.findings import conclude
 from pytest_torchperf._model.evidence import Environment, Snapshot, Work
 from pytest_torchperf._model.settings import Settings, read_layer
 
@@ -14,7 +14,7 @@ MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
 
 
 def case_of(runs, **marker):
-    case = Case(Settings((read_layer(marker, "on the test"),)))
+    case = TestComparison(Settings((read_layer(marker, "on the test"),)))
     for run in runs:
         if case.open:
             case.add(run)

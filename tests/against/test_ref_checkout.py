@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from repos import commit, git, write
 
-from pytest_torchperf._compare.checkout import check_out
-from pytest_torchperf._compare.git import GitError, resolve
+from pytest_torchperf._features.against.checkout import check_out
+from pytest_torchperf._features.against.git import GitError, resolve
 
 
 def contents(folder):

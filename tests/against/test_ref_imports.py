@@ -8,8 +8,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 import pytest
 from repos import write
 
-from pytest_torchperf._compare.redirect import Redirect
-from pytest_torchperf._session.children import launch
+from pytest_torchperf._children.launching import launch
+from pytest_torchperf._features.against.redirect import Redirect
 
 
 @pytest.fixture

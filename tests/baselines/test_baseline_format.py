@@ -6,9 +6,9 @@ from baseline_samples import counted, timed
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._baselines.entry import entry_of
-from pytest_torchperf._baselines.folding import MOST_ROWS, fold, group, total, ungroup
-from pytest_torchperf._baselines.format import BaselineError, dump, parse
+from pytest_torchperf._features.baselines.entry import entry_of
+from pytest_torchperf._features.baselines.folding import MOST_ROWS, fold, group, total, ungroup
+from pytest_torchperf._features.baselines.format import BaselineError, dump, parse
 from pytest_torchperf._model.evidence import Cost
 
 SAMPLE = Path(__file__).with_name("format1.json").read_bytes().replace(b"\r\n", b"\n")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_torchperf._probes import scheduler
+from pytest_torchperf._probes.system import machine_load
 
 UPDATE, STRICT = "--torchperf-update", "--torchperf-strict"
 FILE = ".torchperf/test_user.py.json"
@@ -183,7 +183,7 @@ def test_workers_get_their_baselines_from_the_controller(run, pytester):
 
 
 def test_a_much_slower_call_does_not_pass(run, pytester, monkeypatch):
-    monkeypatch.setattr(scheduler, "_stalled_s", lambda: 1.0)  # or a busy machine saves no time
+    monkeypatch.setattr(machine_load, "_stalled_s", lambda: 1.0)  # or a busy machine saves no time
     source = "def test_a(torchperf): torchperf.using(calls=12).forward(time.sleep, {})"
     run(source.format(0.0001), UPDATE)
     document = json.loads((pytester.path / FILE).read_bytes())

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from baseline_samples import counted, timed
 
-from pytest_torchperf._baselines import store as store_module
-from pytest_torchperf._baselines.store import Store
-from pytest_torchperf._baselines.survey import Subject, Survey
-from pytest_torchperf._baselines.update import Update
+from pytest_torchperf._features.baselines import store as store_module
+from pytest_torchperf._features.baselines.collected import CollectedTest, Survey
+from pytest_torchperf._features.baselines.store import Store
+from pytest_torchperf._features.baselines.update import Update
 from pytest_torchperf._model.evidence import Cost, Disturbance
 
 XEON = {"processor": "Xeon"}
 
 
 def update(root, snapshot, test="test_a", named=False, **more):
-    subject = Subject("test_x.py", test, named=named, saved_time=(0.5, 0.0))
+    subject = CollectedTest("test_x.py", test, named=named, saved_time=(0.5, 0.0))
     passed = {test: {"forward": snapshot, **more}}
     return Update(root, Survey({test: subject}), passed, {}).apply()
 
@@ -114,7 +114,7 @@ def test_a_parameter_that_needs_another_device_is_not_trimmed(tmp_path):
     (tmp_path / "test_x.py").touch()
     load = counted({"checkpoint_size": 5})
     update(tmp_path, counted({"ops": 2}, devices=("cuda:0",)), "test_a[cuda]", load=load)
-    subjects = {"id": Subject("test_x.py", "test_a[cpu]")}
+    subjects = {"id": CollectedTest("test_x.py", "test_a[cpu]")}
     survey = Survey(subjects, {"test_x.py": {"": ["test_a[cpu]"]}}, scope=(".",))
     Update(tmp_path, survey, {"id": {"load": load}}, {}).apply()
     assert set(Store(tmp_path).read("test_x.py")["test_a[cuda]"]) == {"forward", "load"}
@@ -145,7 +145,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(tmp_path, monkeypatch):
 
 KILLED = """
 import os, pathlib, sys
-from pytest_torchperf._baselines.store import Store
+from pytest_torchperf._features.baselines.store import Store
 os.fsync = lambda descriptor: os._exit(9)
 store = Store(pathlib.Path(sys.argv[1]))
 with store.locked():

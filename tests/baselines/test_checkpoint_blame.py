@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from baseline_samples import counted
 
-from pytest_torchperf._checks.blame import blame
-from pytest_torchperf._checks.checkpoint_parts import parts_of
+from pytest_torchperf._checks.references.blame import blame
+from pytest_torchperf._checks.references.checkpoint_parts import parts_of
 
 LAYERS = {f"blocks.{n}.weight": 2**20 for n in range(12)}
 MASKS = {f"blocks.{n}.mask": 2**16 for n in range(12)}

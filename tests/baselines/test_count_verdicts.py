@@ -1,7 +1,7 @@
 import pytest
 from baseline_samples import counted, settings
 
-from pytest_torchperf._checks.counts import compare_counts
+from pytest_torchperf._checks.references.counts import compare_counts
 
 
 def compare(before, after, **arguments):

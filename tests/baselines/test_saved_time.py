@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from baseline_samples import counted, settings, timed
 
-from pytest_torchperf._baselines.entry import entry_of
-from pytest_torchperf._baselines.verdicts import Judge
+from pytest_torchperf._features.baselines.entry import entry_of
+from pytest_torchperf._features.baselines.verdicts import Judge
 from pytest_torchperf._model.evidence import Disturbance
 from pytest_torchperf._model.record import Record
 

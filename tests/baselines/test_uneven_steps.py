@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._checks.unevenness import lengthening
+from pytest_torchperf._checks.references.unevenness import lengthening
 
 SOURCE = """
 import os, random

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_torchperf._baselines import update
+from pytest_torchperf._features.baselines import update
 
 
 @pytest.mark.parametrize(("fixture", "second"), [("", False), ("torchperf", True)])

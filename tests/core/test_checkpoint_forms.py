@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from pytest_torchperf._workloads import checkpoint
-from pytest_torchperf._workloads.checkpoint_files import CheckpointError
+from pytest_torchperf._measure.checkpoint import loading
+from pytest_torchperf._measure.checkpoint.files import CheckpointError
 
 
 def net():
@@ -26,7 +26,7 @@ def wrapped(model, prefix):
 
 
 def load(model, source, **options):
-    return "\n".join(checkpoint.copy(model, checkpoint.read(source), options))
+    return "\n".join(loading.copy(model, loading.read(source), options))
 
 
 def same(one, other):
@@ -98,7 +98,7 @@ def test_shards(tmp_path, index, save, by_index):
     source = tmp_path / index if by_index else tmp_path
     assert load(model, source) == ""
     assert same(saved, model)
-    assert sorted(checkpoint.read(source).files) == sorted(tmp_path.glob("part-*"))
+    assert sorted(loading.read(source).files) == sorted(tmp_path.glob("part-*"))
     (tmp_path / "part-1").unlink()
     with pytest.raises(FileNotFoundError, match="lacks 1 of its 3 shards, such as part-1"):
         load(model, source)
@@ -156,7 +156,7 @@ def legacy(content, path, **options):
 def test_a_sound_file_is_not_called_damaged(tmp_path, write, said):
     write(tmp_path / "w.pt")
     with pytest.raises(CheckpointError, match=said) as caught:
-        checkpoint.read(tmp_path / "w.pt")
+        loading.read(tmp_path / "w.pt")
     assert "truncated" not in str(caught.value)
 
 
@@ -167,7 +167,7 @@ def test_a_file_without_permission(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # root may read any file
         patch.setattr(Path, "open", refuse)
         with pytest.raises(CheckpointError, match="cannot be opened: Permission denied"):
-            checkpoint.read(tmp_path / "w.pt")
+            loading.read(tmp_path / "w.pt")
 
 
 @pytest.mark.parametrize("save", [torch.save, legacy, save_file])
@@ -177,7 +177,7 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path, save, share):
     save(net().state_dict(), path)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(CheckpointError, match=r"w\.pt is truncated or damaged"):
-        checkpoint.read(path)
+        loading.read(path)
 
 
 def test_notes_and_sizes_reach_the_report(run):

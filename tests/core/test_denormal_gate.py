@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._probes import denormals
+from pytest_torchperf._probes.denormals import bits
 
 
 @given(st.lists(st.floats(width=32) | st.floats(-1e-37, 1e-37), min_size=1), st.integers(1, 3))
@@ -14,27 +14,27 @@ def test_bit_patterns_agree_with_comparison(values, stride):
         tensor = (torch.tensor(values, dtype=torch.float64) * scale).to(dtype)[::stride]
         exact = tensor.double()
         expected = ((exact != 0) & (exact.abs() < torch.finfo(dtype).tiny)).sum()
-        assert denormals.count(tensor)[:2] == (expected, tensor.numel())
+        assert bits.count(tensor)[:2] == (expected, tensor.numel())
 
 
 def test_counting_leaves_a_storage_resizable():
     tensor = torch.ones(4)
-    denormals.count(tensor)
+    bits.count(tensor)
     assert tensor.resize_(1000).numel() == 1000
 
 
 def test_a_freed_storage_is_not_read():
     tensor = torch.ones(1000)
     tensor.untyped_storage().resize_(0)
-    assert denormals.count(tensor) is None
+    assert bits.count(tensor) is None
 
 
 def test_stale_integers_are_told_from_decayed_values():
-    assert denormals.count(torch.arange(1, 500).view(torch.float32)).leftovers
+    assert bits.count(torch.arange(1, 500).view(torch.float32)).leftovers
     scattered = torch.ones(500).index_fill(0, torch.arange(0, 500, 2), 1e-42)
-    assert not denormals.count(scattered).leftovers
-    assert not denormals.count(torch.randn(500) * 1e-42).leftovers
-    assert not denormals.count(torch.cat([torch.full((50,), 1e-43), torch.ones(450)])).leftovers
+    assert not bits.count(scattered).leftovers
+    assert not bits.count(torch.randn(500) * 1e-42).leftovers
+    assert not bits.count(torch.cat([torch.full((50,), 1e-43), torch.ones(450)])).leftovers
 
 
 def test_where_denormals_fail_and_where_they_do_not(run):
@@ -110,7 +110,7 @@ def test_where_denormals_fail_and_where_they_do_not(run):
     assert "`exp()`" in done.message("test_activations", "denormals")
     assert "never called" in done.message("test_spare_model", "denormals")
     assert "exp_avg" in done.message("test_optimizer_state", "denormals")
-    assert not denormals.this_thread_flushes()
+    assert not bits.this_thread_flushes()
 
 
 def test_slowdown_is_timed_with_and_without_flushing(run):

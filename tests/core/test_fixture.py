@@ -287,7 +287,7 @@ def test_it({arguments}):
 
 
 def test_a_long_phase_shows_where_it_stands(run, monkeypatch):
-    from pytest_torchperf._probes import stacks
+    from pytest_torchperf._probes.timing import stacks
     from pytest_torchperf._session.progress import Progress
 
     said = []
@@ -306,11 +306,11 @@ def test_a_long_phase_shows_where_it_stands(run, monkeypatch):
 
 
 def test_the_plugins_own_thread_is_no_stall(tmp_path, monkeypatch):
-    from pytest_torchperf._probes import scheduler
+    from pytest_torchperf._probes.system import machine_load
 
     for task, waited_ns in (("1", 10**9), ("2", 5 * 10**9)):
         (tmp_path / task).mkdir()
         (tmp_path / task / "schedstat").write_text(f"0 {waited_ns} 0")
-    monkeypatch.setattr(scheduler, "_TASKS", str(tmp_path))
-    monkeypatch.setattr(scheduler, "own_threads", {"2"})
-    assert scheduler.usage().stalled_s == 1
+    monkeypatch.setattr(machine_load, "_TASKS", str(tmp_path))
+    monkeypatch.setattr(machine_load, "own_threads", {"2"})
+    assert machine_load.usage().stalled_s == 1

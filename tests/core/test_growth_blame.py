@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_torchperf._checks.growth import ram_growth
+from pytest_torchperf._checks.growth.rules import ram_growth
 from pytest_torchperf._model.evidence import Levels, Series
-from pytest_torchperf._probes import host
+from pytest_torchperf._probes.system import host
 
 MB = 10**6
 

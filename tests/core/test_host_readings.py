@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_torchperf._probes import handles, host
+from pytest_torchperf._probes.growth import handles
+from pytest_torchperf._probes.system import host
 
 GIB = 2**30
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads procfs")

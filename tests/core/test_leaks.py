@@ -358,10 +358,10 @@ def test_growth_in_workers_is_told_from_the_main_process(run):
 def test_without_procfs_or_heap_statistics_a_leak_is_still_found(run, monkeypatch):
     import psutil
 
-    from pytest_torchperf._probes import host, scheduler
+    from pytest_torchperf._probes.system import host, machine_load
 
     monkeypatch.setattr(host, "_PROC", "/nowhere")
-    monkeypatch.setattr(scheduler, "_TASKS", "/nowhere")
+    monkeypatch.setattr(machine_load, "_TASKS", "/nowhere")
     monkeypatch.delattr(psutil, "heap_info")
     monkeypatch.setattr(host, "heap_sees_tensors", host.heap_sees_tensors.__wrapped__)
     done = run("""

@@ -10,20 +10,20 @@ import torch
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from pytest_torchperf._probes import (
+from pytest_torchperf._probes import dynamo
+from pytest_torchperf._probes.clock import NetClock
+from pytest_torchperf._probes.environment import environment
+from pytest_torchperf._probes.patching import Thread
+from pytest_torchperf._probes.system import (
     capacity,
     cgroups,
-    dynamo,
+    debuggers,
     forks,
+    machine_load,
     procfs,
-    scheduler,
-    tracers,
     unpatched,
 )
-from pytest_torchperf._probes.clock import Ledger
-from pytest_torchperf._probes.environment import environment
-from pytest_torchperf._probes.stacks import Profile, Sampler
-from pytest_torchperf._probes.taps import Thread
+from pytest_torchperf._probes.timing.stacks import Profile, Sampler
 
 
 @pytest.fixture
@@ -46,7 +46,11 @@ def test_limits_of_version_2_hold_at_any_level(groups, limited):
     files[f"{limited}memory.stat"] = "anon 290\nactive_file 300\ninactive_file 400"
     files[f"{limited}cpu.max"] = "50000 100000"
     groups("0::/slurm/job:7", files)
-    assert (capacity.of_host(), cgroups.cores(), scheduler.usable_cores()) == ((710, 1000), 0.5, 1)
+    assert (capacity.of_host(), cgroups.cores(), machine_load.usable_cores()) == (
+        (710, 1000),
+        0.5,
+        1,
+    )
 
 
 @pytest.mark.parametrize("limited", ["", "job/"], ids=["container", "batch job"])
@@ -88,18 +92,18 @@ def test_tables_read_back_and_no_text_breaks_a_parser(rows, junk):
 def test_without_schedstat_a_wait_is_a_stall_only_on_a_full_machine(
     monkeypatch, others_s, stalled_s
 ):
-    monkeypatch.setattr(scheduler, "usable_cores", lambda: 4)
+    monkeypatch.setattr(machine_load, "usable_cores", lambda: 4)
     start, end = (
-        scheduler.Usage(0, 0, None, 0, 50),
-        scheduler.Usage(3, 0.1, None, 0, 50.1 + others_s),
+        machine_load.Usage(0, 0, None, 0, 50),
+        machine_load.Usage(3, 0.1, None, 0, 50.1 + others_s),
     )
-    assert scheduler.used(start, end)[1] == pytest.approx(stalled_s, abs=0.02)
+    assert machine_load.used(start, end)[1] == pytest.approx(stalled_s, abs=0.02)
 
 
 def test_without_procfs_psutil_answers(monkeypatch):
-    expected = scheduler._machine_s(), capacity._of_machine()[1]
+    expected = machine_load._machine_s(), capacity._of_machine()[1]
     monkeypatch.setattr(procfs, "read", lambda path: None)
-    usage = scheduler.usage()
+    usage = machine_load.usage()
     assert (usage.stalled_s, capacity.of_host().total) == (None, expected[1])
     assert usage.machine_s >= (expected[0] or 0) - 1
 
@@ -113,9 +117,9 @@ def test_without_procfs_psutil_answers(monkeypatch):
     ids=["psutil 7", "psutil 8"],
 )
 def test_page_faults_on_windows(monkeypatch, process):
-    monkeypatch.setattr(scheduler, "_resource", None)
+    monkeypatch.setattr(machine_load, "_resource", None)
     monkeypatch.setattr(unpatched, "psutil", lambda: SimpleNamespace(Process=lambda pid: process))
-    assert scheduler._page_faults() == 7
+    assert machine_load._page_faults() == 7
 
 
 def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
@@ -133,11 +137,11 @@ def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
             mocks = {name: stack.enter_context(mock.patch(name)) for name in names}
             from pytest_torchperf._compare import placement
             from pytest_torchperf._probes import capacity, environment, scheduler
-            start, here = scheduler.usage(), environment.environment({})
+            start, here = machine_load.usage(), environment.environment({})
             placement.move_to(placement.processor())
             assert placement.queued_s() >= 0 < capacity.of_host().total
         time.sleep(0.01)
-        assert scheduler.usage().wall_s - start.wall_s >= 0.009
+        assert machine_load.usage().wall_s - start.wall_s >= 0.009
         assert (here.system, here.python) == truth
         print([name for name, each in mocks.items() if each.called])
         """
@@ -169,9 +173,9 @@ def test_fx_tracing_is_recognized_by_the_function_alone(monkeypatch):
 def test_coverage_on_monitoring_excuses_nothing(monkeypatch, tools, tracer):
     python = SimpleNamespace(monitoring=SimpleNamespace(get_tool=tools.get), gettrace=lambda: None)
     python.getprofile = python.gettrace
-    monkeypatch.setattr(tracers, "sys", python)
-    assert tracers.active() == tracer
-    assert tracers.could_explain(tracer, 1.0, 0.5) == (0.45 if tracer else 0)
+    monkeypatch.setattr(debuggers, "sys", python)
+    assert debuggers.active() == tracer
+    assert debuggers.could_explain(tracer, 1.0, 0.5) == (0.45 if tracer else 0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -179,20 +183,20 @@ def test_coverage_on_monitoring_excuses_nothing(monkeypatch, tools, tracer):
 def test_the_sampler_is_away_during_a_fork_and_then_goes_on(monkeypatch):
     monkeypatch.setattr(forks, "_WARNS", True)
     sampler, profile, filters = (
-        Sampler(Ledger(), Thread(), print),
+        Sampler(NetClock(), Thread(), print),
         Profile("t"),
         [*warnings.filters],
     )
-    others = set(scheduler.own_threads)
+    others = set(machine_load.own_threads)
     sampler.open(profile, quiet=True)
     try:
         for _ in range(2):
             while not profile.seconds.pop("all", None):
                 unpatched.time.sleep(0.01)
             if not (child := os.fork()):
-                os._exit(len(scheduler.own_threads - others))
+                os._exit(len(machine_load.own_threads - others))
             profile.seconds.clear()
             assert os.waitpid(child, 0)[1] == 0
     finally:
         sampler.stop()
-    assert (warnings.filters, scheduler.own_threads) == (filters, others)
+    assert (warnings.filters, machine_load.own_threads) == (filters, others)

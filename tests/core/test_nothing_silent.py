@@ -4,7 +4,7 @@ import pytest
 
 from pytest_torchperf._checks import limits
 from pytest_torchperf._probes.clock import Lap
-from pytest_torchperf._workloads.times import Times
+from pytest_torchperf._probes.timing.times import Times
 
 LIMITED = """
     @pytest.mark.torchperf(max_time="10s", max_flops="1G")

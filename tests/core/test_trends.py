@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._checks.growth import ram_growth
+from pytest_torchperf._checks.growth.rules import ram_growth
 from pytest_torchperf._model.evidence import Levels, Series
 from pytest_torchperf._probes.clock import Lap
-from pytest_torchperf._probes.levels import Trace
-from pytest_torchperf._workloads.times import Times
+from pytest_torchperf._probes.growth.levels import Trace
+from pytest_torchperf._probes.timing.times import Times
 
 MB = 10**6
 lengths = st.integers(20, 400)

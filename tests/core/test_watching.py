@@ -241,11 +241,11 @@ def test_watching_keeps_nothing_alive(run):
     "target",
     [
         "_probes.operators.tally.Tally.add",
-        "_probes.host.heap",
-        "_workloads.meter.judge",
-        "_probes.graphs.Graphs._tag",
-        "_probes.denormals.count",
-        "_workloads.watching.loops.Loops._start_stepping",
+        "_probes.system.host.heap",
+        "_measure.meter.judge",
+        "_probes.growth.graphs.Graphs._tag",
+        "_probes.denormals.bits.count",
+        "_measure.watch.loops.Loops._start_stepping",
     ],
 )
 @pytest.mark.plugin_errs

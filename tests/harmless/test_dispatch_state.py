@@ -5,9 +5,9 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pytest_torchperf._measure.meter import Meter
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.operators import keys
-from pytest_torchperf._workloads.meter import Meter
 
 aten = torch.ops.aten
 
@@ -17,7 +17,7 @@ def inspector():
     meter = Meter(Settings())
     yield meter.inspector
     meter.inspector.close()
-    assert not meter.guard.mishaps
+    assert not meter.errors.first
     assert torch._C._len_torch_dispatch_stack() == 0
 
 
@@ -27,7 +27,7 @@ def library():
         yield library
 
 
-class Recorder(TorchDispatchMode):
+class FlightRecorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.seen = []
@@ -130,7 +130,7 @@ def test_a_mode_entered_meanwhile_sees_and_computes_the_same(inspector, grad_mod
     x = torch.randn(4, 4)
 
     def work():
-        with grad_mode(), torch.autocast("cpu"), Recorder() as recorder:
+        with grad_mode(), torch.autocast("cpu"), FlightRecorder() as recorder:
             return torch.linalg.pinv(x).tolist(), recorder.seen
 
     plain, inspected = both(inspector, work)
@@ -143,7 +143,7 @@ def test_a_pause_takes_the_mode_off_and_puts_it_back_in_its_place(inspector):
         inspector.paused += 1
         assert torch._C._len_torch_dispatch_stack() == 0
         x.neg()
-        with Recorder() as recorder:
+        with FlightRecorder() as recorder:
             inspector.paused -= 1
             x.exp()
         with FakeTensorMode():

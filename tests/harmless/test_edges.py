@@ -6,8 +6,8 @@ import json
 import pytest
 import torch
 
-from pytest_torchperf._probes.stacks import Sampler
-from pytest_torchperf._workloads.checkpoint_files import CheckpointError, read_files
+from pytest_torchperf._measure.checkpoint.files import CheckpointError, read_files
+from pytest_torchperf._probes.timing.stacks import Sampler
 
 
 def test_healthy_tests_pass(run):

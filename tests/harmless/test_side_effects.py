@@ -10,14 +10,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_torchperf._probes.clock import Ledger
-from pytest_torchperf._probes.copies import Copy
-from pytest_torchperf._probes.guard import Guard
-from pytest_torchperf._probes.taps import Listening, Thread
+from pytest_torchperf._measure.buffer_copies import Copy
+from pytest_torchperf._model.errors import ProbeErrors
+from pytest_torchperf._probes.clock import NetClock
+from pytest_torchperf._probes.patching import Listening, Thread
 
 
 def tapped(owner, name):
-    return Listening(Ledger(), Guard(), Thread()).tap(owner, name, lambda *_: None)
+    return Listening(NetClock(), ProbeErrors(), Thread()).tap(owner, name, lambda *_: None)
 
 
 @pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from pytest_torchperf._checks.ranks import Share, join
+from pytest_torchperf._features.torchrun.verdicts import Share, join
 from pytest_torchperf._model.record import Record
 from pytest_torchperf._model.results import finding
-from pytest_torchperf._probes.collectives import arrivals
+from pytest_torchperf._probes.growth.collectives import arrivals
 
 MS = 1_000_000
 

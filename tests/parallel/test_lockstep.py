@@ -8,10 +8,10 @@ import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_torchperf._session import board as boards
-from pytest_torchperf._session import lockstep
-from pytest_torchperf._session.board import Board
-from pytest_torchperf._session.lockstep import Lockstep
+from pytest_torchperf._features.torchrun import pacer
+from pytest_torchperf._features.torchrun import store as boards
+from pytest_torchperf._features.torchrun.pacer import Lockstep
+from pytest_torchperf._features.torchrun.store import Board
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
 
@@ -50,7 +50,7 @@ def forward(pacer, *phases, name="forward", call=int, first=int):
 def test_ranks_that_want_different_things_call_equally_often(wishes):
     bodies = [lambda p, own=own: (forward(p, *own), forward(p, *own)) for own in wishes]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lockstep, "GRACE_S", 60)
+        patch.setattr(pacer, "GRACE_S", 60)
         counts = ranks(*bodies)
     assert len(set(counts)) == 1
     assert counts[0][0] > max(own[0] for own in wishes)
@@ -65,7 +65,7 @@ def test_a_rank_that_raises_ends_the_others_repeats():
 
 
 def test_a_rank_that_waits_elsewhere_is_left_out_and_joins_the_next(monkeypatch):
-    monkeypatch.setattr(lockstep, "GRACE_S", 0.05)
+    monkeypatch.setattr(pacer, "GRACE_S", 0.05)
     barrier, entered = Event(), [Event(), Event()]
 
     def body(rank, pacer):
@@ -78,8 +78,8 @@ def test_a_rank_that_waits_elsewhere_is_left_out_and_joins_the_next(monkeypatch)
 
 
 def test_a_slow_first_call_from_the_same_line_outlasts_the_grace(monkeypatch):
-    monkeypatch.setattr(lockstep, "GRACE_S", 0)
-    monkeypatch.setattr(lockstep, "NAMESAKE_GRACE_S", 0)
+    monkeypatch.setattr(pacer, "GRACE_S", 0)
+    monkeypatch.setattr(pacer, "NAMESAKE_GRACE_S", 0)
     entered = Event()
     firsts = [lambda: entered.wait(60), lambda: (entered.set(), Event().wait(0.3))]
     bodies = [lambda p, rank=rank: forward(p, 2 + rank, first=firsts[rank]) for rank in (0, 1)]
@@ -88,7 +88,7 @@ def test_a_slow_first_call_from_the_same_line_outlasts_the_grace(monkeypatch):
 
 def test_a_rank_that_never_starts_is_given_up_on(monkeypatch):
     monkeypatch.setattr(boards, "JOIN_S", 0.05)
-    monkeypatch.setattr(lockstep, "GRACE_S", 600)
+    monkeypatch.setattr(pacer, "GRACE_S", 600)
     board = Board(dist.HashStore(), 0, 2)
     board.begin("test")
     assert forward(Lockstep(lambda: board), 3) == 4

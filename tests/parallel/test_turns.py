@@ -9,13 +9,13 @@ import time
 import filelock
 import pytest
 
-from pytest_torchperf._session import turns, workers
-from pytest_torchperf._session.turns import Turns
+from pytest_torchperf._features.xdist import machine_lock, plugin
+from pytest_torchperf._features.xdist.machine_lock import MachineLock
 
 TAKE = """
 import os, sys
-from pytest_torchperf._session.turns import Turns
-pacer = Turns(crowded=True)
+from pytest_torchperf._features.xdist.machine_lock import MachineLock
+pacer = MachineLock(crowded=True)
 pacer.patience_s = 600
 with pacer.section("forward"):
     print("in", flush=True)
@@ -28,14 +28,17 @@ with pacer.section("forward"):
 def pacer(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    pacer = Turns(crowded=True)
+    pacer = MachineLock(crowded=True)
     pacer.patience_s = 600
     yield pacer
     pacer.release()
 
 
 def held():
-    with contextlib.suppress(filelock.Timeout), filelock.FileLock(turns._folder() / "turn", 0):
+    with (
+        contextlib.suppress(filelock.Timeout),
+        filelock.FileLock(machine_lock._folder() / "turn", 0),
+    ):
         return False
     return True
 
@@ -96,7 +99,7 @@ def test_a_forked_worker_neither_frees_the_turn_nor_keeps_it(pacer):
 
 
 def test_without_a_usable_folder_sections_still_run(pacer):
-    folder = turns._folder()
+    folder = machine_lock._folder()
     folder.rmdir()
     folder.write_text("in the way")
     with pacer.section("forward"):
@@ -108,4 +111,4 @@ def test_without_a_usable_folder_sections_still_run(pacer):
 def test_waiting_leaves_most_of_a_timeout_to_the_test(pytester, mark, seconds):
     pytester.makepyfile(f"import pytest\n@pytest.mark.timeout({mark})\ndef test_a(): pass")
     (item,), _ = pytester.inline_genitems()
-    assert workers._patience(item) == seconds
+    assert plugin._patience(item) == seconds

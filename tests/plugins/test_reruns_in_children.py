@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from pytest_torchperf._session.reruns import forbid_reruns
+from pytest_torchperf._features.isolate.reruns import forbid_reruns
 
 SOURCE = """
 import pathlib, pytest

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pytest_torchperf._causes.nearest import Neighbours, approach, neighbours
-from pytest_torchperf._causes.shapes import classify
 from pytest_torchperf._checks.sizes import disagreement, exponent
+from pytest_torchperf._measure.sweep.faults import classify
+from pytest_torchperf._measure.sweep.nearest import Neighbours, approach, neighbours
 
 
 @given(st.integers(2, 64), st.integers(1, 5000), st.lists(st.integers(1, 40), min_size=1))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pytest_torchperf._causes.shapes import classify
+from pytest_torchperf._measure.sweep.faults import classify
 
 
 def test_a_trace_neither_uses_up_inputs_nor_believes_a_short_slice(run):

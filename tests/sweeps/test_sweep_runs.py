@@ -6,11 +6,11 @@ from textwrap import dedent
 import pytest
 import torch
 
+from pytest_torchperf._measure.meter import Meter
+from pytest_torchperf._measure.sweep.rows import Size
+from pytest_torchperf._measure.sweep.running import Job
+from pytest_torchperf._measure.sweep.trials import Trials
 from pytest_torchperf._model.settings import Settings
-from pytest_torchperf._workloads.meter import Meter
-from pytest_torchperf._workloads.sweep.rows import Size
-from pytest_torchperf._workloads.sweep.running import Job
-from pytest_torchperf._workloads.sweep.trials import Trials
 
 MODELS = """
 class Skip(nn.Module):
@@ -245,7 +245,7 @@ def test_tracing_and_searching_change_nothing(sweep):
         @pytest.mark.torchperf(max_failed_sizes=1)
         @pytest.mark.parametrize("traceable", [True, False])
         def test(torchperf, traceable, monkeypatch):
-            from pytest_torchperf._workloads.sweep import running, trials
+            from pytest_torchperf._measure.sweep import running, trials
 
             monkeypatch.setattr(running, "_CALLS", (3, 3))
             monkeypatch.setattr(running, "_SLOW_S", 1e9)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._model.evidence import Census
+from .._model.evidence import DenormalCount
 from .._model.record import Record
 from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit
@@ -19,7 +19,7 @@ _CURES = {
 }
 
 
-def places(census: Census) -> list[str]:
+def places(census: DenormalCount) -> list[str]:
     lines = [
         f"`{name}`: {percent(found / total)} of {count(total)} values"
         for name, found, total in census.places[:_SHOWN_PLACES]
@@ -28,7 +28,7 @@ def places(census: Census) -> list[str]:
     return [*lines, f"and {hidden} more"] if hidden > 0 else lines
 
 
-def _explain(record: Record, census: Census) -> list[str]:
+def _explain(record: Record, census: DenormalCount) -> list[str]:
     lines = places(census)
     if census.appeared:
         clean, dirty = census.appeared

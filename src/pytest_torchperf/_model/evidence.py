@@ -146,7 +146,7 @@ Group = Literal["weights", "activations", "optimizer state"]
 
 
 @dataclass(frozen=True)
-class Census:
+class DenormalCount:
     """Denormals in one group of values."""
 
     group: Group

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .evidence import Census, Environment, Growth, Recompiled, Snapshot, Timing, Work
+from .evidence import DenormalCount, Environment, Growth, Recompiled, Snapshot, Timing, Work
 from .results import Details, Finding, MeasurementResult
 
 #: Kinds of measurement that run once; the others repeat.
@@ -37,7 +37,7 @@ class Record:
     #: The part of `warmup` in which an accelerator may have been loading or tuning kernels.
     loading_s: float = 0.0
     growth: dict[str, Growth] = field(default_factory=dict)
-    denormals: list[Census] = field(default_factory=list)
+    denormals: list[DenormalCount] = field(default_factory=list)
     #: The low end of `denormal_slowdown`'s spread.
     least_slowdown: float | None = None
     recompiled: list[Recompiled] = field(default_factory=list)

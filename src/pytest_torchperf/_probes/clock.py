@@ -1,12 +1,12 @@
-"""The clock, and the ledger of time that does not belong to the code being measured."""
+"""The clock, and the clock of time that does not belong to the code being measured."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import unpatched
 from .compilation import Compilations
+from .system import unpatched
 
 #: What an operator may still cost under inspection, after the plugin's own time is taken out.
 INSPECTION_S_PER_OP = 30e-6
@@ -20,7 +20,7 @@ class Clock:
 
 
 class Mark(NamedTuple):
-    """The ledger at one moment. The difference of two is a `Lap`."""
+    """The clock at one moment. The difference of two is a `Lap`."""
 
     wall_s: float
     own_s: float
@@ -45,7 +45,7 @@ def lap(start: Mark, end: Mark) -> Lap:
     return Lap(max(net_s, 0.0), startup_s, compile_s, end.inspected_ops - start.inspected_ops)
 
 
-class Ledger(Clock):
+class NetClock(Clock):
     def __init__(self) -> None:
         self.own_s = 0.0
         self.startup_s = 0.0
@@ -58,7 +58,7 @@ class Ledger(Clock):
         self._entered = 0.0
 
     def mark(self) -> Mark:
-        """Inside `with ledger`, the clock stands at the moment that block began."""
+        """Inside `with clock`, the clock stands at the moment that block began."""
         wall_s = self._entered if self.busy else Clock.now()
         compile_s = self.compilations.seconds()
         position = self.compilations.position

@@ -8,9 +8,9 @@ import sys
 import torch
 
 from .._model.evidence import Environment
-from . import procfs
-from .scheduler import usable_cores
-from .unpatched import WINDOWS, system
+from .system import procfs
+from .system.machine_load import usable_cores
+from .system.unpatched import WINDOWS, system
 
 _PACKAGES = (
     *("accelerate", "diffusers", "lightning", "peft", "pytorch_lightning", "timm"),

@@ -11,10 +11,10 @@ from torch import nn
 from torch.compiler import is_compiling
 
 from . import dynamo
-from .taps import RAISED, Listening, replaced
+from .patching import RAISED, Listening, replaced
 
 
-class Follower(Protocol):
+class ModuleListener(Protocol):
     """Told of every module call, nested ones too."""
 
     def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
@@ -27,8 +27,8 @@ class ModuleCalls:
         self._listening = listening
         self.thread = listening.thread
         #: Told of outermost calls only.
-        self.top: Follower | None = None
-        self.followers: list[Follower] = []
+        self.top: ModuleListener | None = None
+        self.followers: list[ModuleListener] = []
         self.depth = 0
         #: Counts outermost calls; `top` is not told of the next `quiet` ones.
         self.outermost = self.quiet = 0
@@ -49,7 +49,7 @@ class ModuleCalls:
                 self._installed.close()
 
     @contextlib.contextmanager
-    def followed_by(self, follower: Follower) -> Iterator[None]:
+    def followed_by(self, follower: ModuleListener) -> Iterator[None]:
         with self.held():
             self.followers.append(follower)
             try:

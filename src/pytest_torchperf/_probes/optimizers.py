@@ -12,7 +12,7 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from . import dynamo
-from .taps import Listening
+from .patching import Listening
 
 _NESTING_FRAMES = 16
 

@@ -11,7 +11,7 @@ from .._model.units import plural
 from . import text, triage
 from .document import Report
 from .markdown import COMMENT_BYTES, to_markdown
-from .triage import Entry
+from .triage import ReportedTest
 
 #: GitHub shows this many annotations of each kind for a step, and drops the rest.
 _PER_KIND = 10
@@ -32,14 +32,14 @@ def _command(kind: str, message: str, **properties: object) -> str:
     return f"::{kind} {listed}::{_data(message[:_MESSAGE_CHARACTERS])}"
 
 
-def _line(entry: Entry, message: str) -> int:
+def _line(entry: ReportedTest, message: str) -> int:
     """The line of the test's file that the message blames, or else the test's first line."""
     name = re.escape(PurePosixPath(entry.test.path).name)
     blamed = re.search(rf"(?<![\w.-]){name}:(\d{{1,9}})", message)
     return int(blamed[1]) if blamed else max(entry.test.line, 1)
 
 
-def _annotation(kind: str, entry: Entry, prefix: str) -> str:
+def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
     message = "\n".join(text.described(*each) for each in entry.findings("fail"))
     title = f"torchperf: {entry.test.id}"
     if not entry.test.path:
@@ -48,7 +48,7 @@ def _annotation(kind: str, entry: Entry, prefix: str) -> str:
     return _command(kind, message, file=file, line=_line(entry, message), title=title)
 
 
-def _internal(tests: list[Entry]) -> list[str]:
+def _internal(tests: list[ReportedTest]) -> list[str]:
     """One warning for all the errors of the plugin's own."""
     listed = triage.internal_errors(tests)
     if not listed:

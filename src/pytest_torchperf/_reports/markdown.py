@@ -12,7 +12,7 @@ from .._model.results import Finding
 from .._model.units import plural
 from . import text, triage
 from .document import GENERATOR, Report
-from .triage import Entry
+from .triage import ReportedTest
 
 #: GitHub refuses a comment of more than 65,536 characters.
 COMMENT_BYTES = 60_000
@@ -49,13 +49,13 @@ class _Section:
     closing: str = ""
 
 
-def _findings(entry: Entry, findings: list[tuple[str, Finding]]) -> str:
+def _findings(entry: ReportedTest, findings: list[tuple[str, Finding]]) -> str:
     body = [text.described(name, found) for name, found in findings]
     explanation = _block("\n".join(body)) if body else f"{entry.cause_outside}\n\n"
     return f"#### {_code(entry.test.id)}\n\n{explanation}"
 
 
-def _internal(tests: list[Entry]) -> _Section:
+def _internal(tests: list[ReportedTest]) -> _Section:
     """Only the first few, so that they cannot crowd out the failures."""
     listed = triage.internal_errors(tests)
     groups = triage.groups(listed)
@@ -77,7 +77,7 @@ def _folded(title: str, opening: str, items: list[str], noun: str) -> _Section:
     )
 
 
-def _table(tests: list[Entry]) -> _Section:
+def _table(tests: list[ReportedTest]) -> _Section:
     rows = [(entry, each) for entry in tests for each in entry.test.measurements]
     best = triage.columns([each for _, each in rows])[:_COLUMNS]
     metrics = [name for name in METRICS if name in best]
@@ -98,7 +98,7 @@ def _table(tests: list[Entry]) -> _Section:
     return _folded("All measurements", f"| {header} |\n{rule}\n", lines, "measurement")
 
 
-def _paired(tests: list[Entry]) -> _Section:
+def _paired(tests: list[ReportedTest]) -> _Section:
     rows = [
         (entry.test.id, each.name, paired)
         for entry in tests
@@ -117,7 +117,7 @@ def _paired(tests: list[Entry]) -> _Section:
     return _Section(f"### Paired comparisons\n\n{header}\n", lines, "comparison", "\n")
 
 
-def _sections(report: Report, tests: list[Entry]) -> Iterator[_Section]:
+def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[_Section]:
     yield _internal(tests)
     for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
         items = [

@@ -71,7 +71,7 @@ def _changes(measurement: MeasurementResult) -> list[Change]:
     return [change for group in ranked for change in group[:_MOST_CHANGES]]
 
 
-def _largest(entry: triage.Entry, metric: str) -> float | None:
+def _largest(entry: triage.ReportedTest, metric: str) -> float | None:
     values = (each.metrics.get(metric, math.nan) for each in entry.test.measurements)
     return max(filter(math.isfinite, values), default=None)
 
@@ -120,7 +120,7 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _skeleton(report: Report, tests: list[triage.Entry], order: dict[int, int]) -> str:
+def _skeleton(report: Report, tests: list[triage.ReportedTest], order: dict[int, int]) -> str:
     script = _asset("report.js")
     return (
         _templates()

@@ -10,7 +10,7 @@ from .._model.results import MeasurementResult, SizeResult, Verdict
 from .._model.units import plural
 from . import text, triage
 from .lines import Line, Tone, shortened, wrapped
-from .triage import Entry
+from .triage import ReportedTest
 
 _LONGEST_NAME = 22
 #: Lines after which the header is repeated, so that one is always on screen.
@@ -87,7 +87,7 @@ def _size_lines(grid: _Grid, row: SizeResult, width: int) -> Iterator[Line]:
     yield from wrapped(", ".join(beside), width, 6)
 
 
-def table(tests: list[Entry], width: int) -> Iterator[Line]:
+def table(tests: list[ReportedTest], width: int) -> Iterator[Line]:
     measurements = [each for entry in tests for each in entry.test.measurements]
     grid = _Grid(measurements, width)
     since_header = _HEADER_EVERY if measurements else 0
@@ -126,7 +126,7 @@ def _rank(measurement: MeasurementResult) -> tuple[int, float]:
     return min(triage.VERDICTS.index(verdict), triage.VERDICTS.index("pass")), -_time(measurement)
 
 
-def worst_first(tests: list[Entry]) -> list[Entry]:
+def worst_first(tests: list[ReportedTest]) -> list[ReportedTest]:
     """Each test that measured anything, with its worst measurement alone."""
     pairs = [
         (entry, min(entry.test.measurements, key=_rank))
@@ -138,7 +138,7 @@ def worst_first(tests: list[Entry]) -> list[Entry]:
     return [replace(entry, test=replace(entry.test, measurements=[each])) for entry, each in pairs]
 
 
-def excerpt(worst: list[Entry], width: int, room: int) -> list[Line]:
+def excerpt(worst: list[ReportedTest], width: int, room: int) -> list[Line]:
     """As many of the `worst` as fit in `room` lines, and at least one."""
     shown = worst[: max(1, room // 2)]
     while len(lines := list(table(shown, width))) >= room and len(shown) > 1:

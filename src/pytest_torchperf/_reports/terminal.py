@@ -11,7 +11,7 @@ from .._model.units import plural
 from . import table, text, triage
 from .document import Report
 from .lines import Line, Tone, shortened, wrapped
-from .triage import Entry, Group
+from .triage import Group, ReportedTest
 
 #: A summary fits one screen, or a few screens if the run is of so few tests that all are read.
 _MOST_LINES = 48
@@ -117,7 +117,7 @@ def _sentences(sentences: list[str], width: int) -> Iterator[_Part]:
         yield _Part([], lambda: itertools.chain(*blocks), short)
 
 
-def _remarks(report: Report, tests: list[Entry], width: int) -> Iterator[_Part]:
+def _remarks(report: Report, tests: list[ReportedTest], width: int) -> Iterator[_Part]:
     """What would otherwise pass in silence."""
     warned = triage.listed([entry for entry in tests if entry.standing == "warned"], "fail")
     yield from _listing("Would fail, but only reported", "yellow", warned, width)
@@ -135,7 +135,13 @@ def _fitted(part: _Part, room: int | None) -> tuple[list[Line], bool]:
 
 
 def _summary(
-    parts: list[_Part], tests: list[Entry], width: int, *, verbose: bool, hint: str, total: str = ""
+    parts: list[_Part],
+    tests: list[ReportedTest],
+    width: int,
+    *,
+    verbose: bool,
+    hint: str,
+    total: str = "",
 ) -> list[Line]:
     most = _MOST_LINES_OF_FEW if len(tests) <= _FEW_TESTS else _MOST_LINES
     errors = [

@@ -53,7 +53,7 @@ _USUAL = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReportedTest:
     test: TestResult
     standing: str
 
@@ -85,7 +85,7 @@ class Entry:
 
 
 #: Tests, each with some of its findings and their measurements' names.
-Listed = list[tuple[Entry, list[tuple[str, Finding]]]]
+Listed = list[tuple[ReportedTest, list[tuple[str, Finding]]]]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Group:
     findings: int
 
 
-def _having(tests: list[Entry], verdicts: tuple[Verdict, ...], *, internal: bool) -> Listed:
+def _having(tests: list[ReportedTest], verdicts: tuple[Verdict, ...], *, internal: bool) -> Listed:
     pairs = (
         (
             entry,
@@ -110,12 +110,12 @@ def _having(tests: list[Entry], verdicts: tuple[Verdict, ...], *, internal: bool
     return [(entry, findings) for entry, findings in pairs if findings]
 
 
-def listed(tests: list[Entry], verdict: Verdict) -> Listed:
+def listed(tests: list[ReportedTest], verdict: Verdict) -> Listed:
     """The findings of one verdict. Errors of the plugin's own are listed apart."""
     return _having(tests, (verdict,), internal=False)
 
 
-def internal_errors(tests: list[Entry]) -> Listed:
+def internal_errors(tests: list[ReportedTest]) -> Listed:
     return _having(tests, VERDICTS, internal=True)
 
 
@@ -165,24 +165,24 @@ def _standing(test: TestResult, unjudged: bool) -> str:
     return next((standing for standing, held in holds.items() if held), "passed")
 
 
-def entries(report: Report) -> list[Entry]:
+def entries(report: Report) -> list[ReportedTest]:
     """In the order in which they ran."""
     unjudged = set(report.unjudged)
-    return [Entry(test, _standing(test, test.id in unjudged)) for test in report.tests]
+    return [ReportedTest(test, _standing(test, test.id in unjudged)) for test in report.tests]
 
 
-def severity(entry: Entry) -> tuple[int, float]:
+def severity(entry: ReportedTest) -> tuple[int, float]:
     """A sort key that puts the worst first."""
     worst = max((_excess(found) for _, found in entry.findings("fail")), default=0.0)
     return list(STANDINGS).index(entry.standing), -worst
 
 
-def tally(tests: list[Entry]) -> dict[str, int]:
+def tally(tests: list[ReportedTest]) -> dict[str, int]:
     counts = Counter(entry.standing for entry in tests)
     return {standing: counts[standing] for standing in STANDINGS if counts[standing]}
 
 
-def headline(tests: list[Entry]) -> str:
+def headline(tests: list[ReportedTest]) -> str:
     counts = tally(tests)
     if not counts:
         return "No test was measured"
@@ -193,7 +193,7 @@ def headline(tests: list[Entry]) -> str:
     return f"{share}{plural(len(tests), 'test')} {STANDINGS[worst]}"
 
 
-def counts_in_words(tests: list[Entry]) -> str:
+def counts_in_words(tests: list[ReportedTest]) -> str:
     return ", ".join(f"{number:,} {STANDINGS[key]}" for key, number in tally(tests).items())
 
 
@@ -215,13 +215,13 @@ def columns(measurements: list[MeasurementResult]) -> list[str]:
     return [name for name in wanted if name in present]
 
 
-def _gaps(entry: Entry, verdict: Verdict) -> list[Finding]:
+def _gaps(entry: ReportedTest, verdict: Verdict) -> list[Finding]:
     """Without those of --torchperf-against, which prints its own reasons and saves nothing."""
     found = (each for _, each in entry.findings(verdict))
     return [each for each in found if not each.message.startswith("time not compared: ")]
 
 
-def comparison_gaps(tests: list[Entry]) -> list[str]:
+def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
     gaps = []
     if missing := sum(bool(_gaps(entry, "no_baseline")) for entry in tests):

@@ -12,12 +12,14 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 from torch import nn
 
+from .._measure import batches
+from .._measure import once as oneoff
+from .._measure.caller import spread
+from .._measure.checkpoint import loading as checkpoint
+from .._measure.forward import measure_forward
+from .._measure.loop import Loop
+from .._measure.meter import Meter
 from .._model.record import Measurement
-from .._workloads import batches, checkpoint, oneoff
-from .._workloads.caller import spread
-from .._workloads.forward import measure_forward
-from .._workloads.loop import Loop
-from .._workloads.meter import Meter
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -123,11 +125,11 @@ class TorchPerf:
             saved = checkpoint.read(source)
             read_s = once.so_far()
             remark = checkpoint.copy(model, saved, options)
-        with meter.ledger:
+        with meter.clock:
             once.record.metrics.update(read_time=read_s, copy_time=max(0.0, once.net_s - read_s))
             checkpoint.explain(once.record)
             checkpoint.remark_on_copy(meter, once.record, remark)
-            meter.guard.run(
+            meter.errors.guard(
                 "weighing", checkpoint.weigh, meter, once.record, saved.content, saved.files
             )
             meter.models.add(model)
@@ -186,7 +188,7 @@ class TorchPerf:
     ) -> Sequence[Any]:
         """Measure `fn(make_input(size))` at each size, and trace the `predict` sizes."""
         __tracebackhide__ = True
-        from .._workloads.sweep import measure_sweep
+        from .._measure.sweep import measure_sweep
 
         _check_callable("sweep", fn)
         return measure_sweep(
@@ -206,11 +208,11 @@ class TorchPerf:
         meter = self._meter
         if meter is None:
             return {}
-        with meter.ledger:
+        with meter.clock:
             for loop in meter.unfinished:
                 if isinstance(loop, Loop) and self._settled.get(loop) != loop.steps:
                     self._settled[loop] = loop.steps
-                    meter.guard.run("completing a loop", loop.settle)
+                    meter.errors.guard("completing a loop", loop.settle)
             given = self._given
             for record in meter.records:
                 if record.name not in given or given[record.name].metrics != record.metrics:

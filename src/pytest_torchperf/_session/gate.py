@@ -11,14 +11,14 @@ from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
 from .extension import Extension
 from .progress import Progress
-from .transport import attach
+from .results import attach
 
 if TYPE_CHECKING:
     from .fixture import TorchPerf
-    from .trial import Trial
+    from .run import TestRun
 
 _SETTINGS = pytest.StashKey[Settings]()
-_TRIAL = pytest.StashKey["Trial"]()
+_TRIAL = pytest.StashKey["TestRun"]()
 
 
 class Gate:
@@ -52,11 +52,11 @@ class Gate:
         trial.stop_watching()
         return TorchPerf(trial.meter)
 
-    def trial(self, item: pytest.Item) -> Trial:
-        from .trial import Trial
+    def trial(self, item: pytest.Item) -> TestRun:
+        from .run import TestRun
 
         if _TRIAL not in item.stash:
-            item.stash[_TRIAL] = Trial(item, self.settings(item), self.extensions, self._progress)
+            item.stash[_TRIAL] = TestRun(item, self.settings(item), self.extensions, self._progress)
         return item.stash[_TRIAL]
 
     @pytest.hookimpl(tryfirst=True)

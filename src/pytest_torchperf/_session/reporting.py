@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from . import roles
-from .transport import RESULTS, payload_of
+from .results import RESULTS, payload_of
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter

@@ -14,7 +14,7 @@ from .._model.metrics import METRICS
 from .._model.settings import Settings
 from . import roles
 from .gate import GATE
-from .transport import payload_of
+from .results import payload_of
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -27,7 +27,7 @@ _ATTRIBUTE = "torchperf_unread"
 
 def _unread(settings: Settings) -> Iterator[str]:
     """Keys that no run reads, with or without a ref."""
-    from .._checks.paired_case import ONE_OFF_TOLERANCES
+    from .._features.against.verdicts.comparison import ONE_OFF_TOLERANCES
 
     for layer in settings.layers:
         for key, tolerance in layer.tolerances.items():

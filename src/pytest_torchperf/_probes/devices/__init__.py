@@ -12,11 +12,11 @@ import torch
 
 from ..._model.evidence import Disturbance
 from ..clock import Clock
-from ..unpatched import system
+from ..system.unpatched import system
 from . import binaries, nvml
 from .backends import Cuda, built_in
 from .starting import Starts
-from .usage import Device, Usage
+from .usage import Device, DeviceUse
 
 
 class Devices:
@@ -26,7 +26,7 @@ class Devices:
         """`book_startup(seconds, what)` takes the cost of creating a context, on any thread."""
         self._backends = {backend.kind: backend for backend in built_in()}
         self._process = system.getpid()
-        self._usage = Usage(list(self._backends.values()))
+        self._usage = DeviceUse(list(self._backends.values()))
         self._starts = Starts(list(self._backends.values()), book_startup, self._usage.add)
         self._events: dict[Device, tuple[Any, Any] | None] = {}
         self._timed: list[Device] = []

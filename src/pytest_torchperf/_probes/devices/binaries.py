@@ -10,7 +10,7 @@ from typing import Literal
 
 import torch
 
-from ..unpatched import WINDOWS, system
+from ..system.unpatched import WINDOWS, system
 
 Support = Literal["binary", "compiled", "none"]
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..._model import units
 from ..._model.evidence import Disturbance
-from ..unpatched import system
+from ..system.unpatched import system
 
 _T = TypeVar("_T")
 

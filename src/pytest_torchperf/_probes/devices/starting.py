@@ -18,8 +18,8 @@ from typing import Any
 import torch
 
 from ..clock import Clock
-from ..stacks import other_threads
-from ..unpatched import system
+from ..system.unpatched import system
+from ..timing.stacks import other_threads
 from . import binaries
 from .backends import Backend, Cuda
 

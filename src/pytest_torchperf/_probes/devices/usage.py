@@ -13,7 +13,7 @@ Device = tuple[Backend, int]
 _FREE_SCANS, _SCAN_EVERY_S = 64, 0.05
 
 
-class Usage:
+class DeviceUse:
     """A device is in use once the test starts it, allocates on it or leaves work queued on it."""
 
     def __init__(self, backends: Sequence[Backend]) -> None:

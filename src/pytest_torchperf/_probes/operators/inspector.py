@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch
 from .. import dynamo
 from ..clock import Clock
 from ..modules import ModuleCalls
-from ..taps import Listening
+from ..patching import Listening
 from . import keys
 from .calls import Call, decomposes, describe, run_parts, tensors
 from .tally import Tally
@@ -83,7 +83,7 @@ def _remove(mode: _Mode) -> list[Any] | None:
 class Inspector:
     def __init__(self, listening: Listening, calls: ModuleCalls) -> None:
         self._listening, self._calls = listening, calls
-        self._ledger, self._guard = listening.ledger, listening.guard
+        self._clock, self._errors = listening.clock, listening.errors
         self._mode = _Mode(self)
         self._tallies: dict[Tally, contextlib.ExitStack] = {}
         self._while_active = contextlib.ExitStack()
@@ -104,7 +104,7 @@ class Inspector:
     def paused(self, depth: int) -> None:
         before, self._paused = self._paused, depth
         if self._tallies and bool(before) != bool(depth):
-            with self._ledger:
+            with self._clock:
                 if depth:
                     self._beneath = _remove(self._mode)
                 elif self._beneath is not None:
@@ -146,13 +146,13 @@ class Inspector:
     @contextlib.contextmanager
     def inspecting(self, *, scan: bool = False, force: bool = False) -> Iterator[Tally | None]:
         __tracebackhide__ = True
-        with self._ledger:
-            tally = self._guard.run("inspecting", self.start, scan=scan, force=force)
+        with self._clock:
+            tally = self._errors.guard("inspecting", self.start, scan=scan, force=force)
         try:
             yield tally
         finally:
             if tally is not None:
-                with self._ledger:
+                with self._clock:
                     self.stop(tally)
 
     def close(self) -> None:
@@ -211,11 +211,11 @@ class Inspector:
 
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        ledger, thread = self._ledger, self._listening.thread
-        ours = ledger.busy or thread.ident is None or thread.importing or dynamo.is_busy()
+        clock, thread = self._clock, self._listening.thread
+        ours = clock.busy or thread.ident is None or thread.importing or dynamo.is_busy()
         # The mode stays on through a pause that another thread asked for.
         unseen = ours or self._paused
-        ledger.inspected_ops += not ours
+        clock.inspected_ops += not ours
         entered, as_called, in_parts = Clock.now(), keys.UNCHANGED, False
         try:
             # Under a mode of the test's own, the keys are lost with or without this one.
@@ -230,7 +230,7 @@ class Inspector:
                     and (self._forced or not _C._len_torch_dispatch_stack())
                     and decomposes(func, types, inputs)
                 )
-                ledger.own_s += Clock.now() - entered
+                clock.own_s += Clock.now() - entered
         except Exception as error:
             self._spoil(error)
             unseen = True
@@ -245,7 +245,7 @@ class Inspector:
             out = func(*args, **kwargs)
         if unseen:
             return out
-        with self._lock, ledger, _C.DisableTorchFunction():
+        with self._lock, clock, _C.DisableTorchFunction():
             try:
                 call = Call(operator, args, kwargs, inputs, out)
                 for tally in self._tallies:
@@ -255,6 +255,6 @@ class Inspector:
         return out
 
     def _spoil(self, error: Exception) -> None:
-        self._guard.note("counting operators", error)
+        self._errors.note("counting operators", error)
         for tally in self._tallies:
             tally.spoiled = True

@@ -10,8 +10,8 @@ from types import FrameType
 
 import torch
 
-from ..instructions import file_name
-from ..stacks import is_ours
+from ..timing.instructions import file_name
+from ..timing.stacks import is_ours
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OPTIMIZERS = os.path.join(_TORCH, "optim") + os.sep

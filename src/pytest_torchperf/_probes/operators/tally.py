@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..._model.evidence import Cost, Work
 from .. import models
-from ..denormals import is_plain
+from ..denormals.bits import is_plain
 from ..devices.reading import on_host
 from . import formulas
 from .calls import Call, is_dense, tensors

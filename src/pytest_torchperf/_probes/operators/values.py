@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .. import denormals
+from ..denormals import bits as denormals
 from .calls import Call, tensors
 from .storages import Storages, key_of
 

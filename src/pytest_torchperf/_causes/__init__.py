@@ -1,1 +1,0 @@
-"""Diagnoses: who holds the memory, which layer, which line."""

@@ -1,0 +1,1 @@
+"""The rules for memory and handles that grow, their excuses and their causes."""

@@ -1,0 +1,236 @@
+"""Finds the modules, operators and lines behind a difference in a count."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from typing import Literal
+
+from ..._model.evidence import Cost, Snapshot, Work
+from ..._model.results import Change
+from ..._model.units import count, show
+from .checkpoint_parts import gained
+
+COSTS = tuple(member.name for member in fields(Cost))
+#: `blocks.*` is the sum of the modules under `blocks` that have no row of their own.
+REST = "*"
+
+_ROWS = 5
+#: A parent is named instead of its parts unless this few of them hold this much of its change.
+_FEW, _MOST = 3, 0.8
+#: A smaller share of the change than this is not worth a line.
+_SLIGHT = 0.05
+_LINE_NUMBER = re.compile(r":\d+(?=: |$)")
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+
+#: Before and after, by name.
+_Pairs = dict[str, tuple[float, float]]
+
+
+def without_line(place: str) -> str:
+    """A source line by its file and text alone, which survive edits above it."""
+    return _LINE_NUMBER.sub("", place, count=1)
+
+
+def syncs_by_text(work: Work) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(int)
+    for place, reads in work.syncs.items():
+        totals[without_line(place)] += reads
+    return dict(totals)
+
+
+def _rests(name: str) -> Iterator[str]:
+    """The rows that could hold a module which has none of its own, nearest first."""
+    parts = name.split(".")
+    for depth in range(len(parts) - 1, -1, -1):
+        yield ".".join([*parts[:depth], REST])
+
+
+def row_of(name: str, rows: Mapping[str, Cost]) -> str:
+    """The row of a folded table that holds this module."""
+    return name if name in rows else next((rest for rest in _rests(name) if rest in rows), name)
+
+
+def _pairs(metric: str, before: Mapping[str, Cost], after: Mapping[str, Cost]) -> _Pairs:
+    now: dict[str, float] = defaultdict(int)
+    for name, cost in after.items():
+        now[row_of(name, before)] += getattr(cost, metric)
+    names = sorted({*before, *now})
+    return {name: (getattr(before.get(name, Cost()), metric), now[name]) for name in names}
+
+
+def _moved(pairs: _Pairs) -> float:
+    return sum(abs(new - old) for old, new in pairs.values())
+
+
+def _branches(pairs: _Pairs, depth: int) -> dict[str, _Pairs]:
+    branches: dict[str, _Pairs] = defaultdict(dict)
+    for name, pair in pairs.items():
+        branches[".".join(name.split(".")[:depth])][name] = pair
+    return branches
+
+
+def _roll_up(path: str, pairs: _Pairs, depth: int) -> Iterator[tuple[str, _Pairs]]:
+    """The modules under `path` that changed, or `path` itself if the change is spread out."""
+    changed = [name for name, (old, new) in pairs.items() if old != new]
+    if len(changed) <= 1:
+        yield from ((name, {name: pairs[name]}) for name in changed)
+        return
+    branches = _branches(pairs, depth + 1)
+    largest = sorted(map(_moved, branches.values()), reverse=True)[:_FEW]
+    # With three like blocks, "all of them" says more than three lines do.
+    even = len(largest) == _FEW and largest[-1] >= _MOST * largest[0]
+    added_or_removed = len(branches) > 1 and not all(map(any, zip(*pairs.values(), strict=True)))
+    if even or added_or_removed or sum(largest) < _MOST * _moved(pairs):
+        yield path, pairs
+        return
+    for name, branch in branches.items():
+        yield from _roll_up(name, branch, depth + 1)
+
+
+def _ranked(
+    metric: str,
+    scope: Literal["module", "operator"],
+    groups: Mapping[str, _Pairs],
+    direction: float,
+) -> list[Change]:
+    changes = [
+        Change(metric, scope, name, *map(sum, zip(*pairs.values(), strict=True)))
+        for name, pairs in groups.items()
+    ]
+    changes.sort(key=lambda change: (change.before - change.after) * direction)
+    floor = _SLIGHT * max((abs(change.after - change.before) for change in changes), default=0)
+    ranked = [change for change in changes if abs(change.after - change.before) > floor]
+    against = [change for change in ranked if (change.after - change.before) * direction < 0]
+    # The largest move the other way shows what was replaced or renamed.
+    return ranked[: len(ranked) - len(against)][:_ROWS] + against[-1:]
+
+
+def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
+    """Where to look inside a row that stands for many modules."""
+    if change.name.endswith(REST):
+        inside = {
+            name: getattr(cost, change.metric)
+            for name, cost in after.modules.items()
+            if row_of(name, before.modules) == change.name
+        }
+        top = max(inside, key=inside.__getitem__, default=None)
+        return f", largest now {top} at {show(change.metric, inside[top])}" if top else ""
+    changed = {name: abs(new - old) for name, (old, new) in pairs.items() if old != new}
+    if len(changed) <= 1:
+        return ""
+    alike: dict[str, float] = defaultdict(int)
+    for name, moved in changed.items():
+        alike[change.name + _INDEX.sub("N", name.removeprefix(change.name))] += moved
+    top = max(alike, key=alike.__getitem__)
+    most = f", most in {top}" if alike[top] > _moved(pairs) / 2 else ""
+    return f", over {len(changed)} modules{most}"
+
+
+def _line(change: Change, remark: str = "") -> str:
+    metric, moved = change.metric, change.after - change.before
+    label = f"{change.scope} {change.name}" if change.name else "outside any module"
+    return (
+        f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} "
+        f"({show(metric, change.before)} -> {show(metric, change.after)}){remark}"
+    )
+
+
+def _sync_lines(before: Work, after: Work) -> list[str]:
+    old, new = syncs_by_text(before), syncs_by_text(after)
+    rises = Counter({text: reads - old.get(text, 0) for text, reads in new.items()})
+    places = {without_line(place): place for place in reversed(after.syncs)}
+    return [
+        f"{places[text]} ({count(old.get(text, 0))} -> {count(new[text])})"
+        for text, rise in rises.most_common(_ROWS)
+        if rise > 0
+    ]
+
+
+def blame(metric: str, before: Snapshot, after: Snapshot) -> tuple[list[str], list[Change]]:
+    """What accounts for the difference in one metric, largest first: as text and as data."""
+    if metric == "checkpoint_size":
+        rise = after.metrics[metric] - before.metrics[metric]
+        return gained(before.checkpoint, after.checkpoint, rise) if rise > 0 else [], []
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return [], []
+    if metric == "syncs":
+        return _sync_lines(old, new), []
+    if metric not in COSTS:
+        return [], []
+    direction = after.metrics[metric] - before.metrics[metric]
+    groups = {
+        name: pairs
+        for path, branch in _branches(_pairs(metric, old.modules, new.modules), 1).items()
+        for name, pairs in _roll_up(path, branch, 1)
+    }
+    modules = _ranked(metric, "module", groups, direction)
+    if not any({*old.modules, *new.modules}):  # a plain function
+        modules = []
+    calls = _pairs(metric, old.operators, new.operators)
+    operators = _ranked(metric, "operator", {op: {op: calls[op]} for op in calls}, direction)
+    lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
+    if metric == "peak_memory" and len({change.after > change.before for change in modules}) > 1:
+        lines.insert(0, "The peak has moved. Held at it, then and now:")
+    return [*lines, *map(_line, operators)], [*modules, *operators]
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _ROWS} more" if len(names) > _ROWS else ""
+    return (", ".join(names[:_ROWS]) or "none") + more
+
+
+def _only_in(work: Work, other: Work) -> list[str]:
+    only = {name: cost for name, cost in work.operators.items() if name not in other.operators}
+    return sorted(only, key=lambda name: (-only[name].flops, -only[name].allocated, name))
+
+
+def _swapped(old: Work, new: Work) -> tuple[list[str], list[str]] | None:
+    """Operators that did the arithmetic and no longer run, and those that do it now."""
+    gone = [name for name in _only_in(old, new) if old.operators[name].flops]
+    grown = [
+        name
+        for name, cost in sorted(new.operators.items())
+        if cost.flops > old.operators.get(name, Cost()).flops
+    ]
+    return (gone, grown) if gone and grown else None
+
+
+def reasons(before: Snapshot, after: Snapshot) -> list[str]:
+    """Changes that affect the whole of the work, and so most likely explain a rise."""
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return []
+    lines = []
+    if old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
+        lines.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
+    if set(old.dtypes) != set(new.dtypes):
+        lines.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
+    if swapped := _swapped(old, new):
+        lines.append(f"Kernel changed: {' -> '.join(map(_listed, swapped))}.")
+    return lines
+
+
+def circumstances(before: Snapshot, after: Snapshot) -> list[str]:
+    """What else changed."""
+    lines = []
+    old, new = before.work, after.work
+    if old is not None and new is not None:
+        kernels, _ = _swapped(old, new) or ([], [])
+        if gone := [name for name in _only_in(old, new) if name not in kernels]:
+            lines.append(f"Operators no longer run: {_listed(gone)}.")
+        if added := _only_in(new, old):
+            lines.append(f"New operators: {_listed(added)}.")
+    then = {**before.environment.packages, "torch": before.environment.torch}
+    now = {**after.environment.packages, "torch": after.environment.torch}
+    # Which packages are imported depends on the other tests, so only versions count.
+    moved = [
+        f"{name} {then[name]} -> {version}"
+        for name, version in sorted(now.items())
+        if then.get(name, version) != version
+    ]
+    return [*lines, f"Versions changed: {_listed(moved)}."] if moved else lines

@@ -1,0 +1,117 @@
+"""Whether two measurements may be compared, and if not, why."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._model.evidence import Snapshot, Work
+from .blame import row_of, syncs_by_text
+from .unevenness import ranks
+
+#: Operating systems have their own words for one architecture.
+_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}
+_SHAPES_SHOWN = 2
+#: So many uneven steps do not come in the same order twice by luck.
+_CONVINCING_STEPS = 6
+
+
+class Platform(NamedTuple):
+    """What counts depend on, besides the code. The weightiest comes first."""
+
+    device: str
+    architecture: str
+    backends: str
+    torch: str
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.architecture}, torch {self.torch}, backends {self.backends}"
+
+
+def platform_of(snapshot: Snapshot) -> Platform:
+    environment = snapshot.environment
+    devices = snapshot.work.devices if snapshot.work else ()
+    # Work on an accelerator touches the host now and then, which does not make it another kind.
+    types = {device.partition(":")[0] for device in devices} - {"cpu", "meta"}
+    architecture = environment.architecture.lower()
+    return Platform(
+        "+".join(sorted(types)) or "cpu",
+        _ARCHITECTURES.get(architecture, architecture),
+        "+".join(sorted(environment.backends)) or "none",
+        ".".join(environment.torch.partition("+")[0].split(".")[:2]),
+    )
+
+
+def _shapes(inputs: tuple[str, ...]) -> str:
+    shown = " or ".join(sorted(inputs)[:_SHAPES_SHOWN]) or "none"
+    return shown + (" and others" if len(inputs) > _SHAPES_SHOWN else "")
+
+
+def new_inputs(before: Snapshot, after: Snapshot) -> str | None:
+    """How the input shapes changed. Shapes that differ from call to call are left to `chance`."""
+    if before.work is None or after.work is None:
+        return None
+    old, new = before.work.inputs, after.work.inputs
+    grow_alike = before.work.lengthening and before.work.lengthening == after.work.lengthening
+    if old == new or ((len(old) > 1 or len(new) > 1) and not grow_alike):
+        return None
+    return f"the input shapes were {_shapes(old)} and are now {_shapes(new)}"
+
+
+def obstacle(before: Snapshot, after: Snapshot) -> str | None:
+    """Why nothing of the two can be compared."""
+    pairs = zip(Platform._fields, platform_of(before), platform_of(after), strict=True)
+    differences = [f"{field} {old} then, {new} now" for field, old, new in pairs if old != new]
+    if differences:
+        return f"it ran in another environment ({'; '.join(differences)})"
+    return new_inputs(before, after)
+
+
+def _repeated_read(old: Work, new: Work) -> str | None:
+    """The line of a loop that reads values and made another number of turns.
+
+    A float or a list can end a loop unseen. The sign is that the same lines, modules and
+    operators all ran, and that the arithmetic moved with the number of reads.
+    """
+    then, now = syncs_by_text(old), syncs_by_text(new)
+    if then.keys() != now.keys() or old.operators.keys() != new.operators.keys():
+        return None
+    if {row_of(name, old.modules) for name in new.modules} != old.modules.keys():
+        return None
+    before, after = (sum(cost.flops for cost in work.operators.values()) for work in (old, new))
+    return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)
+
+
+def _take_turns_alike(old: Work, new: Work) -> bool | None:
+    """Whether heavy and light steps came in one order both times. None unless both had some."""
+    shared = min(len(old.steps), len(new.steps))
+    return ranks(old.steps[:shared]) == ranks(new.steps[:shared]) if shared else None
+
+
+def _feeds_itself_otherwise(old: Work, new: Work) -> bool:
+    """Inputs that follow the step's number on both sides, each by its own rule, are the code's
+    doing: a decoder that lost its cache is given the whole sequence."""
+    fixed = all(work.lengthening or len(work.inputs) <= 1 for work in (old, new))
+    return fixed and old.lengthening != new.lengthening
+
+
+def chance(before: Snapshot, after: Snapshot) -> str | None:
+    """Why data or chance could explain a difference between the two."""
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return None
+    for place, path in new.decisions.items():
+        if old.decisions.get(place, path) != path:
+            return f"the work depends on data or chance, and took another path at {place}"
+    if line := _repeated_read(old, new):
+        return f"the work may depend on data or chance: a loop changed its length at {line}"
+    alike = _take_turns_alike(old, new)
+    repeated = alike and min(len(old.steps), len(new.steps)) >= _CONVINCING_STEPS
+    if alike is False or ((old.varies or new.varies) and not repeated):
+        return "the work depends on data or chance, and varies from call to call"
+    explained = new_inputs(before, after) or _feeds_itself_otherwise(old, new)
+    if set(old.inputs) != set(new.inputs) and not explained:
+        return (
+            "the work depends on data or chance: input shapes vary from call to call "
+            f"({_shapes(old.inputs)} then, {_shapes(new.inputs)} now)"
+        )
+    return None

@@ -1,0 +1,146 @@
+"""Compares exact metrics with those of a baseline, or of another version of the code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..._model.evidence import Snapshot
+from ..._model.metrics import METRICS, Tolerance
+from ..._model.results import Change, Finding, Verdict, finding
+from ..._model.settings import Settings
+from ..._model.units import percent, show
+from .blame import COSTS, blame, circumstances, reasons
+from .comparable import chance, obstacle
+
+#: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
+_TELLING = ("graph_breaks", "recompiles", "syncs", "flops", "allocated", "peak_memory")
+_ALL = (name for name, metric in METRICS.items() if metric.tolerance is not None)
+EXACT = tuple(dict.fromkeys((*_TELLING, *_ALL)))
+#: Absent when an earlier test had already compiled the code, which is no change.
+COMPILED = ("graph_breaks", "recompiles")
+
+#: Averages and fitted exponents are kept to this many decimals, so that they repeat exactly.
+_DECIMALS = 3
+_ROUNDING = 1e-9
+
+
+def tidy(value: float) -> float:
+    rounded = round(value, _DECIMALS)
+    return int(rounded) if rounded == int(rounded) else rounded
+
+
+def counts_of(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {metric: tidy(metrics[metric]) for metric in EXACT if metric in metrics}
+
+
+def tolerances_of(name: str, settings: Settings) -> dict[str, Tolerance]:
+    """The exact metrics that are compared for the measurement `name`."""
+    given = {metric: settings.tolerance(metric) for metric in EXACT}
+    return {
+        metric: tolerance
+        for metric, tolerance in given.items()
+        if tolerance is not None and not settings.is_off(metric, name)
+    }
+
+
+def exceeds(value: float, reference: float, tolerance: Tolerance) -> bool:
+    return value > max(reference, tolerance.limit(reference)) + _ROUNDING
+
+
+def allowance(metric: str, tolerance: Tolerance) -> str:
+    if tolerance.relative:
+        return f"+{percent(tolerance.relative)}"
+    return f"+{show(metric, tolerance.absolute)}" if tolerance.absolute else "no rise"
+
+
+def difference(metric: str, old: float, new: float, reference: str) -> str:
+    """As "ops 120, up 20% from 100 in the baseline"."""
+    if new == old:
+        return f"{metric} {show(metric, new)}, as in {reference}"
+    share = f" {percent(abs(new / old - 1))}" if old > 0 else ""
+    way = "up" if new > old else "down"
+    return f"{metric} {show(metric, new)}, {way}{share} from {show(metric, old)} in {reference}"
+
+
+def _one_sided(metric: str, old: float | None, new: float | None, reference: str) -> list[Finding]:
+    if new is None:
+        if old is None or metric in COMPILED:
+            return []
+        text = f"{metric} was not measured in this run; it is {show(metric, old)} in {reference}"
+        return [finding(metric, "not_comparable", text)]
+    headline = f"{metric} {show(metric, new)}"
+    if metric not in COMPILED:
+        return [finding(metric, "no_baseline", f"{headline} is not in {reference}", value=new)]
+    text = f"{headline}; nothing was compiled during this measurement in {reference}"
+    return [finding(metric, "note" if new else "pass", text, value=new)]
+
+
+def _step_over(
+    metric: str, before: Snapshot, after: Snapshot, tolerance: Tolerance
+) -> tuple[float, float] | None:
+    """Then and now, of the uneven step that rose most, if that is past the tolerance."""
+    if before.work is None or after.work is None or metric not in COSTS:
+        return None
+    steps = zip(before.work.steps, after.work.steps, strict=False)
+    pairs = [(getattr(old, metric), getattr(new, metric)) for old, new in steps]
+    over = [(old, new) for old, new in pairs if exceeds(new, old, tolerance)]
+    return max(over, key=lambda pair: pair[1] - pair[0], default=None)
+
+
+def compare_counts(
+    name: str,
+    before: Snapshot,
+    after: Snapshot,
+    settings: Settings,
+    *,
+    reference: str,
+    accept: str | None,
+    causes: Mapping[str, Sequence[str]] | None = None,
+) -> tuple[list[Finding], list[Change]]:
+    """Judge each exact metric of the measurement `name`.
+
+    `reference` names `before` in messages, `accept` is the command that accepts a change, and
+    `causes` holds lines by metric, shown for a rise that the breakdown cannot explain.
+    """
+    findings: list[Finding] = []
+    changes: list[Change] = []
+    blocked, luck = obstacle(before, after), chance(before, after)
+    then, now = counts_of(before.metrics), counts_of(after.metrics)
+    for metric, tolerance in tolerances_of(name, settings).items():
+        old, new = then.get(metric), now.get(metric)
+        if old is None or new is None:
+            findings += _one_sided(metric, old, new, reference)
+            continue
+        typical = blocked or luck or exceeds(new, old, tolerance)
+        step = None if typical else _step_over(metric, before, after, tolerance)
+        old, new = step or (old, new)
+        rose, fell = exceeds(new, old, tolerance), exceeds(old, new, tolerance)
+        headline = difference(metric, old, new, reference)
+        headline += ", in one of its uneven steps" if step else ""
+        limit: float | None = tolerance.limit(old)
+        bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
+        evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
+        changes += moved
+        if rose:
+            evidence = evidence or list(() if step else (causes or {}).get(metric, ()))
+            evidence = [*reasons(before, after), *evidence, *circumstances(before, after)]
+        verdict: Verdict
+        if blocked or (luck and (rose or fell)):
+            verdict, limit = "not_comparable", None
+            lines = [f"{headline}; not compared, because {blocked or luck}", *evidence]
+            if not blocked:
+                lines.append("To gate it, give it fixed work: the same data, seed and length.")
+            advice = "To record this run"
+        elif rose:
+            verdict, lines = "fail", [f"{headline} ({bound})", *evidence]
+            advice = "To accept the change"
+        elif fell:
+            verdict, lines = "note", [f"{headline}: an improvement"]
+            advice = "The baseline can be tightened"
+        else:
+            verdict, advice = "pass", ""
+            lines = [f"{headline} ({bound})" + (f"; {luck}" if luck else "")]
+        if accept and advice:
+            lines.append(f"{advice}: {accept}")
+        findings.append(finding(metric, verdict, *lines, value=new, limit=limit))
+    return findings, changes

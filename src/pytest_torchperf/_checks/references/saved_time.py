@@ -1,0 +1,208 @@
+"""Judges a time against one saved in another run, on a machine whose state may have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ..._model.evidence import Snapshot, Timing
+from ..._model.metrics import Tolerance
+from ..._model.record import ONE_OFFS
+from ..._model.results import Finding, Verdict, finding
+from ..._model.settings import Settings
+from ..._model.units import count, plural, seconds
+from ..doubts import interference, undisturbed_s
+from .comparable import platform_of
+from .counts import allowance, difference
+
+#: Caches and clock speed alone move a short call by this much between processes.
+_TINY_S = 50e-6
+#: The most that a page fault was seen to cost, with the zeroing and the later release of its page.
+_FAULT_S = 4e-6
+#: Work that ran for less than this in all can lie wholly inside a slow spell of the machine.
+_SPELL_S = 0.25
+#: The most that is put down to a spell that left no trace, such as a busy hypervisor's.
+_SPELL_FACTOR = 10
+_FEW_SAMPLES = 3
+#: A call that waits this share of its time for a processor also runs up to this much slower on it.
+_CONTENDED, _CROWDING = 0.05, 1.6
+#: A time of which other processes took this share is not saved.
+_BUSY = 0.25
+#: A yardstick that was this much slower when the time was saved could hide a slowdown.
+_SLOW_THEN = 1.5
+#: What runs once must have done real work then (not hit a cache), and far more of it now.
+_ONCE_LEAST_S, _ONCE_FACTOR, _ONCE_RISE_S = 0.02, 3.0, 0.5
+
+
+@dataclass(frozen=True)
+class SavedTime:
+    machine: str
+    threads: int
+    #: The median, less what other processes took of it.
+    time: float
+    fastest: float
+    page_faults: float = 0
+    yardstick: float | None = None
+
+
+@dataclass(frozen=True)
+class TimeRule:
+    tolerance: Tolerance
+    #: The tolerance is on the test itself, so what runs once is judged as plainly as the rest.
+    own: bool = False
+
+
+def time_rule(name: str, settings: Settings) -> TimeRule | None:
+    tolerance = settings.tolerance("saved_time")
+    if tolerance is None or settings.is_off("time", name):
+        return None
+    own = any(layer.own and "saved_time" in layer.tolerances for layer in settings.layers)
+    return TimeRule(tolerance, own)
+
+
+def machine_of(snapshot: Snapshot) -> str:
+    environment = snapshot.environment
+    python = ".".join(environment.python.split(".")[:2])
+    parts = [environment.processor, plural(environment.cores, "core"), environment.system]
+    parts.append(f"Python {python}")
+    if snapshot.work is None or platform_of(snapshot).device != "cpu":
+        parts += sorted(set(environment.accelerators.values()))
+    return ", ".join(parts)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def is_timed(snapshot: Snapshot) -> bool:
+    """A whole test's time is left out: it holds the plugin's own work and whatever came first."""
+    return snapshot.timing is not None and "time" in snapshot.metrics and snapshot.kind != "test"
+
+
+def was_busy(snapshot: Snapshot) -> bool:
+    """Whether other processes took so much of a time that it would blind the gate if saved."""
+    timing = snapshot.timing
+    if timing is None or not is_timed(snapshot):
+        return False
+    shared = any(each.shared and 1 - 1 / each.slowdown > _BUSY for each in timing.disturbances)
+    return shared or timing.stalled_s > _BUSY * timing.mean_s
+
+
+def to_save(snapshot: Snapshot) -> SavedTime | None:
+    timing = snapshot.timing
+    if timing is None or not is_timed(snapshot):
+        return None
+    if timing.inspected or timing.tracer or was_busy(snapshot):
+        return None
+    calm = max(timing.fastest_s, timing.mean_s - timing.stalled_s)
+    return SavedTime(
+        machine_of(snapshot),
+        timing.threads,
+        _short(min(snapshot.metrics["time"], calm)),
+        _short(timing.fastest_s),
+        round(timing.page_faults),
+        timing.yardstick_s and _short(timing.yardstick_s),
+    )
+
+
+def saved_here(times: Iterable[SavedTime], snapshot: Snapshot, threads: int) -> SavedTime | None:
+    here = (machine_of(snapshot), threads)
+    return next((saved for saved in times if (saved.machine, saved.threads) == here), None)
+
+
+def limit_of(saved: SavedTime, rule: TimeRule) -> float:
+    return max(rule.tolerance.limit(saved.time), saved.time + _TINY_S)
+
+
+def _slowness(saved: SavedTime, timing: Timing) -> float:
+    """How much slower the machine itself is now."""
+    return timing.yardstick_s / saved.yardstick if timing.yardstick_s and saved.yardstick else 1.0
+
+
+def _runs_once(now: Snapshot, timing: Timing) -> bool:
+    return now.kind in ONE_OFFS or timing.samples < _FEW_SAMPLES
+
+
+def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> str | None:
+    """What could explain a time past its limit, other than slower code."""
+    limit = limit_of(saved, rule)
+    calm = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
+    least = min(calm, max(timing.fastest_s, calm / _SPELL_FACTOR))
+    if max(least, timing.fastest_s) <= limit:
+        return f"the fastest call took {seconds(timing.fastest_s)}, so the machine may be busy"
+    if least <= limit:
+        return f"the machine was busy: threads waited {seconds(timing.stalled_s)} for a processor"
+    least = undisturbed_s(least, timing)
+    if least <= limit:
+        return " and ".join(interference(timing))
+    slowness = max(1.0, _slowness(saved, timing))
+    if least / slowness <= limit:
+        return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
+    if timing.stalled_s > _CONTENDED * timing.mean_s and least <= limit * _CROWDING:
+        return "the machine was busy, and other processes share the processor's caches"
+    faults = max(0.0, timing.page_faults - saved.page_faults)
+    if least / slowness - faults * _FAULT_S <= limit:
+        return f"the allocator could explain it, with {count(faults)} more page faults"
+    if rule.own:
+        return None
+    if _runs_once(now, timing):
+        worked = min(least, timing.cpu_s) / slowness - faults * _FAULT_S
+        far = max(limit, saved.time * _ONCE_FACTOR, saved.time + _ONCE_RISE_S)
+        if saved.time < _ONCE_LEAST_S or worked <= far:
+            return "it runs once, so test order or the disk cache could explain it"
+    elif max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S and (
+        undisturbed_s(calm, timing) <= limit * _SPELL_FACTOR
+    ):
+        return "the work was too short to outlast a slow spell of the machine"
+    return None
+
+
+def judge_time(
+    saved: SavedTime,
+    now: Snapshot,
+    timing: Timing,
+    rule: TimeRule,
+    *,
+    luck: str | None,
+    accept: str,
+) -> Finding:
+    """`luck` says why the work itself may differ by chance."""
+    time, limit = now.metrics["time"], limit_of(saved, rule)
+    bound = allowance("time", rule.tolerance)
+    if limit > rule.tolerance.limit(saved.time):
+        bound = f"+{seconds(_TINY_S)}, the least that is judged"
+    headline = difference("time", saved.time, time, "the baseline")
+    lines = [f"{headline} (limit {seconds(limit)}, {bound})"]
+    slowness = _slowness(saved, timing)
+    verdict: Verdict = "inconclusive"
+    if time <= limit and slowness * _SLOW_THEN < 1 and time / slowness > limit:
+        lines.append(f"The machine ran {1 / slowness:.2f}x slower when the time was saved.")
+    elif time <= limit and is_faster(saved, now, timing, rule):
+        verdict = "note"
+        lines = [f"{headline}: an improvement", f"The baseline can be tightened: {accept}"]
+    elif time <= limit:
+        verdict = "pass"
+    elif doubt := luck or _doubt(saved, now, timing, rule):
+        lines.append(f"Undecided: {doubt}.")
+        lines.append("--torchperf-against=REF times both versions side by side.")
+    else:
+        verdict = "fail"
+        if timing.samples > 1 and timing.fastest_s > limit:
+            lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
+        lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
+        lines.append(f"To accept the change, on this kind of machine: {accept}")
+    return finding("time", verdict, *lines, value=time, limit=limit)
+
+
+def is_faster(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> bool:
+    """Whether the saved time would fail if this one were the baseline."""
+    # By the median that is shown, since what is saved of a time can be far below it.
+    limit = limit_of(replace(saved, time=now.metrics["time"]), rule)
+    if to_save(now) is None or min(saved.fastest, saved.time) <= limit:
+        return False
+    # A one-off is quick when an earlier test has filled a cache, and would then blind the gate.
+    return rule.own or not _runs_once(now, timing)
+
+
+def is_slower(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> bool:
+    return now.metrics["time"] > limit_of(saved, rule) and not _doubt(saved, now, timing, rule)

@@ -1,0 +1,107 @@
+"""How a child repeats this run: the same arguments, less whatever writes, selects or spreads."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .._features.against.redirect import VARIABLE
+from .process import Launch
+
+#: Options by their `dest`, set in the child after parsing so that `addopts` is covered too.
+_OVERRIDES: dict[str, Any] = {
+    # Files that the parent writes.
+    **dict.fromkeys(("xmlpath", "report_log", "htmlpath", "allure_report_dir", "pastebin")),
+    **dict.fromkeys(("benchmark_json", "benchmark_save", "benchmark_autosave", "json_report")),
+    **dict.fromkeys(("benchmark_histogram", "benchmark_compare_fail", "torchperf_report_dir")),
+    "benchmark_compare": [],
+    "torchperf_report": False,
+    "log_file": os.devnull,
+    # The parent has chosen the tests, and decides when to stop or to run one again.
+    **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip"), False),
+    **dict.fromkeys(("stepwise_reset", "cacheclear", "looponfail", "forked"), False),
+    **dict.fromkeys(("keyword", "markexpr"), ""),
+    **dict.fromkeys(("deselect", "splits", "group")),
+    "maxfail": 0,
+    # There is no terminal to debug on.
+    "usepdb": False,
+    "trace": False,
+    "numprocesses": 0,
+    "distload": False,
+}
+
+
+def key_of(item: pytest.Item) -> str:
+    """Names a test in any process. A node id would depend on the root folder and on xdist."""
+    inner = [node.name for node in item.listchain() if node.path == item.path]
+    return "::".join([str(item.path.resolve()), *inner[1:]])
+
+
+def timeout_of(item: pytest.Item) -> float | None:
+    """The limit that pytest-timeout puts on this test, if that plugin is there."""
+    if not hasattr(item.config.option, "timeout_method"):
+        return None
+    mark = item.get_closest_marker("timeout")
+    given = [*mark.args[:1], mark.kwargs.get("timeout")] if mark else []
+    given += [item.config.getoption("timeout"), os.environ.get("PYTEST_TIMEOUT")]
+    given.append(item.config.getini("timeout"))
+    try:
+        return float(next(each for each in given if each not in (None, ""))) or None
+    except (StopIteration, TypeError, ValueError):
+        return None
+
+
+def _moved_argument(argument: str, move: Callable[[str], str]) -> str:
+    option, equals, value = argument.rpartition("=")
+    path, colons, test = value.partition("::")
+    return f"{option}{equals}{move(path)}{colons}{test}"
+
+
+def launch(
+    config: pytest.Config,
+    folder: Path,
+    files: Sequence[str],
+    *,
+    role: str,
+    environment: Mapping[str, str],
+    options: Mapping[str, Any],
+    move: Callable[[str], str] = str,
+) -> Launch:
+    """A child that collects `files`. `move` maps the working tree's paths to its own."""
+    started_in = str(config.invocation_params.dir)
+    arguments = [_moved_argument(str(each), move) for each in config.invocation_params.args]
+    added = [f"--rootdir={move(str(config.rootpath))}", "--capture=fd"]
+    if hasattr(config.option, "no_cov"):  # coverage starts before options can be changed
+        added.append("--no-cov")
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    arguments[end:end] = added
+    orders = {
+        "role": role,
+        "arguments": arguments,
+        "files": {move(file): file for file in files},
+        "options": {**_OVERRIDES, "basetemp": str(folder / "tmp"), **options},
+        "path": [
+            move(os.path.join(started_in, entry) if entry else started_in) for entry in sys.path
+        ],
+    }
+    file = folder / "orders.json"
+    file.write_text(json.dumps(orders), encoding="utf-8")
+    variables = {key: value for key, value in environment.items() if key != VARIABLE}
+    variables.pop("PYTEST_CURRENT_TEST", None)
+    for key, value in variables.items():  # such as PWD, or the path of a configuration file
+        if key != "PYTHONPATH" and os.path.exists(moved := move(value)):
+            variables[key] = moved
+    if "PYTHONPATH" in variables:
+        variables["PYTHONPATH"] = os.pathsep.join(
+            map(move, variables["PYTHONPATH"].split(os.pathsep))
+        )
+    command = [sys.executable, "-m", "pytest_torchperf._features.child_main", str(file)]
+    working = Path(move(started_in))
+    working.mkdir(parents=True, exist_ok=True)
+    return Launch(command, working, variables)

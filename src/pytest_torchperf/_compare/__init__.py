@@ -1,1 +1,0 @@
-"""Other processes: the git checkout and paired timing."""

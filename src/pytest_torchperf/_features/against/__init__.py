@@ -1,0 +1,1 @@
+"""`--torchperf-against`: times the working tree beside a git ref."""

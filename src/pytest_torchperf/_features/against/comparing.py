@@ -1,0 +1,208 @@
+"""Compares the selected tests with a git ref, once, before any of them runs in the usual way."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import pytest
+from filelock import FileLock
+
+from ..._children.launching import key_of, launch, timeout_of
+from ..._children.scratch import Scratch
+from ..._model.codec import encode
+from ..._model.units import plural, seconds
+from ..._session import roles
+from ..._session.gate import GATE
+from ..._session.progress import Progress
+from .checkout import Checkout, check_out
+from .git import GitError, GitRef, resolve
+from .redirect import VARIABLE, Redirect
+from .reference import adopt
+from .verdicts.comparison import TestComparison
+from .verdicts.findings import Outcome, unseen_line
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+    from ..._children.process import Launch
+
+_HANDOVER = "torchperf_against"
+_VERDICTS = "verdicts.json"
+_REASONS_SHOWN = 10
+#: Added to a test's timeout, since a side pays for imports that earlier tests pay for here.
+_IMPORTS_S = 10.0
+#: The sides only measure. A test that is newly marked has to be measured at the ref as well.
+_SIDE_OPTIONS = {
+    "torchperf_mode": "warn",
+    "torchperf_all": True,
+    "torchperf_update": False,
+    "torchperf_strict": False,
+    "benchmark_only": False,
+    "benchmark_skip": False,
+    "tbstyle": "line",
+}
+
+
+def _refusal(name: str, cause: object) -> pytest.UsageError:
+    return pytest.UsageError(f"torchperf: --torchperf-against={name}: {cause}")
+
+
+def _resolve(config: pytest.Config, name: str) -> GitRef:
+    try:
+        return resolve(config.rootpath, name)
+    except GitError as error:
+        with contextlib.suppress(GitError):  # a configuration file above the repository
+            return resolve(config.invocation_params.dir, name)
+        raise _refusal(name, error) from None
+
+
+def _silence_s(item: pytest.Item) -> float | None:
+    limit_s = timeout_of(item)
+    return limit_s and limit_s + _IMPORTS_S
+
+
+def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
+    """A line for each reason why tests were not compared."""
+    tests: dict[str, list[str]] = {}
+    for test, outcome in outcomes.items():
+        if outcome.verdict != "inconclusive" and not outcome.measurements:
+            tests.setdefault(outcome.reason.partition("\n")[0], []).append(test)
+    lines = [
+        f"{first}{f' and {len(rest)} more' if rest else ''} not compared: {reason}"
+        for reason, (first, *rest) in tests.items()
+    ]
+    hidden = len(lines) - _REASONS_SHOWN
+    return lines[:_REASONS_SHOWN] + [f"and {plural(hidden, 'more reason')}"] * (hidden > 0)
+
+
+class Against:
+    def __init__(self, config: pytest.Config, name: str) -> None:
+        self._config = config
+        self._reference = _resolve(config, name)
+        self._environment = dict(config.stash.get(roles.ENVIRONMENT, os.environ))
+        #: Where the verdicts are left, for xdist's other workers and for the closing summary.
+        self._meeting: Path | None = None
+        handed = getattr(config, "workerinput", {}).get(_HANDOVER)
+        if handed is not None and os.path.isdir(handed["meeting"]):
+            self._meeting, self._environment = Path(handed["meeting"]), handed["environment"]
+
+    def _meeting_place(self) -> Path:
+        if self._meeting is None:
+            scratch = Scratch()
+            self._config.add_cleanup(scratch.close)
+            self._meeting = scratch.path
+        return self._meeting
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        meeting = str(self._meeting_place())
+        node.workerinput[_HANDOVER] = {"meeting": meeting, "environment": self._environment}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        option = self._config.option
+        broken = session.testsfailed and not option.continue_on_collection_errors
+        if not (broken or option.collectonly or option.setuponly):
+            items = list(filter(self._config.stash[GATE].measures, session.items))
+            if items:
+                self._judge(items)
+        return (yield)
+
+    def _judge(self, items: Sequence[pytest.Item]) -> None:
+        file = self._meeting_place() / _VERDICTS
+        # Under xdist one worker compares while the others wait, so nothing else runs meanwhile.
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                draft = file.with_suffix(".draft")
+                draft.write_text(json.dumps(self._compare(items)), encoding="utf-8")
+                draft.replace(file)
+        outcomes = json.loads(file.read_text("utf-8"))["outcomes"]
+        for item in items:
+            adopt(item, outcomes[key_of(item)])
+
+    @contextlib.contextmanager
+    def _progress(self) -> Iterator[Progress]:
+        with contextlib.closing(Progress()) as progress:
+            progress.open()
+            yield progress
+
+    def _compare(self, items: Sequence[pytest.Item]) -> dict[str, Any]:
+        from .pairs import Campaign, ComparedTest
+
+        gate, name, started = self._config.stash[GATE], self._reference.name, monotonic()
+        entries = {
+            key_of(item): ComparedTest(
+                key_of(item),
+                str(item.path.resolve()),
+                TestComparison(gate.settings(item)),
+                _silence_s(item),
+            )
+            for item in items
+        }
+        with contextlib.closing(Scratch()) as scratch, self._progress() as progress:
+            try:
+                checkout = check_out(self._reference, scratch.folder())
+            except (GitError, OSError) as error:
+                if not hasattr(self._config, "workerinput"):
+                    raise _refusal(name, f"it could not be checked out: {error}") from None
+                # xdist turns a worker's usage error into a crash.
+                reason = f"{name} could not be checked out: {error}"
+                failed = encode(Outcome(verdict="fail", reason=reason))
+                return {"outcomes": dict.fromkeys(entries, failed), "summary": [reason]}
+            campaign = Campaign(
+                name,
+                lambda files: self._launches(checkout, scratch, files),
+                scratch,
+                lambda text: progress.say(f"against {name}: {text}"),
+            )
+            outcomes = campaign.run(list(entries.values()), checkout.unseen())
+        compared = sum(bool(outcome.measurements) for outcome in outcomes.values())
+        summary = [
+            f"compared {compared} of {plural(len(entries), 'test')} with {name} "
+            f"({self._reference.commit[:10]}) in {plural(campaign.pairs, 'pair')} of processes, "
+            f"{seconds(monotonic() - started)}"
+        ]
+        summary += _left_out({item.nodeid: outcomes[key_of(item)] for item in items})
+        if checkout.unseen():
+            summary.append(unseen_line(checkout.unseen(), name))
+        return {"outcomes": encode(outcomes), "summary": summary}
+
+    def _launches(
+        self, checkout: Checkout, scratch: Scratch, files: Sequence[str]
+    ) -> tuple[Launch, Launch]:
+        tree, root = str(self._reference.tree), str(checkout.root)
+        redirect = Redirect(tree, root, checkout.shared, checkout.changed)
+        environment = {
+            key: value
+            for key, value in self._environment.items()
+            if not key.startswith("PYTEST_XDIST_")
+        }
+        theirs, ours = (
+            launch(
+                self._config,
+                scratch.folder(),
+                files,
+                role="paired",
+                environment=environment,
+                options=_SIDE_OPTIONS,
+                move=move,
+            )
+            for move in (lambda path: redirect.moved(path) or path, str)
+        )
+        described = scratch.folder() / "redirect.json"
+        redirect.save(described)
+        return replace(theirs, environment={**theirs.environment, VARIABLE: str(described)}), ours
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        if self._meeting is not None and (self._meeting / _VERDICTS).exists():
+            from ..._reports.text import for_terminal
+
+            for line in json.loads((self._meeting / _VERDICTS).read_text("utf-8"))["summary"]:
+                terminalreporter.write_line(for_terminal(f"torchperf: {line}"))

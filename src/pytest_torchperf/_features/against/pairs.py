@@ -1,0 +1,226 @@
+"""Adds pairs of fresh processes until every verdict is in, or the time is up."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from ..._children.link import Message
+from ..._children.process import Child, Launch, LostError, Patience
+from ..._children.scratch import Scratch
+from ..._model.results import Verdict
+from ..._model.units import seconds
+from .alternate import Side, run_test
+from .verdicts.comparison import TestComparison
+from .verdicts.findings import Outcome, conclude
+from .verdicts.intervals import MOST_PAIRS, common_spread, share_risk
+
+#: Pairs are added for this long, plus this many times what the first one took.
+BUDGET_S = 60.0
+_BUDGET_PAIRS = 6
+#: A tolerance finer than this needs more pairs, so it stretches the budget, up to threefold.
+_USUAL_TOLERANCE, _MOST_STRETCH = math.log(1.03), 3
+#: Until a test has run once, only a very long silence, or a long one without work, is a hang.
+UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
+#: After that, a side has this long plus a multiple of the longest that either side has needed.
+GRACE_S = 30.0
+_PACE_FACTOR = 10
+#: Time for a side to tear its fixtures down and leave.
+_FAREWELL_S = 30.0
+#: Left to itself, glibc moves these thresholds by a process's history, and with them its speed.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+
+
+@dataclass
+class ComparedTest:
+    """One test in the comparison."""
+
+    key: str
+    file: str
+    case: TestComparison
+    #: How long a side may stay silent, where the user has limited the test's duration.
+    timeout_s: float | None = None
+    #: Why it takes no further part.
+    trouble: Outcome | None = None
+    known: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+
+    @property
+    def open(self) -> bool:
+        return self.trouble is None and self.case.open
+
+
+#: The reference's launch and the working tree's, for the given test files.
+Launcher = Callable[[Sequence[str]], tuple[Launch, Launch]]
+
+
+def _look(entries: Sequence[ComparedTest], *, last: bool = False) -> None:
+    questions = [asked for each in entries for asked in each.case.questions.values()]
+    steady = [asked.readings for asked in questions if asked.steady]
+    risks = share_risk(len(steady), len(questions) - len(steady))
+    common = common_spread(steady)
+    for entry in entries:
+        if last or entry.trouble is None:
+            entry.case.look(*risks, common, last=last)
+
+
+def _stretch(waiting: Sequence[ComparedTest]) -> float:
+    finest = max(min(entry.case.finest() for entry in waiting), _USUAL_TOLERANCE / _MOST_STRETCH)
+    return max(1.0, _USUAL_TOLERANCE / finest)
+
+
+class Campaign:
+    def __init__(
+        self, reference: str, launcher: Launcher, scratch: Scratch, say: Callable[[str], None]
+    ) -> None:
+        self._reference, self._launcher, self._scratch = reference, launcher, scratch
+        self._say = say
+        # Its own generator: the tests, or a plugin, may have seeded the global one.
+        self._chance = random.Random(os.urandom(16))
+        self._names = (f"{reference}'s side", "the working tree's side")
+        self.pairs = 0
+        #: The longest that a side has needed for a test. Any other may come to pay for the
+        #: shared fixtures and imports that it paid for.
+        self._longest_s = 0.0
+
+    def run(self, entries: Sequence[ComparedTest], unseen: Sequence[str]) -> dict[str, Outcome]:
+        started, budget_s = monotonic(), None
+        stop = f"{MOST_PAIRS} pairs could not tell it from the tolerance"
+        while self.pairs < MOST_PAIRS and (waiting := [each for each in entries if each.open]):
+            limit_s = math.inf if budget_s is None else budget_s * _stretch(waiting)
+            if monotonic() - started > limit_s:
+                stop = f"the time for adding pairs ({seconds(limit_s)}) ran out"
+                break
+            self.pairs += 1
+            self._say(f"pair {self.pairs}, {len(waiting)} of {len(entries)} tests open")
+            shared = [each for each in waiting if not each.case.settings.isolate]
+            for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
+                while group:
+                    group = self._pair(group)
+            _look(entries)
+            if budget_s is None:
+                budget_s = BUDGET_S + _BUDGET_PAIRS * (monotonic() - started)
+        _look(entries, last=True)
+        return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}
+
+    def _outcome(self, entry: ComparedTest, stop: str, unseen: Sequence[str]) -> Outcome:
+        trouble = entry.trouble
+        if trouble is not None and (not entry.case.runs or trouble.verdict == "fail"):
+            return trouble
+        stop = trouble.reason if trouble else stop
+        measurements = conclude(entry.case, self._reference, stop, unseen)
+        return Outcome(measurements, reason=f"{self._reference} has no measurement of this name")
+
+    def _start(self, launch: Launch, seed: int, stack: contextlib.ExitStack) -> Child:
+        environment = {**ALLOCATOR, "PYTHONHASHSEED": str(seed), **launch.environment}
+        child = Child(replace(launch, environment=environment), self._scratch)
+        stack.callback(child.close)
+        return child
+
+    def _pair(self, group: list[ComparedTest]) -> list[ComparedTest]:
+        """Run these tests in one pair. Returns those still to run, if a side was lost."""
+        seed = self._chance.randrange(1, 2**31)
+        launches = self._launcher(list(dict.fromkeys(entry.file for entry in group)))
+        with contextlib.ExitStack() as stack:
+            started = {
+                i: self._start(launches[i], seed, stack) for i in self._chance.sample((0, 1), 2)
+            }
+            children = started[0], started[1]
+            try:
+                group = self._collected(children, group)
+            except LostError as lost:
+                for entry in group:
+                    entry.trouble = self._lost(lost, children, "before any test ran")
+                    entry.trouble = replace(entry.trouble, died=False, hung=False)
+                return []
+            for place, entry in enumerate(group):
+                following = group[place + 1 :]
+                order = {
+                    "run": entry.key,
+                    "next": following[0].key if following else None,
+                    "seed": seed,
+                    "inspects": not entry.case.runs,
+                    "profiled": entry.case.suspected(),
+                }
+                if not self._test(children, entry, order):
+                    return following
+            for child in children:
+                child.tell(run=None)
+                child.resume()
+            for child in children:
+                child.close(_FAREWELL_S)
+        return []
+
+    def _collected(
+        self, children: tuple[Child, Child], group: list[ComparedTest]
+    ) -> list[ComparedTest]:
+        """The tests that both sides have."""
+        started = monotonic()
+        ours = children[1].hear(UNKNOWN_PACE)
+        theirs = children[0].hear(Patience(GRACE_S + _PACE_FACTOR * (monotonic() - started)))
+        for child in children:
+            child.pause()
+        # Asked first, since another version's code may be why a test could not be collected.
+        if theirs.get("stray"):
+            for entry in group:
+                entry.trouble = self._not_the_ref(theirs["stray"])
+        for index, message in enumerate((theirs, ours)):
+            collected = set(message["collected"])
+            for entry in group:
+                if entry.trouble is None and entry.key not in collected:
+                    error = message["errors"].get(entry.file) or message["errors"].get("")
+                    absent = "the test is new" if index == 0 else "the test's id is not repeatable"
+                    why = f"could not collect it: {error}" if error else f"lacks it: {absent}"
+                    entry.trouble = self._trouble(index, why)
+        return [entry for entry in group if entry.trouble is None]
+
+    def _test(self, children: tuple[Child, Child], entry: ComparedTest, order: Message) -> bool:
+        """Whether the pair is fit for another test."""
+
+        def patience(index: int) -> Patience:
+            if entry.timeout_s:
+                return Patience(entry.timeout_s)
+            if index == 1 and not entry.case.runs:
+                return UNKNOWN_PACE
+            pace_s = max(self._longest_s, sides[1].active_s)
+            return Patience(GRACE_S + _PACE_FACTOR * pace_s)
+
+        sides = (
+            Side(children[0], lambda: patience(0), entry.known[0]),
+            Side(children[1], lambda: patience(1), entry.known[1]),
+        )
+        try:
+            run = run_test(sides, entry.case, order, self._chance)
+        except LostError as lost:
+            at = next(side.at for side in sides if side.child is lost.child)
+            entry.trouble = self._lost(lost, children, f"in `{at}`" if at else "in this test")
+            return False
+        self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
+        theirs, ours = (side.ending or {} for side in sides)
+        if theirs.get("stray"):
+            entry.trouble = self._not_the_ref(theirs["stray"])
+            return False
+        for index, ending in enumerate((theirs, ours)):
+            if ending.get("problem"):
+                entry.trouble = self._trouble(index, ending["problem"])
+        if entry.trouble is None:
+            entry.case.add(run)
+        return True
+
+    def _not_the_ref(self, why: str) -> Outcome:
+        """A fault of the set-up, which would otherwise pass every slowdown from now on."""
+        reason = f"{self._names[0]} is not really {self._reference}: {why}"
+        return Outcome(verdict="fail", reason=reason)
+
+    def _trouble(self, index: int, what: str) -> Outcome:
+        verdict: Verdict = "inconclusive" if index else "no_baseline"
+        return Outcome(verdict=verdict, reason=f"{self._names[index]} {what}")
+
+    def _lost(self, lost: LostError, children: tuple[Child, Child], where: str) -> Outcome:
+        index = children.index(lost.child)
+        trouble = self._trouble(index, f"{lost} {where}\n{lost.output}".rstrip())
+        return replace(trouble, died=bool(index) and not lost.hung, hung=bool(index) and lost.hung)

@@ -1,0 +1,1 @@
+"""Pure judgement of what the pairs of processes measured."""

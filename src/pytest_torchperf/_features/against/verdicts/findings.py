@@ -1,0 +1,170 @@
+"""Words for what the pairs of processes showed."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ...._checks.references.counts import compare_counts, counts_of
+from ...._model.metrics import Tolerance
+from ...._model.results import Change, Finding, Interval, Verdict, finding
+from ...._model.units import percent, plural, seconds
+from .comparison import MetricComparison, TestComparison
+from .intervals import slowed_modules
+
+_MODULES_SHOWN = 5
+_FILES_SHOWN = 4
+
+
+@dataclass
+class Additions:
+    """What the comparison adds to one measurement."""
+
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    intervals: list[Interval] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One test's comparison."""
+
+    measurements: dict[str, Additions] = field(default_factory=dict)
+    #: What is said of a measurement that is not among them. "fail": the ref could not be run.
+    verdict: Verdict = "no_baseline"
+    reason: str = ""
+    #: The working tree's side died or hung, as the test might in pytest's own process.
+    died: bool = False
+    hung: bool = False
+
+
+def unseen_line(files: Sequence[str], reference: str) -> str:
+    more = f" and {len(files) - _FILES_SHOWN} more" if len(files) > _FILES_SHOWN else ""
+    return (
+        f"Both sides share the installed packages and built extensions, so the comparison cannot "
+        f"see what changed since {reference} in {', '.join(files[:_FILES_SHOWN])}{more}."
+    )
+
+
+def _allowance(tolerance: Tolerance) -> str:
+    parts = [percent(tolerance.relative)] if tolerance.relative or not tolerance.absolute else []
+    return " plus ".join(parts + [seconds(tolerance.absolute)] * bool(tolerance.absolute))
+
+
+def _extent(asked: MetricComparison, rises: Sequence[float]) -> str:
+    """As "6.1% slower (5.2 to 7.0)"; in seconds where the reference took next to no time."""
+    estimate, low, high = rises if rises[0] >= 0 else (-rises[0], -rises[2], -rises[1])
+    way = "slower" if rises[0] >= 0 else "faster"
+    if asked.before < asked.offset:
+        amount, bounds = seconds(estimate), f"{seconds(low)} to {seconds(high)}"
+    else:
+        amount = f"{estimate / asked.before:.1%}"
+        bounds = f"{100 * low / asked.before:.1f} to {100 * high / asked.before:.1f}"
+    return f"{amount} {way}" + (f" ({bounds})" if len(asked.readings) > 1 else "")
+
+
+def _causes(case: TestComparison, name: str, slowdown_s: float, judged: Additions) -> list[str]:
+    sides = [
+        (before[name], after[name])
+        for before, after in (run.snapshots for run in case.runs)
+        if name in before and name in after
+    ]
+    profiles = [(old.module_times, new.module_times) for old, new in sides]
+    slowed = slowed_modules([each for each in profiles if all(each)], slowdown_s)
+    judged.changes += [Change("time", "module", *each) for each in slowed]
+    lines = [
+        f"`{module}` takes {seconds(new)} of its own, up from {seconds(old)}."
+        for module, old, new in slowed[:_MODULES_SHOWN]
+    ]
+    for old, new in sides[:1]:
+        if old.timing and new.timing and old.timing.threads != new.timing.threads:
+            lines.append(f"Threads went from {old.timing.threads} to {new.timing.threads}.")
+    return lines
+
+
+def _clock(
+    case: TestComparison, key: tuple[str, str], reference: str, stop: str, judged: Additions
+) -> Finding:
+    (name, metric), asked = key, case.questions[key]
+    decision, before = asked.decision, asked.before
+    assert decision is not None
+    rises = [asked.rise(each) for each in (decision.estimate, decision.low, decision.high)]
+    if math.isfinite(decision.high) and before >= asked.offset:
+        estimate, low, high = (rise / before for rise in rises)
+        judged.intervals.append(Interval(metric, estimate, low, high, decision.pairs))
+    after, limit = before + rises[0], asked.tolerance.limit(before)
+    lines = [
+        f"{metric} {_extent(asked, rises)} than {reference}: {seconds(after)}, was "
+        f"{seconds(before)} (tolerance {_allowance(asked.tolerance)}, "
+        f"{plural(decision.pairs, 'pair')} of processes)"
+    ]
+    if decision.verdict == "fail" and metric == "time":
+        lines += _causes(case, name, rises[0], judged)
+    elif decision.verdict == "inconclusive":
+        why = "it varies too much from one process to the next" if decision.hopeless else stop
+        lines.append(f"Undecided, because {why}.")
+    return finding(metric, decision.verdict, *lines, value=after, limit=limit)
+
+
+def _wide_enough(case: TestComparison, name: str, found: Finding) -> str | float:
+    """A tolerance that admits this failure, with room for a clock's noise."""
+    assert found.value is not None
+    if (asked := case.questions.get((name, found.metric))) is not None:
+        rise = 1.5 * (found.value - asked.before)
+        if asked.before < asked.offset:
+            return f"{math.ceil(1000 * rise)}ms"
+        return f"{math.ceil(100 * rise / asked.before)}%"
+    before = counts_of(case.runs[0].snapshots[0][name].metrics)[found.metric]
+    if before > 0 and not found.metric.endswith("_exponent"):
+        return f"{math.floor(100 * (found.value / before - 1)) + 1}%"
+    return math.ceil(100 * (found.value - before)) / 100
+
+
+def _add_way_out(case: TestComparison, name: str, judged: Additions) -> None:
+    """One tolerance for all of a measurement's failures, under the last of them."""
+    failed = [index for index, found in enumerate(judged.findings) if found.verdict == "fail"]
+    if not failed:
+        return
+    wider = {
+        judged.findings[index].metric: _wide_enough(case, name, judged.findings[index])
+        for index in failed
+    }
+    last = judged.findings[failed[-1]]
+    lines = [
+        last.message,
+        f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
+        "and take that out after the merge.",
+    ]
+    others = [other for other, metric in case.questions if metric in wider and other != name]
+    if others:
+        lines.append(f"Until then it also loosens `{'`, `'.join(sorted(set(others)))}`.")
+    judged.findings[failed[-1]] = replace(last, message="\n".join(lines))
+
+
+def conclude(
+    case: TestComparison, reference: str, stop: str, unseen: Sequence[str]
+) -> dict[str, Additions]:
+    """`stop` says why no more pairs were added, for the questions that are still open."""
+    before, after = case.runs[0].snapshots
+    measurements = {name: Additions() for name in after if name in before}
+    for key in sorted(case.questions, key=lambda key: key[1] != "time"):
+        judged = measurements.setdefault(key[0], Additions())
+        judged.findings.append(_clock(case, key, reference, stop, judged))
+    for name in before.keys() & after.keys():
+        old, new, judged = before[name], after[name], measurements[name]
+        if name in case.mismatched and not case.settings.is_off("time", name):
+            text = f"time not compared with {reference}, because {case.mismatched[name]}"
+            judged.findings.append(finding("time", "not_comparable", text))
+        findings, changes = compare_counts(
+            name, old, new, case.settings, reference=reference, accept=None
+        )
+        judged.findings += findings
+        judged.changes += changes
+    for name, judged in measurements.items():
+        _add_way_out(case, name, judged)
+    if unseen and measurements:
+        note = finding("time", "note", unseen_line(unseen, reference))
+        next(iter(measurements.values())).findings.append(note)
+    return measurements

@@ -1,0 +1,1 @@
+"""Counts and times that are committed in `.torchperf/`."""

@@ -1,0 +1,99 @@
+"""What is stored for one measurement in one environment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ..._checks.references.blame import syncs_by_text
+from ..._checks.references.comparable import Platform, platform_of
+from ..._checks.references.counts import counts_of, tidy
+from ..._checks.references.saved_time import SavedTime, to_save
+from ..._model.evidence import Environment, Snapshot, Work
+from .folding import fold, total
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the counts were taken, as far as they depend on it."""
+
+    device: str
+    architecture: str
+    torch: str
+    backends: tuple[str, ...]
+    packages: dict[str, str] = field(default_factory=dict)
+    #: In revision 1 of the counting, autocast was off inside operators that call others.
+    revision: int = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    environment: Origin
+    counts: dict[str, float]
+    times: tuple[SavedTime, ...] = ()
+    work: Work | None = None
+    #: Only --torchperf-all made it a measured test, so a run without that option keeps it.
+    unmarked: bool = False
+    #: Bytes of the checkpoint's largest parts.
+    checkpoint: dict[str, int] = field(default_factory=dict)
+
+    def snapshot(self) -> Snapshot:
+        origin = self.environment
+        environment = Environment(
+            origin.torch, "", "", origin.architecture, "", 0, origin.backends, {}, origin.packages
+        )
+        work = self.work and replace(self.work, devices=tuple(origin.device.split("+")))
+        return Snapshot("", self.counts, environment, work, checkpoint=self.checkpoint)
+
+    @property
+    def platform(self) -> Platform:
+        return platform_of(self.snapshot())._replace(device=self.environment.device)
+
+
+#: By test, then by measurement: an entry for each environment.
+Tests = dict[str, dict[str, list[Entry]]]
+
+
+def _stored(work: Work) -> Work:
+    return replace(
+        work,
+        modules=fold(work.modules),
+        operators={name: total([cost]) for name, cost in work.operators.items()},
+        syncs={text: tidy(reads) for text, reads in syncs_by_text(work).items()},
+        inputs=tuple(sorted(work.inputs)),
+        dtypes=tuple(sorted(work.dtypes)),
+        devices=(),
+        meta_bytes=0,
+        autocast=False,
+        uncounted=tuple(sorted(work.uncounted)),
+    )
+
+
+def entry_of(snapshot: Snapshot, *, timed: bool = True, unmarked: bool = False) -> Entry | None:
+    """None if the measurement has nothing that a later run could be compared with."""
+    counts, time = counts_of(snapshot.metrics), to_save(snapshot) if timed else None
+    if not counts and time is None:
+        return None
+    platform, environment = platform_of(snapshot), snapshot.environment
+    origin = Origin(
+        platform.device,
+        platform.architecture,
+        environment.torch,
+        tuple(sorted(environment.backends)),
+        environment.packages,
+        revision=2,
+    )
+    work = snapshot.work and _stored(snapshot.work)
+    return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)
+
+
+def nearest(entries: Iterable[Entry], snapshot: Snapshot) -> Entry | None:
+    """The entry of the snapshot's own environment, or else of the one most like it."""
+    here = platform_of(snapshot)
+
+    def distance(entry: Entry) -> tuple[list[bool], int]:
+        releases = [platform.torch.partition(".")[2] for platform in (here, entry.platform)]
+        gap = int(releases[0]) - int(releases[1]) if all(map(str.isdecimal, releases)) else 0
+        return [ours != theirs for ours, theirs in zip(here, entry.platform, strict=True)], abs(gap)
+
+    return min(entries, key=distance, default=None)

@@ -1,0 +1,92 @@
+"""Decides what an update keeps of an entry, so that unchanged code changes no byte."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..._checks.references.comparable import chance, new_inputs
+from ..._checks.references.counts import COMPILED, exceeds
+from ..._checks.references.saved_time import (
+    SavedTime,
+    TimeRule,
+    is_faster,
+    is_slower,
+    limit_of,
+    saved_here,
+)
+from ..._model.evidence import Snapshot, Work
+from ..._model.metrics import METRICS
+from .entry import Entry
+
+
+@dataclass(frozen=True)
+class UpdateOptions:
+    """What the test and the command line ask of an update."""
+
+    rule: TimeRule | None
+    #: The test was asked for by its id, so this run is taken even where chance could explain it.
+    named: bool = False
+
+
+def _substance(work: Work | None) -> object:
+    """What stays the same from one run of the same code to the next."""
+    return work and replace(work, decisions={}, varies=False)
+
+
+def _is_other_work(old: Entry, new: Entry) -> bool:
+    """Whether times saved on other machines were of work that this update replaces."""
+    return bool(new_inputs(old.snapshot(), new.snapshot())) or any(
+        exceeds(value, old.counts[metric], tolerance)
+        or exceeds(old.counts[metric], value, tolerance)
+        for metric, value in new.counts.items()
+        if metric in old.counts and (tolerance := METRICS[metric].tolerance)
+    )
+
+
+def is_luck(old: Entry, new: Entry) -> bool:
+    """Whether chance could explain all that differs."""
+    before, after = old.snapshot(), new.snapshot()
+    if old.work is None or new.work is None or new_inputs(before, after):
+        return False
+    return bool(chance(before, after)) and old.work.grad_mode == new.work.grad_mode
+
+
+def _was_taken_for_chance(old: Entry, new: Entry) -> bool:
+    """An entry that lists no steps blames chance for any that are uneven, and so gates nothing."""
+    if old.work is None or new.work is None or old.counts != new.counts:
+        return False
+    return bool(new.work.steps) and not (old.work.steps or new.work.varies)
+
+
+def _is_stale(saved: SavedTime, fresh: SavedTime, now: Snapshot, wish: UpdateOptions) -> bool:
+    rule, timing = wish.rule, now.timing
+    if rule is None or timing is None:
+        return False
+    moved = now.metrics["time"] > limit_of(saved, rule) or saved.time > limit_of(fresh, rule)
+    if wish.named and moved:
+        return True
+    return is_slower(saved, now, timing, rule) or is_faster(saved, now, timing, rule)
+
+
+def merge(old: Entry, new: Entry, now: Snapshot, wish: UpdateOptions) -> Entry:
+    """`new` was made from `now`, and is of the same environment as `old`."""
+    compiled = {metric: old.counts[metric] for metric in COMPILED if metric in old.counts}
+    new = replace(new, counts={**compiled, **new.counts})
+    lucky = is_luck(old, new) and not wish.named
+    same = (old.counts, _substance(old.work)) == (new.counts, _substance(new.work))
+    if lucky and _was_taken_for_chance(old, new):
+        kept = replace(new, times=old.times)
+    elif lucky:
+        kept = replace(old, counts={**new.counts, **old.counts})
+    elif same:
+        kept = old
+    else:
+        kept = replace(new, times=() if _is_other_work(old, new) else old.times)
+    times = list(kept.times) if wish.rule else []
+    for fresh in new.times:
+        saved = saved_here(times, now, fresh.threads)
+        if saved is None:
+            times.append(fresh)
+        elif not lucky and _is_stale(saved, fresh, now, wish):
+            times[times.index(saved)] = fresh
+    return replace(kept, times=tuple(times), unmarked=new.unmarked)

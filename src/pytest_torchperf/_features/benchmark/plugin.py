@@ -1,0 +1,174 @@
+"""pytest-benchmark: its switches apply to our tests, and our timings appear in its results."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..._session import roles
+from ..._session.configuration import is_marked, uses_fixture
+from ..._session.extension import Extension, Measured
+from ..._session.gate import GATE
+from ..._session.results import RESULTS
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+#: pytest-benchmark's options that ask for results.
+_OUTPUTS = ("json", "save", "autosave", "compare", "histogram", "only")
+#: Report attributes. The first holds JSON text, which xdist always carries intact.
+_SOURCE, _UNMEASURED = "torchperf_benchmark", "torchperf_unmeasured"
+_SAMPLES = pytest.StashKey[dict[str, list[float]]]()
+
+
+def _option(config: pytest.Config, name: str) -> bool:
+    return bool(config.getoption(f"benchmark_{name}", False))
+
+
+class Selection:
+    """`--benchmark-skip` and `--benchmark-only` look for the fixture's name, and nothing else."""
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        def counts(item: pytest.Item) -> bool:
+            if _option(config, "only"):
+                return is_marked(item)
+            # Tests that only --torchperf-all marks are not skipped: that would be the whole suite.
+            return bool(item.get_closest_marker("torchperf")) or uses_fixture(item)
+
+        ours = [item for item in items if isinstance(item, pytest.Function) and counts(item)]
+        # Parametrized tests share one list, so it is replaced, and only for as long as needed.
+        names = [item.fixturenames for item in ours]
+        for item in ours:
+            item.fixturenames = [*item.fixturenames, "benchmark"]
+        try:
+            return (yield)
+        finally:
+            for item, own in zip(ours, names, strict=True):
+                item.fixturenames = own
+
+
+class Disabled:
+    """`--benchmark-disable` often sits in `addopts`, where it must not open the gate unnoticed."""
+
+    def __init__(self) -> None:
+        self._tests: set[str] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and is_marked(item):
+            setattr(report, _UNMEASURED, True)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, _UNMEASURED):
+            self._tests.add(report.nodeid)
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        if self._tests and roles.writes(terminalreporter.config):
+            from ..._model.units import plural
+
+            terminalreporter.write_line(
+                f"torchperf: --benchmark-disable left {plural(len(self._tests), 'test')} "
+                "unmeasured; see --benchmark-enable.",
+                yellow=True,
+            )
+
+
+class Publisher(Extension):
+    """Samples travel on the report, so the process that saves need not be the one that timed."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._sources: dict[str, dict[str, Any]] = {}
+        self._failure = ""
+
+    def review(self, measured: Measured) -> None:
+        measured.item.stash[_SAMPLES] = {each.name: each.samples for each in measured.records}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and _SAMPLES in item.stash:
+            from .entries import source_of
+
+            setattr(report, _SOURCE, json.dumps(source_of(item, item.stash[_SAMPLES])))
+            del item.stash[_SAMPLES]
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, _SOURCE):
+            self._sources[report.nodeid] = json.loads(getattr(report, _SOURCE))
+
+    # Outermost, because pytest-benchmark saves at the start of its own wrapper.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        payloads = self._config.stash[RESULTS].payloads
+        if payloads and roles.writes(self._config):
+            from .entries import add_entries, source_of
+
+            # An isolated test ran in a process that was not asked for benchmark results.
+            for item in session.items:
+                if item.nodeid in payloads and item.nodeid not in self._sources:
+                    self._sources[item.nodeid] = source_of(item, {})
+            try:
+                for test_id, payload in payloads.items():
+                    if payload.body_passed:
+                        source = self._sources.get(test_id, {})
+                        add_entries(self._config, test_id, source, payload.measurements)
+            except (AttributeError, ImportError, TypeError) as error:
+                self._failure = f"{type(error).__name__}: {error}"
+        return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        if self._failure:
+            terminalreporter.write_line(
+                "torchperf: timings are missing from pytest-benchmark's results, because this "
+                f"version of it works differently ({self._failure}).",
+                yellow=True,
+            )
+
+
+class Adoption:
+    """Hands the `benchmark` fixture of a measured test to `benchmark_fixture`."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        value = yield
+        if fixturedef.argname == "benchmark" and isinstance(request.node, pytest.Item):
+            gate = request.config.stash[GATE]
+            if gate.measures(request.node):
+                from .adoption import adopt
+
+                adopt(value, gate.trial(request.node))
+        return value
+
+
+def register(config: pytest.Config) -> None:
+    if not hasattr(config.option, "benchmark_disable"):  # -p no:benchmark
+        return
+    plugins, gate = config.pluginmanager, config.stash[GATE]
+    if _option(config, "skip") or _option(config, "only"):
+        plugins.register(Selection(), "torchperf-benchmark-selection")
+    # The options, not its session's `disabled`, which xdist also sets.
+    if _option(config, "disable") and not _option(config, "enable"):
+        gate.passthrough = True
+        plugins.register(Disabled(), "torchperf-benchmark-disabled")
+        return
+    plugins.register(Adoption(), "torchperf-benchmark-adoption")
+    if any(_option(config, name) for name in _OUTPUTS):
+        publisher = Publisher(config)
+        gate.extensions.append(publisher)
+        plugins.register(publisher, "torchperf-benchmark-publisher")

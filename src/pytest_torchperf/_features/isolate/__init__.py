@@ -1,0 +1,1 @@
+"""`isolate=True`: a test in a process of its own."""

@@ -1,0 +1,230 @@
+"""Runs one test in a fresh process, and reports it as if it had run here."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+import sys
+import tempfile
+import warnings
+from typing import Any, Literal
+
+import pytest
+
+from ..._children.launching import key_of, launch, timeout_of
+from ..._children.link import Message
+from ..._children.process import Child, LostError, Patience
+from ..._children.scratch import Scratch
+from ..._model.codec import encode
+from ..._model.pacing import Pacer
+from ..._session.gate import GATE
+from ..._session.payload import Payload
+from ..._session.results import attach
+from ..._session.roles import HANGS
+from ..against.reference import OUTCOME
+from .reruns import count_rerun, reruns_left
+
+_Phase = Literal["setup", "call", "teardown"]
+#: Time for the child to leave after its last report.
+_FAREWELL_S = 30.0
+#: With pytest-timeout the child ends itself; this much later it is taken to be unable to.
+_OVERDUE_S = 60.0
+
+
+def _base_temp(item: pytest.Item) -> dict[str, str]:
+    """A place among this run's own temporary folders, which pytest keeps after a failure."""
+    factory = getattr(item.config, "_tmp_path_factory", None)
+    if factory is None:
+        return {}
+    return {"basetemp": tempfile.mkdtemp(prefix="isolated-", dir=factory.getbasetemp())}
+
+
+def _release_fixtures(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Earlier tests left wider fixtures set up for this one, and it falls to it to end them."""
+    state = getattr(item.session, "_setupstate", None)
+    if state is not None:
+        state.teardown_exact(nextitem)
+
+
+class _Visit:
+    """Follows the child through one attempt at a test. Reports are logged when it has gone."""
+
+    def __init__(self, item: pytest.Item, counters: dict[str, int]) -> None:
+        self._item, self._counters = item, counters
+        offered = (each.pacer(item) for each in item.config.stash[GATE].extensions)
+        self._pacer = next(filter(None, offered), Pacer())
+        self._sections: dict[str, contextlib.ExitStack] = {}
+        self._left: str | None = None
+        self._phase: _Phase = "setup"
+        self.reports: list[pytest.TestReport] = []
+        self.exit: Message | None = None
+        #: A rerunning plugin's counters, if it wants another attempt.
+        self.again: dict[str, int] | None = None
+
+    def run(self, scratch: Scratch) -> None:
+        item = self._item
+        start = launch(
+            item.config,
+            scratch.folder(),
+            [str(item.path.resolve())],
+            role="isolated",
+            environment=os.environ,
+            options={**_base_temp(item), **reruns_left(item.config)},
+        )
+        limit_s = timeout_of(item)
+        patience = Patience(limit_s + _OVERDUE_S) if limit_s else Patience()
+        with contextlib.closing(Child(start, scratch)) as child:
+            try:
+                if self._begin(child, child.hear(patience)):
+                    while "done" not in (message := child.hear(patience)) and not self.exit:
+                        self._handle(child, message)
+                    self.again = message.get("again")
+                child.tell(run=None)
+                child.close(_FAREWELL_S)
+            except LostError as lost:
+                if self.exit is None:
+                    self.fail(f"the isolated process {lost} {self._where()}\n{lost.output}")
+            finally:
+                for section in self._sections.values():
+                    section.close()
+
+    def _begin(self, child: Child, message: Message) -> bool:
+        key = key_of(self._item)
+        if key not in message.get("collected", ()):
+            errors = list(message.get("errors", {}).values())
+            why = errors[0] if errors else "its id differs from one process to the next"
+            self.fail(f"the isolated process could not collect this test: {why}")
+            return False
+        outcome = encode(self._item.stash.get(OUTCOME, None))
+        crowded = self._pacer.crowded
+        child.tell(run=key, next=None, crowded=crowded, outcome=outcome, counters=self._counters)
+        return True
+
+    def _handle(self, child: Child, message: Message) -> None:
+        if "enter" in message:
+            stack = self._sections.setdefault(message["enter"], contextlib.ExitStack())
+            stack.enter_context(self._pacer.section(message["enter"]))
+            child.tell(go=True)
+        elif "leave" in message:
+            self._left = message["leave"]
+            self._sections.pop(message["leave"], contextlib.ExitStack()).close()
+            child.tell(go=True)
+        elif "report" in message:
+            self._take(message["report"])
+        elif "warning" in message:
+            self._warn(*message["warning"])
+        elif "exit" in message:
+            self.exit = message
+
+    def _take(self, data: dict[str, Any]) -> None:
+        config = self._item.config
+        data["nodeid"] = self._item.nodeid
+        # JSON has no tuples, and pytest insists on them.
+        for key in ("longrepr", "location"):
+            data[key] = tuple(data[key]) if isinstance(data[key], list) else data[key]
+        for key in ("sections", "user_properties"):
+            data[key] = [tuple(each) if isinstance(each, list) else each for each in data[key]]
+        report = config.hook.pytest_report_from_serializable(config=config, data=data)
+        self.reports.append(report)
+        if type(report) is pytest.TestReport:  # not a subtest's
+            self._phase = "call" if report.when == "setup" and report.passed else "teardown"
+
+    def _warn(self, name: str, text: str, file: str, line: int) -> None:
+        category = getattr(builtins, name, None) or type(name, (Warning,), {})
+        message = warnings.WarningMessage(category(text), category, file, line)
+        self._item.ihook.pytest_warning_recorded.call_historic(
+            kwargs={
+                "warning_message": message,
+                "when": "runtest",
+                "nodeid": self._item.nodeid,
+                "location": None,
+            }
+        )
+
+    def _where(self) -> str:
+        if self._sections:
+            return f"in `{next(reversed(self._sections))}`"
+        place = {"setup": "in set-up", "call": "in the test's body", "teardown": "in teardown"}
+        return place[self._phase] + (f", after `{self._left}`" if self._left else "")
+
+    def _add(self, when: _Phase, failure: str | None = None) -> pytest.TestReport:
+        item = self._item
+        outcome: Literal["failed", "passed"] = "failed" if failure else "passed"
+        keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
+        report = pytest.TestReport(item.nodeid, item.location, keywords, outcome, failure, when)
+        self.reports.append(report)
+        return report
+
+    def fail(self, text: str) -> None:
+        """Supply the reports that the child never sent."""
+        from ..._reports.text import for_terminal
+
+        failure = for_terminal(f"torchperf: {text}".rstrip())
+        if self._phase == "teardown":
+            self.reports = [report for report in self.reports if report.when != "teardown"]
+            self._add("teardown", failure)
+            return
+        if self._phase == "setup":
+            self._add("setup")
+        attach(self._add("call", failure), Payload([], body_passed=False))
+        self._add("teardown")
+
+    def decline(self, reason: str) -> None:
+        """The test has just hung in a pair, and here it would hang the run."""
+        if self._item.config.stash[GATE].settings(self._item).mode == "gate":
+            self.fail(reason)
+            return
+        report = self._add("setup")
+        report.outcome = "skipped"
+        report.longrepr = (str(self._item.path), (self._item.location[1] or 0) + 1, reason)
+        attach(report, Payload([], body_passed=False))
+        self._add("teardown")
+
+
+def _show_output(reports: list[pytest.TestReport]) -> None:
+    """For `-s`. The child captured regardless, to keep its own terminal output apart."""
+    streams = {"Captured stdout": sys.stdout, "Captured stderr": sys.stderr}
+    for title, text in reports[-1].sections:
+        if title.rpartition(" ")[0] in streams:
+            streams[title.rpartition(" ")[0]].write(text)
+    for report in reports:
+        report.sections = [
+            each for each in report.sections if not each[0].startswith(tuple(streams))
+        ]
+
+
+def _attempt(
+    item: pytest.Item, nextitem: pytest.Item | None, counters: dict[str, int]
+) -> dict[str, int] | None:
+    hook = item.ihook
+    hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    visit = _Visit(item, counters)
+    if HANGS in item.stash:
+        visit.decline(item.stash[HANGS])
+    else:
+        with contextlib.closing(Scratch()) as scratch:
+            visit.run(scratch)
+    if visit.exit is not None:
+        pytest.exit(visit.exit["exit"], visit.exit["status"])
+    if visit.again is not None:  # its subtests will be run again too
+        visit.reports = [each for each in visit.reports if type(each) is pytest.TestReport]
+    else:
+        released = pytest.CallInfo.from_call(
+            lambda: _release_fixtures(item, nextitem), "teardown", reraise=KeyboardInterrupt
+        )
+        if released.excinfo is not None and not visit.reports[-1].failed:
+            visit.reports[-1] = pytest.TestReport.from_item_and_call(item, released)
+    if item.config.getoption("capture") == "no":
+        _show_output(visit.reports)
+    for report in visit.reports:
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return visit.again
+
+
+def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    counters: dict[str, int] = {}
+    while following := _attempt(item, nextitem, counters):
+        counters = following
+        count_rerun(item, counters)

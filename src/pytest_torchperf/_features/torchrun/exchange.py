@@ -1,0 +1,185 @@
+"""One rank's dealings with the others: finding their store, sharing results, leaving together."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import pytest
+import torch.distributed as dist
+
+from ..._model.codec import decode, encode
+from ..._model.record import Record
+from ..._model.results import finding
+from ..._probes.growth.collectives import arrivals
+from ..._session.extension import Measured
+from ..._session.results import attach, payload_of
+from .pacer import Lockstep
+from .store import PATIENCE_S, Board, polls
+from .verdicts import Share, join
+
+#: torchrun's store is up before its ranks are, so a connection either works at once or never.
+_CONNECT = timedelta(seconds=10)
+#: After an error here, how long another rank may take to finish before it is presumed to be stuck
+#: in a collective with this one, which only this one's leaving can end.
+STUCK_S = 10.0
+
+
+def _launcher_store() -> Any:
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True" or not dist.is_available():
+        return None
+    try:
+        host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        return dist.TCPStore(host, port, timeout=_CONNECT)  # type: ignore[attr-defined]
+    except (KeyError, ValueError, RuntimeError) as error:
+        print(f"torchperf: cannot reach torchrun's store: {error}", file=sys.stderr)
+        return None
+
+
+def _group_store(rank: int, size: int) -> Any:
+    """The default group's, if that group is the one that the environment describes."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return None
+    find = getattr(dist.distributed_c10d, "_get_default_store", None)
+    return find() if find and (dist.get_rank(), dist.get_world_size()) == (rank, size) else None
+
+
+class Team:
+    def __init__(self, rank: int, size: int, *, child: bool) -> None:
+        self._rank, self._size, self._child = rank, size, child
+        self._board: Board | None = None
+        #: Set while the board lives in a process group's store, which a test may destroy.
+        self._borrowed: Any = None
+        self._test: str | None = None
+        self._records: list[Record] = []
+        self._shared = True
+        self._erred = self._incomplete = False
+        self.pacer: Lockstep | None = None
+        #: Of other ranks, in the current test.
+        self.errors: list[str] = []
+        self._launched = _launcher_store()
+        self.board()
+
+    def board(self) -> Board | None:
+        store = self._launched or _group_store(self._rank, self._size)
+        if store is not self._borrowed:
+            self._board, self._borrowed = None, store
+            with contextlib.suppress(RuntimeError):
+                if store is not None:
+                    self._board = Board(store, self._rank, self._size, child=self._child)
+                    if self._test is not None:
+                        self._board.begin(self._test)
+        return self._board
+
+    def begin(self, item: pytest.Item) -> None:
+        self._test, self._records, self.errors = item.nodeid, [], []
+        self._shared = self._incomplete = False
+        self.pacer = Lockstep(self.board)
+        before = self._board
+        if (board := self.board()) is not None and board is before:
+            with contextlib.suppress(RuntimeError):
+                board.begin(item.nodeid)
+
+    def _share(self, error: str | None = None) -> None:
+        self._shared = True
+        if (board := self.board()) is not None and self.pacer is not None:
+            # Already judged, so the evidence that only the checks read stays here.
+            records = [replace(each, settled=set(), samples=[]) for each in self._records]
+            share = Share(records, arrivals(self.pacer.spans), error)
+            board.settle(f"share/{board.state.test}/{self._rank}", json.dumps(encode(share)))
+            board.post(concluded=True, ticket=0)
+
+    def _collect(self, board: Board) -> dict[int, Share]:
+        shares: dict[int, Share] = {}
+        awaited = set(range(self._size))
+        for _ in polls(PATIENCE_S):
+            states = board.states()
+            for rank in sorted(awaited):
+                gone = board.gone(states[rank])  # asked first: it shares, then goes
+                if text := board.read(f"share/{board.state.test}/{rank}"):
+                    shares[rank] = decode(Share, json.loads(text))
+                elif gone and states[rank].test == board.state.test and board.dead(states[rank]):
+                    shares[rank] = Share(error="its process died")
+                if text or gone:
+                    awaited.remove(rank)
+            if not awaited:
+                break
+        return shares
+
+    def review(self, measured: Measured) -> None:
+        """Replace the records with those of all ranks. A rank that raised waits for nobody."""
+        self._records, board = measured.records, self.board()
+        if not measured.body_passed:
+            return
+        shares: dict[int, Share] = {}
+        with contextlib.suppress(RuntimeError, ValueError):
+            self._share()
+            shares = {} if board is None else self._collect(board)
+        if self._rank in shares:
+            measured.records[:] = join(shares)
+        self.errors = [
+            f"rank {rank} failed: {share.error}"
+            for rank, share in sorted(shares.items())
+            if share.error
+        ]
+        silent = [str(rank) for rank in range(self._size) if rank not in {self._rank, *shares}]
+        self._incomplete = bool(self.errors)
+        if silent and measured.records and board is not None:
+            text = f"no results came from rank {', '.join(silent)}, so the figures cover the rest"
+            measured.records[0].findings.append(finding("time", "note", text))
+
+    def reported(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """Tell the others of a skip or an error, which only the report tells apart."""
+        payload = payload_of(report)
+        if payload is not None and self._incomplete:
+            attach(report, replace(payload, body_passed=False))
+        # A subtest's report has no payload.
+        if not self._shared and (payload is not None or report.when == "teardown"):
+            error = call.excinfo.exconly()[:1000] if call.excinfo else "see its output"
+            self._erred = self._erred or report.failed
+            with contextlib.suppress(RuntimeError):
+                self._share(error if report.failed else None)
+        if report.when == "teardown":
+            self.errors, self._incomplete, self.pacer = [], False, None
+            if self._launched is None:
+                self.board()  # lets go of the store of a group that has been destroyed
+
+    def finish(self) -> None:
+        if self._board is not None and not self._child:
+            with contextlib.suppress(RuntimeError):
+                self._board.post(stage="finishing")
+
+    def leave(self) -> None:
+        """torchrun kills every rank when one exits with a failure, so none does before all may."""
+        board = self._board
+        if board is None or self._child or self._launched is None:
+            return
+        with contextlib.suppress(RuntimeError):
+            board.post(stage="left")
+            # An interrupted run shared nothing of its last test, and should end promptly.
+            troubled = self._erred or not self._shared
+            if not _outstay(board, STUCK_S if troubled else PATIENCE_S) and self._erred:
+                _break_collectives()
+                _outstay(board, STUCK_S)
+
+
+def _outstay(board: Board, running_s: float) -> bool:
+    """Wait until the others have left; for those still at their tests, `running_s` at most."""
+    for waited in polls(PATIENCE_S):
+        states = board.states()
+        staying = [each for each in states if each.stage != "left" and not board.dead(each)]
+        if not staying:
+            return True
+        if waited > running_s and any(each.stage == "running" for each in staying):
+            break
+    return False
+
+
+def _break_collectives() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

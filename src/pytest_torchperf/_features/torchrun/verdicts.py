@@ -1,0 +1,208 @@
+"""Joins the ranks' records of one test: each metric and each verdict is the worst rank's."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ..._model import units
+from ..._model.record import ONE_OFFS, Record
+from ..._model.results import Finding, finding
+
+_SEVERITY = ("pass", "note", "no_baseline", "not_comparable", "inconclusive", "fail")
+#: A rank is called the slowest when it trails by this share of the time, and by this much at least.
+_TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
+#: The same for work that ran once, whose one sample is noisy.
+_TRAILING_ONCE_S = 0.5
+#: Ranks that take turns at being last are noise: one has to trail this many times as far in all.
+_DOMINANCE = 3
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one rank has to say of one test."""
+
+    records: list[Record] = field(default_factory=list)
+    #: By measurement, the nanosecond at which the rank reached each collective.
+    arrivals: dict[str, dict[str, int]] = field(default_factory=dict)
+    #: Why the test's own code failed there.
+    error: str | None = None
+
+
+def _weight(findings: list[Finding]) -> tuple[int, float]:
+    return max((_SEVERITY.index(each.verdict), each.value or 0.0) for each in findings)
+
+
+def _named(ranks: list[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
+
+
+def _attributed(said: Finding, speaker: int, found: Mapping[int, list[Finding]]) -> Finding:
+    """Names the ranks that it holds for, unless all of them say the same."""
+    if said.verdict == "pass" or (len(found) > 1 and all(said in own for own in found.values())):
+        return said
+    others = {
+        rank: {each.verdict for each in own} for rank, own in found.items() if rank != speaker
+    }
+    alike = [rank for rank, verdicts in others.items() if said.verdict in verdicts]
+    clean = [rank for rank, verdicts in others.items() if verdicts == {"pass"}]
+    headline, *rest = said.message.splitlines() or [""]
+    rest += [f"Also on {_named(alike)}."] if alike else []
+    rest += [f"Not on {_named(clean)}."] if clean else []
+    return replace(said, message="\n".join([f"{headline} on rank {speaker}", *rest]))
+
+
+def _worst(metric: str, records: Mapping[int, Record], culprit: int | None) -> list[Finding]:
+    """Among ranks with one verdict the `culprit` speaks, though another's figure may be higher."""
+    found = {
+        rank: own
+        for rank, record in records.items()
+        if (own := [each for each in record.findings if each.metric == metric])
+    }
+    weights = {rank: _weight(own) for rank, own in found.items()}
+    worst, *others = sorted(
+        found, key=lambda rank: (weights[rank][0], rank == culprit, weights[rank][1]), reverse=True
+    )
+    joined = [_attributed(each, worst, found) for each in found[worst]]
+    # Short of a failure, verdicts say different things, so none stands in for another.
+    for rank in others:
+        told = {"pass", *(each.verdict for each in joined)}
+        if "fail" not in told:
+            joined += [
+                _attributed(each, rank, found) for each in found[rank] if each.verdict not in told
+            ]
+    return joined
+
+
+def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, float] | None:
+    """The rank that the others wait for, and how long they usually do."""
+    late: dict[int, list[float]] = {rank: [] for rank in arrivals}
+    for key in {key for own in arrivals.values() for key in own}:
+        order = sorted((own[key], rank) for rank, own in arrivals.items() if key in own)
+        if len(order) > 1:
+            late[order[-1][1]].append((order[-1][0] - order[0][0]) / 1e9)
+    # Without its longest wait, so that one late start or one hiccup names nobody.
+    totals = {rank: sum(sorted(waits)[:-1]) for rank, waits in late.items()}
+    last, second = sorted(totals, key=totals.__getitem__, reverse=True)[:2]
+    if totals[last] <= _DOMINANCE * totals[second]:
+        return None
+    # The upper quartile, since after one long wait a step's other collectives are on time.
+    return last, statistics.quantiles(late[last], n=4, method="inclusive")[-1]
+
+
+def _slowest(
+    records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]
+) -> tuple[int, str] | None:
+    times = {rank: each.metrics["time"] for rank, each in records.items() if "time" in each.metrics}
+    if len(times) < 2:
+        return None
+    slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
+    floor = _TRAILING_ONCE_S if records[slowest].kind in ONE_OFFS else _TRAILING_S
+    margin = max(floor, _TRAILING_SHARE * times[slowest])
+    if sum(bool(own) for own in arrivals.values()) > 1:
+        rank, wait = _last_to_arrive(arrivals) or (0, 0.0)
+        waited = f"rank {rank} is the slowest: the others wait {units.seconds(wait)} for it"
+        return (rank, f"{waited} at a collective") if wait > margin else None
+    # Even its best call has to be slower, or a noisy neighbour would do to name it.
+    timing = records[slowest].timing
+    if (timing.fastest_s if timing else times[slowest]) - times[fastest] <= margin:
+        return None
+    return slowest, (
+        f"rank {slowest} is the slowest: {units.seconds(times[slowest])} "
+        f"against {units.seconds(times[fastest])} on rank {fastest}"
+    )
+
+
+def _name_slowest(joined: Record, slowest: str) -> None:
+    for index, each in enumerate(joined.findings):
+        if each.metric == "time" and each.verdict != "pass":
+            line = f"{slowest[0].upper()}{slowest[1:]}."
+            joined.findings[index] = replace(each, message=f"{each.message}\n{line}")
+            return
+    time = joined.metrics["time"]
+    headline = f"time {units.seconds(time)}; {slowest}"
+    joined.findings.append(finding("time", "note", headline, value=time))
+
+
+def _excused(record: Record, rank: int, arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+    """A rank that comes early to a one-off waits in it for the others, through no fault of it."""
+    waits = [
+        ((theirs[key] - own) / 1e9, other)
+        for key, own in arrivals[rank].items()
+        for other, theirs in arrivals.items()
+        if key in theirs
+    ]
+    wait, other = max(waits, default=(0.0, rank))
+    why = f"It waited {units.seconds(wait)} for rank {other} at a collective, which explains it."
+    findings = [
+        replace(each, verdict="inconclusive", message=f"{each.message.splitlines()[0]}\n{why}")
+        if (each.metric, each.verdict) == ("time", "fail")
+        and (each.value or 0) - wait <= (each.limit or 0)
+        else each
+        for each in record.findings
+    ]
+    return replace(record, findings=findings)
+
+
+def _least_warmup(records: Mapping[int, Record]) -> dict[int, Record]:
+    """Collectives spread a real warm-up to every rank. What only some have was a late start."""
+    least = min(records, key=lambda rank: records[rank].metrics.get("warmup", math.inf))
+    return {
+        rank: record
+        if rank == least
+        else replace(
+            record,
+            metrics={key: value for key, value in record.metrics.items() if key != "warmup"},
+            findings=[each for each in record.findings if each.metric != "warmup"],
+        )
+        for rank, record in records.items()
+    }
+
+
+def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+    if len(records) > 1 and all(arrivals.values()):
+        records = _least_warmup(records)
+        if any(each.kind in ONE_OFFS for each in records.values()):
+            records = {rank: _excused(each, rank, arrivals) for rank, each in records.items()}
+
+    def most(*metrics: str) -> Record:
+        return max(records.values(), key=lambda each: [each.metrics.get(m, 0) for m in metrics])
+
+    everyone, slowest = list(records.values()), _slowest(records, arrivals)
+    culprits = {"time": slowest[0]} if slowest else {}
+    metrics: dict[str, float] = {}
+    for each in everyone:
+        metrics |= {key: max(value, metrics.get(key, value)) for key, value in each.metrics.items()}
+    judged = dict.fromkeys(found.metric for each in everyone for found in each.findings)
+    failures = {
+        rank: sum(f.verdict == "fail" for f in each.findings) for rank, each in records.items()
+    }
+    shown = records[max(failures, key=failures.__getitem__)] if any(failures.values()) else None
+    joined = replace(
+        most("time"),
+        metrics=metrics,
+        findings=[
+            found for metric in judged for found in _worst(metric, records, culprits.get(metric))
+        ],
+        work=most("flops", "ops").work,
+        details=(shown or most("time")).details,
+        # The first rank's, so that a baseline's key does not depend on which was slowest.
+        environment=everyone[0].environment,
+    )
+    if slowest is not None:
+        _name_slowest(joined, slowest[1])
+    return joined
+
+
+def join(shares: Mapping[int, Share]) -> list[Record]:
+    """Measurements are matched by name. The result is the same on every rank."""
+    by_name: dict[str, dict[int, Record]] = {}
+    for rank in sorted(shares):
+        for record in shares[rank].records:
+            by_name.setdefault(record.name, {})[rank] = record
+    return [
+        _join(records, {rank: shares[rank].arrivals.get(name, {}) for rank in records})
+        for name, records in by_name.items()
+    ]

@@ -1,0 +1,1 @@
+"""Sources run or watch the user's code, and feed the one recorder."""

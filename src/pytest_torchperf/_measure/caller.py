@@ -1,0 +1,124 @@
+"""Makes single timed calls of the user's function."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import nn
+
+from .._probes import models
+from .._probes.clock import Mark
+from .._probes.operators.tally import Tally, signature
+from .meter import Meter
+
+Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
+
+
+def spread(value: object, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] = {}) -> Arguments:
+    """What `setup` or `make_input` returned, as arguments. None leaves the given ones."""
+    if value is None:
+        return args, kwargs
+    if isinstance(value, Mapping):
+        return args, {**kwargs, **value}
+    return (value if isinstance(value, tuple) else (value,)), kwargs
+
+
+def _say_which(error: Exception, number: int) -> None:
+    text = (
+        f"torchperf: this was repeat {number - 1} (call {number}); the first call worked. If the "
+        "call changes its inputs or keeps state, use torchperf.using(setup=...) or using(calls=1)."
+    )
+    if sys.version_info >= (3, 11):
+        error.add_note(text)
+    else:
+        # pytest prints notes on Python 3.10 too.
+        error.__notes__ = [*getattr(error, "__notes__", ()), text]
+
+
+class Caller:
+    def __init__(
+        self,
+        meter: Meter,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        setup: Callable[[], object] | None = None,
+    ) -> None:
+        self._meter, self._fn, self._setup = meter, fn, setup
+        self._args, self._kwargs = args, kwargs
+        self.calls = 0
+        #: The signature of the last inspected call's arguments.
+        self.inputs = ""
+        self._scan: bool | None = None
+        self._tally: Tally | None = None
+
+    def given(self) -> list[tuple[str, Any]]:
+        owner = getattr(self._fn, "__self__", self._fn)
+        positional = [(f"argument {i + 1}", value) for i, value in enumerate(self._args)]
+        name = getattr(owner, "__name__", None) or type(owner).__name__
+        return [(str(name), owner), *positional, *self._kwargs.items()]
+
+    def models(self) -> list[nn.Module]:
+        return models.reachable(self._fn, *self._args, *self._kwargs.values())
+
+    def own_model(self) -> nn.Module | None:
+        """The module that is called, or whose method is."""
+        owner = self._fn if isinstance(self._fn, nn.Module) else getattr(self._fn, "__self__", None)
+        return owner if isinstance(owner, nn.Module) else None
+
+    def inspect_next(self, *, scan: bool) -> None:
+        self._scan = scan
+
+    def take_tally(self) -> Tally | None:
+        tally, self._tally = self._tally, None
+        return tally
+
+    def call(self, *, keep: bool = False) -> tuple[Any, Mark, Mark, float | None]:
+        """The result if it is to be kept, the clock before and after, and the device's time."""
+        __tracebackhide__ = True
+        self.calls += 1
+        try:
+            args, kwargs = self._args, self._kwargs
+            if self._setup is not None:
+                self._meter.sampler.aside = True
+                try:
+                    args, kwargs = spread(self._setup(), args, kwargs)
+                finally:
+                    self._meter.sampler.aside = False
+            scan, self._scan = self._scan, None
+            if scan is None:
+                return self._timed(args, kwargs, keep)
+            with contextlib.suppress(Exception), self._meter.clock:
+                self.inputs = signature(args, kwargs)
+            with self._meter.inspector.inspecting(scan=scan) as self._tally:
+                return self._timed(args, kwargs, keep)
+        except Exception as error:
+            if self.calls > 1:
+                _say_which(error, self.calls)
+            raise
+
+    def _timed(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], keep: bool
+    ) -> tuple[Any, Mark, Mark, float | None]:
+        __tracebackhide__ = True
+        meter, fn, result = self._meter, self._fn, None
+        clock, now = meter.clock, meter.clock.now
+        meter.errors.guard("timing the devices", meter.devices.start)
+        start = clock.mark()
+        started = now()
+        if keep:
+            result = fn(*args, **kwargs)
+        else:
+            fn(*args, **kwargs)
+        returned = now()
+        device_s = meter.errors.guard("timing the devices", meter.devices.stop)
+        end = clock.mark()
+        # Reading the events, and the marks' own microsecond, stay out of the call.
+        if device_s is not None and meter.devices.idle_at is not None:
+            end = end._replace(wall_s=meter.devices.idle_at)
+        elif device_s is None and end.wall_s - returned < 2e-5:
+            end = end._replace(wall_s=returned)
+        return result, start._replace(wall_s=started), end, device_s

@@ -1,0 +1,1 @@
+"""`torchperf.load`: checkpoints as people save them."""

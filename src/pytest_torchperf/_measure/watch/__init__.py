@@ -1,0 +1,1 @@
+"""A watched test: its constructions and loads, its calls, and its loops."""

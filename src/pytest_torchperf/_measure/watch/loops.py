@@ -1,0 +1,282 @@
+"""Finds a watched test's loops: optimizer steps, else a loader's batches, else repeated calls."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.utils.data import dataloader
+
+from ..._checks.growth.rules import MIN_STEPS
+from ..._probes import dynamo
+from ..._probes.clock import Mark, lap
+from ..._probes.operators.tally import signature
+from ..._probes.patching import RAISED
+from ..batches import book_workers
+from ..loop import Loop
+from ..meter import Meter
+from ..succession import Succession
+from .bare_loops import Repeats
+from .passes import Feeding, Pass, Source
+from .training import Training
+
+_MOST_LOADERS = 8
+
+
+class Loops:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        #: Whether a loader is at work, and how many times weights have been loaded.
+        self.fetching = False
+        self.loads = 0
+        self._sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
+        self._by_dataset: dict[tuple[int, int | None], Source] = {}
+        self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._stepping: list[Pass] = []
+        self._loader_loops = 0
+        self._feeding = Feeding()
+        self._succession = Succession.of(meter)
+        self._training, self._repeats = Training(meter), Repeats(meter)
+        self._backwards = 0
+        self._longest_cycle = 1
+        self._limits_warmup = meter.settings.limits_any("warmup", kind="eval")
+
+    def install(self, taps: contextlib.ExitStack) -> None:
+        meter = self._meter
+        meter.optimizers.listener = self._on_update
+        meter.graphs.wanted = True
+        taps.callback(setattr, meter.optimizers, "listener", None)
+        taps.callback(setattr, meter.graphs, "wanted", False)
+        tap = meter.listening.tap
+        taps.enter_context(tap(dataloader.DataLoader, "__iter__", self._on_iter, self._on_iterator))
+        taps.enter_context(
+            tap(dataloader._BaseDataLoaderIter, "__next__", self._on_next, self._on_batch)
+        )
+
+    def interrupt(self) -> None:
+        """Something that is no part of a step has happened."""
+        self._meter.calls.quiet = 0
+        self._training.interrupt(foreign=True)
+        self._repeats.interrupt()
+        for each in self._stepping:
+            if each.loop is not None:
+                each.loop.interrupt(foreign=True)
+
+    def _set_fetching(self, fetching: bool) -> None:
+        self.fetching = fetching
+        self._meter.inspector.paused += 1 if fetching else -1
+
+    def _close_abandoned(self) -> None:
+        for each in [each for each in self._stepping if each.over]:
+            self._stop_stepping(each, exhausted=False)
+
+    def _stop_stepping(self, current: Pass, *, exhausted: bool) -> None:
+        loop, current.loop = current.loop, None
+        if loop is None:
+            return
+        self._stepping.remove(current)
+        if not loop.steps:  # only a batch was taken
+            self._discard(current.source, loop)
+        elif exhausted:
+            loop.end_pass()
+        else:
+            loop.cut_short()
+
+    def _discard(self, source: Source, loop: Loop) -> None:
+        loop.discard()
+        source.loop = None
+        self._loader_loops -= 1
+
+    def _on_iter(self, args: tuple[Any, ...], _: object) -> tuple[Any, Mark, bool] | None:
+        if self.fetching or self._meter.calls.depth or dynamo.is_tracing():
+            return None
+        loader, self._meter.calls.quiet = args[0], 0
+        self._meter.find_frame()
+        self._close_abandoned()
+        if not self._source(loader).passes:
+            self._meter.errors.guard("reading memory between loops", self._succession.begin_loop)
+        starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
+        mark = self._meter.mark()
+        self._set_fetching(True)
+        return loader, mark, starts_workers
+
+    def _source(self, loader: Any) -> Source:
+        """A loader that is built anew for each epoch is still the same one."""
+        if loader not in self._sources:
+            key = (id(loader.dataset), loader.batch_size)
+            if key not in self._by_dataset:
+                self._by_dataset[key] = Source()
+                with contextlib.suppress(TypeError):
+                    self._by_dataset[key].dataset = weakref.ref(loader.dataset)
+                    weakref.finalize(loader.dataset, self._by_dataset.pop, key, None).atexit = False
+            self._sources[loader] = self._by_dataset[key]
+        return self._sources[loader]
+
+    def _on_iterator(self, token: tuple[Any, Mark, bool], iterator: Any) -> None:
+        self._set_fetching(False)
+        if iterator is RAISED:
+            return
+        loader, began, starts_workers = token
+        source = self._source(loader)
+        for earlier in [each for each in self._stepping if each.source is source]:
+            self._stop_stepping(earlier, exhausted=False)
+        if iterator in self._passes:  # persistent workers use one iterator for every pass
+            self._passes[iterator].exhausted = True
+        current = Pass(source, weakref.ref(iterator), began, starts_workers=starts_workers)
+        current.trains = source.trains and torch.is_grad_enabled()
+        self._passes[iterator] = current
+        self._training.interrupt(foreign=not current.trains)
+
+    def _start_stepping(self, current: Pass) -> None:
+        meter, source = self._meter, current.source
+        if source.loop is None:
+            if self._loader_loops >= _MOST_LOADERS:
+                return
+            self._loader_loops += 1
+            source.loop = Loop(meter, meter.record("eval"))
+        self._backwards = meter.graphs.backward_calls
+        current.loop = source.loop
+        self._stepping.append(current)
+        current.loop.begin_pass()
+
+    def _on_next(self, args: tuple[Any, ...], _: object) -> tuple[Pass, Mark | None] | None:
+        current = self._passes.get(args[0])
+        if current is None or current.exhausted or self.fetching:
+            return None
+        if self._repeats.is_following:
+            self._repeats.stop()
+        if (
+            current.trains
+            and current.unclaimed > 2 * self._longest_cycle + 2
+            and not current.claimed
+        ):
+            current.trains = False
+            self._training.interrupt(foreign=True)
+            self._start_stepping(current)
+        elif current.loop is not None:
+            self._name_by_backward(current.loop)
+            current.loop.end_step()
+            self._step_ended(current.loop)
+        elif not current.fetched and not current.trains:
+            self._start_stepping(current)
+        loop = self._training.loop if current.trains else current.loop
+        self._set_fetching(True)
+        if loop is not None and not loop.timed and current.fetched:
+            return current, None
+        if loop is not None:
+            loop.fetching()
+        return current, self._meter.clock.mark()
+
+    def _name_by_backward(self, loop: Loop) -> None:
+        meter, record = self._meter, loop.record
+        if (
+            record.kind == "eval"
+            and not loop.steps
+            and meter.graphs.backward_calls > self._backwards
+        ):
+            record.kind = "train"
+            meter.rename(record, "train")
+            loop.account.profile.name = record.name
+
+    def _on_batch(self, token: tuple[Pass, Mark | None], batch: object) -> None:
+        self._set_fetching(False)
+        current, start = token
+        if start is not None:
+            self._time_fetch(current, start, batch)
+        if batch is RAISED:
+            current.exhausted, self._meter.calls.quiet = True, 0
+            self._stop_stepping(current, exhausted=True)
+            if current.claimed and self._training.loop is not None:
+                self._training.loop.checkpoint()
+            return
+        if current.loop is None and not current.trains:  # one loop too many to be measured
+            self._succession.step()
+        current.source.passes += not current.fetched
+        current.fetched += 1
+        current.unclaimed += 1
+        self._feeding.fetched(current)
+        if start is None:  # the calls that follow go unreported
+            self._feeding.worked()
+
+    def _time_fetch(self, current: Pass, start: Mark, batch: object) -> None:
+        first = not current.fetched
+        restarted = first and current.starts_workers and current.source.passes > 0
+        if first and current.starts_workers and not restarted:
+            book_workers(self._meter, current.began)
+        now = self._meter.clock.mark()
+        current.first_batch = current.first_batch or now
+        self._training.step_may_start(now)
+        loop = self._training.loop if current.trains else current.loop
+        if loop is None:
+            return
+        loop.fetched(lap(start, now), first=first)
+        if current.fetched < 4 and current.source.dataset is not None:
+            loop.leaks.reads_from(current.source.dataset())
+        if restarted:
+            loop.waits.restarted(lap(current.began, now).net_s)
+        if first and current.loop is not None:
+            loop.account.add(current.began, start)
+        loop.leaks.takes_input(batch)
+        if loop.schedule.inspecting and not loop.schedule.inputs:
+            loop.schedule.inputs = signature(batch)
+
+    def _step_ended(self, loop: Loop | None) -> None:
+        """In a step that is not timed, as many calls as the last step made go unreported."""
+        calls = self._meter.calls
+        calls.quiet = 0 if loop is None or loop.timed else calls.outermost
+        calls.outermost = 0
+
+    def on_forward(self, module: nn.Module, inputs: object) -> None:
+        if self._stepping:
+            self._close_abandoned()
+        feeding, training = self._feeding, self._training
+        feeding.worked()
+        training.on_forward(module, None if feeding.open else inputs)
+        for each in self._stepping:
+            if each.loop is not None:
+                each.loop.scans.used.add(module)
+                # The call's own warm-up is judged, and the rest of a first step may be anything.
+                each.loop.warms_up = self._limits_warmup
+        if not feeding.open and not (training.goes_on and torch.is_grad_enabled()):
+            self._repeats.on_forward(module, inputs)
+
+    def _claim(self, current: Pass) -> None:
+        """An optimizer's steps measure this pass better than its batches do."""
+        current.claimed = current.trains = current.source.trains = True
+        loop = current.loop or current.source.loop
+        if current.loop is not None:
+            current.loop = None
+            self._stepping.remove(current)
+        if (
+            loop is not None
+            and loop.leaks.sampler.pass_count <= 1
+            and loop.steps <= current.fetched
+        ):
+            self._discard(current.source, loop)
+        elif loop is not None:
+            loop.end_pass(checkpoint=False)
+
+    def _on_update(self, optimizer: Optimizer) -> None:
+        if self._repeats.is_following:
+            self._repeats.stop(trained=True)
+        self._feeding.worked()
+        new = []
+        for each in self._feeding.passes:
+            self._longest_cycle = max(self._longest_cycle, min(each.unclaimed, MIN_STEPS))
+            each.unclaimed = 0
+            # A pass that had ended before the work began, as a validation has, fed nothing.
+            if not each.claimed and (not each.exhausted or each.trains):
+                self._claim(each)
+                new.append(each)
+        if self._training.step(optimizer, new):
+            self._step_ended(self._training.loop)
+
+    def end(self) -> None:
+        for each in list(self._stepping):
+            self._stop_stepping(each, exhausted=False)
+        self._repeats.stop()
+        self._training.end()

@@ -1,0 +1,165 @@
+"""A watched test's training loops: one for each optimizer, from one of its steps to the next."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+from torch import nn
+from torch.optim import Optimizer
+
+from ..._checks.growth.rules import MIN_STEPS
+from ..._probes import models
+from ..._probes.clock import Mark
+from ..._probes.operators.storages import storage_of
+from ..._probes.timing.stacks import Profile
+from ..loop import Loop
+from ..meter import Meter
+from ..succession import Succession
+from .passes import Pass
+
+_MOST_LOOPS = 8
+
+
+def _first_storage(optimizer: Optimizer) -> object:
+    """Stands for the weights: a weak reference to a tensor would stop `swap_tensors`."""
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    return next(map(storage_of, weights), None)
+
+
+class Training:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        #: The loop of the optimizer that stepped last.
+        self.loop: Loop | None = None
+        #: None for an optimizer whose steps are part of another's, as a GAN's second one.
+        self._loops: weakref.WeakKeyDictionary[Optimizer, Loop | None] = weakref.WeakKeyDictionary()
+        self._count = 0
+        self._succession = Succession.of(meter)
+        self._latest: Callable[[], Optimizer | None] = lambda: None
+        self._latest_loop: Loop | None = None
+        self._leading: Pass | None = None
+        self._called, self._calls_seen = models.Models(), False
+        # A loop is known only when its first step ends, so where one may have begun is kept.
+        self._start: Mark | None = None
+        self._calls = self._most_calls = 0
+        self._by_weights: dict[int, tuple[weakref.ref[object], Loop]] = {}
+        self._lead_in = Profile("train")
+        self._sampling = False
+
+    def interrupt(self, *, foreign: bool) -> None:
+        if self.loop is not None:
+            self.loop.interrupt(foreign=foreign)
+
+    def step_may_start(self, now: Mark) -> None:
+        self._start = now
+        self._lead_in.seconds = {}
+        if not self._sampling and self.loop is None:
+            self._sampling = True
+            self._meter.sampler.open(self._lead_in, quiet=True)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the calls since the last update could still be part of a step."""
+        return self.loop is not None and self._calls <= 2 * self._most_calls + 2
+
+    def on_forward(self, module: nn.Module, inputs: object) -> None:
+        self._called.add(module)
+        self._calls_seen = True
+        self._calls += 1
+        self.step_may_start(self._meter.clock.mark())
+        if self.loop is not None and self._calls == 1:
+            self.loop.leaks.takes_input(inputs)
+
+    def _begin(self, passes: list[Pass]) -> Loop:
+        meter = self._meter
+        self._count += 1
+        loop = Loop(meter, meter.record("train"))
+        loop.scans.trained_from(meter.optimizers.steps - 1)
+        loop.schedule.trains_already()
+        loop.leaks.sampler.after_first_backward()
+        loop.begin_pass(self._start or meter.clock.mark())
+        if self._start is None:
+            loop.interrupt(foreign=False)
+        loop.account.profile.seconds["step"] = self._lead_in.seconds.pop("all", {})
+        loop.began_at(meter.began)
+        for each in passes[:1]:
+            if each.first_batch is not None:
+                loop.account.add(each.began, each.first_batch)
+        return loop
+
+    def _switch(self, optimizer: Optimizer, passes: list[Pass]) -> Loop | None:
+        earlier = self.loop
+        weights = None if optimizer in self._loops else _first_storage(optimizer)
+        known = self._by_weights.get(id(weights))
+        if known and weights is not None and known[0]() is weights and known[1] is earlier:
+            self._loops[optimizer] = earlier  # an optimizer built anew for the same model
+        if optimizer not in self._loops:
+            if not any(each.source.passes <= 1 for each in passes):  # else its loader has told
+                self._meter.errors.guard(
+                    "reading memory between loops", self._succession.begin_loop
+                )
+            if self._count >= _MOST_LOOPS:
+                self._loops[optimizer] = None
+                return None
+            if earlier is not None:
+                earlier.end_pass()
+            self.loop = self._loops[optimizer] = self._begin(passes)
+            self._leading = next(iter(passes), None)
+            if weights is not None:
+                self._by_weights[id(weights)] = (weakref.ref(weights), self.loop)
+            return self.loop
+        loop = self._loops[optimizer]
+        if loop is not None and earlier is not None and loop is not earlier:
+            resumed = earlier.steps >= MIN_STEPS
+            if resumed:
+                earlier.end_pass()
+            else:
+                self._count -= 1
+                earlier.discard()
+                for other in [key for key, each in self._loops.items() if each is earlier]:
+                    self._loops[other] = None
+            self.loop = loop
+            loop.begin_pass(self._meter.clock.mark(), new=resumed)
+            loop.interrupt(foreign=False)
+        return loop
+
+    def step(self, optimizer: Optimizer, passes: list[Pass]) -> bool:
+        """Returns whether it ended a step. `passes` have fed an optimizer for the first time."""
+        meter = self._meter
+        if optimizer is not self._latest():
+            meter.find_frame()
+            self._latest, self._latest_loop = (
+                weakref.ref(optimizer),
+                self._switch(optimizer, passes),
+            )
+        loop = self._latest_loop
+        if self._sampling:
+            self._sampling = False
+            meter.sampler.close(self._lead_in)
+        start, self._start = self._start, None
+        self._calls, self._most_calls = 0, max(self._calls, self._most_calls)
+        if loop is None:
+            if self._count >= _MOST_LOOPS:
+                self._succession.step()
+            return False
+        # Of loaders that are zipped together, the first one marks the epochs.
+        leading = self._leading
+        for first in passes[:1]:
+            follows = leading is None or leading.over or leading.source is first.source
+            if first is not leading and follows:
+                self._leading = first
+                loop.leaks.sampler.begin_pass()
+        if loop.steps < 4:
+            for module in self._called.alive():
+                loop.scans.used.add(module)
+        if self._calls_seen:
+            self._called, self._calls_seen = models.Models(), False
+        # What a test does between its first steps is no warm-up.
+        loop.end_step(work_began=start)
+        return True
+
+    def end(self) -> None:
+        self._meter.sampler.close(self._lead_in)
+        if self.loop is not None:
+            self.loop.end_pass(checkpoint=False)

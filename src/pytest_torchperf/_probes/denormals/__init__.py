@@ -1,0 +1,1 @@
+"""Denormal values in weights, activations and optimizer state."""

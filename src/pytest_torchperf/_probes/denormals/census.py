@@ -1,0 +1,119 @@
+"""Where the denormals are: in which weights, layers or optimizer state."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ..._checks.denormals import NOTABLE_SHARE
+from ..._model.evidence import DenormalCount, Group
+from .. import models
+from ..operators.storages import key_of
+from ..operators.values import Values
+from . import bits as denormals
+from .bits import Count
+
+_MOST_PLACES = 40
+
+
+def _census(
+    group: Group, counts: Iterable[tuple[str, Count]], off_cpu: bool
+) -> DenormalCount | None:
+    found: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
+    for name, count in counts:
+        found[name] += count.found
+        totals[name] += count.total
+    if not totals:
+        return None
+    share = sum(found.values()) / sum(totals.values())
+    places = tuple((name, n, totals[name]) for name, n in found.most_common(_MOST_PLACES) if n)
+    harmless = None
+    if share > NOTABLE_SHARE and off_cpu:
+        harmless = "they are on a GPU"
+    elif share > NOTABLE_SHARE and denormals.every_thread_flushes():
+        harmless = "every thread flushes them to zero"
+    return DenormalCount(group, share, places, harmless)
+
+
+def named_tensors(owners: list[nn.Module]) -> Iterator[tuple[str, Tensor]]:
+    for model, prefix in zip(owners, models.prefixes(owners), strict=True):
+        for path, part in model.named_modules():
+            for name, tensor in (*part._parameters.items(), *part._buffers.items()):
+                if tensor is not None:
+                    yield prefix + models.clean(f"{path}.{name}".lstrip(".")), tensor
+
+
+def _written(count: Count) -> Count:
+    """A cache, or a weight that was never initialized, may hold memory that was never written."""
+    return Count(0, count.total) if count.leftovers else count
+
+
+def of_weights(
+    owners: list[nn.Module], values: Values | None = None, *, rough: bool = False
+) -> DenormalCount | None:
+    """The models' tensors, and whatever else an inspected call read from outside."""
+    counts, seen, keys, off_cpu = [], set(), set(), bool(values and values.on_accelerator)
+    for name, tensor in named_tensors(owners):
+        count = None if id(tensor) in seen else denormals.count(tensor, rough=rough)
+        seen.add(id(tensor))
+        if count is not None:
+            counts.append((name, _written(count)))
+            keys.add(key_of(tensor))
+            off_cpu |= bool(count.found) and not tensor.is_cpu
+    for key, (count, shape) in values.outside.items() if values else ():
+        if key not in keys:
+            counts.append((f"an input or other tensor of shape {list(shape)}", _written(count)))
+    return _census("weights", counts, off_cpu)
+
+
+def of_trained(optimizers: list[torch.optim.Optimizer]) -> DenormalCount | None:
+    """Weights that belong to no model."""
+    weights = [w for each in optimizers for group in each.param_groups for w in group["params"]]
+    counts = ((f"the weight of shape {list(w.shape)}", denormals.count(w)) for w in weights)
+    found = [(name, count) for name, count in counts if count is not None]
+    return _census("weights", found, not all(weight.is_cpu for weight in weights))
+
+
+def of_activations(values: Values, names: Mapping[int | str, str]) -> DenormalCount | None:
+    counts = (
+        (names[owner] or f"{operator}()", Count(values.found[owner, operator], total))
+        for (owner, operator), total in values.total.items()
+    )
+    return _census("activations", counts, values.on_accelerator)
+
+
+def _state(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Tensor, str, Tensor]]:
+    for weight, state in list(optimizer.state.items()):
+        for name, value in state.items() if isinstance(state, dict) else ():
+            if isinstance(value, Tensor) and value.dim():
+                yield weight, name, value
+
+
+def of_optimizers(
+    optimizers: list[torch.optim.Optimizer], owners: list[nn.Module]
+) -> DenormalCount | None:
+    names = {id(tensor): name for name, tensor in named_tensors(owners)}
+    counts, off_cpu = [], False
+    for optimizer in optimizers:
+        for weight, name, value in _state(optimizer):
+            if (count := denormals.count(value, rough=True)) is not None:
+                counts.append((f"{name} of {names.get(id(weight), 'a weight')}", count))
+                off_cpu |= not value.is_cpu
+    return _census("optimizer state", counts, off_cpu)
+
+
+def likely_reason(group: Group, optimizers: list[torch.optim.Optimizer]) -> str | None:
+    """Why denormals came about while these optimizers trained."""
+    if group == "optimizer state":
+        return "Likely reason: running averages decay towards zero where gradients have stopped."
+    decays = [each.get("weight_decay") or 0 for o in optimizers for each in o.param_groups]
+    if group == "weights" and any(decays):
+        return (
+            f"Likely reason: weight decay ({float(max(decays)):g}) keeps shrinking the weights of "
+            "dead units, which get no gradient."
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Memory and handles over a loop, and who holds what rises."""

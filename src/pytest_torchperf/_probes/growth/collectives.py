@@ -1,0 +1,88 @@
+"""torch's flight recorder: when this rank reached each collective, and what that record costs.
+
+Collectives hold every rank to the pace of the slowest, so their own times cannot say which it is.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..._checks.growth.rules import LEAK_BYTES_PER_STEP
+from ..._model.evidence import Growth
+
+#: The latest of a measurement are kept, which are past its warm-up.
+_KEPT = 400
+#: An entry holds a stack trace. They took 1 to 3 KiB under pytest; frameworks have deeper stacks.
+_ENTRY_BYTES = 6 * 2**10
+_DEFAULT_ENTRIES = 2000
+_UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def _dumps(*, entries: bool) -> Iterator[Any]:
+    """Gloo and NCCL have a recorder each."""
+    library = getattr(torch._C, "_distributed_c10d", None)
+    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
+        try:
+            yield json.loads(getattr(library, name)(entries, False))
+        except _UNREADABLE:
+            continue
+
+
+def arrivals(spans: Mapping[str, tuple[int, int]]) -> dict[str, dict[str, int]]:
+    """For each span of `time.time_ns`, the moment of each collective. Empty if none is recorded."""
+    try:
+        seen = sorted(
+            (entry["time_created_ns"], f"{entry['process_group'][0]}/{entry['collective_seq_id']}")
+            for dump in (_dumps(entries=True) if spans else ())
+            for entry in dump.get("entries", ())
+            if not entry["is_p2p"]
+        )
+    except _UNREADABLE:
+        seen = []
+    return {
+        name: dict([(key, moment) for moment, key in seen if began <= moment <= ended][-_KEPT:])
+        for name, (began, ended) in spans.items()
+    }
+
+
+def _recorded() -> int:
+    """How many entries the recorder holds. It is a ring, so this stops rising."""
+    try:
+        size = os.environ.get(
+            "TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE")
+        )
+        groups = [
+            each for dump in _dumps(entries=False) for each in dump.get("pg_status", {}).values()
+        ]
+        made = sum(max(0, int(each["last_enqueued_collective"])) for each in groups)
+        return min(made, int(size or _DEFAULT_ENTRIES))
+    except _UNREADABLE:
+        return 0
+
+
+class FlightRecorder:
+    """The heap that the recorder takes during a loop, which looks like a leak until it is full."""
+
+    def __init__(self) -> None:
+        # Not by `is_initialized`, which tests of distributed code like to mock.
+        groups = getattr(torch.distributed, "group", None)
+        grouped = groups is not None and groups.WORLD is not None
+        self._before = _recorded() if grouped else None
+
+    def excuse(self, growth: Growth) -> Growth:
+        """`growth` by the default rule, as a note if it would pass without the recorder."""
+        if self._before is None or (growth.verdict, growth.source) != ("fail", "heap"):
+            return growth
+        taken = (_recorded() - self._before) * _ENTRY_BYTES
+        if taken <= 0 or growth.rate - taken / growth.steps > LEAK_BYTES_PER_STEP:
+            return growth
+        reason = (
+            "torch's record of collectives may explain it; TORCH_FR_BUFFER_SIZE=0 rules that out"
+        )
+        return replace(growth, verdict="note", reason=reason)

@@ -1,0 +1,231 @@
+"""Reads memory and handles between a loop's steps, as often as their cost allows."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..._model.errors import ProbeErrors
+from ..._model.evidence import Levels, Series
+from ..clock import Clock
+from ..devices import Devices
+from ..models import Models
+from ..system import host
+from . import handles
+from .graphs import Graphs
+from .tensors import LiveTensors
+
+Reading = dict[str, int]
+
+_MOST_POINTS = 512
+_MOST_PASSES = 256
+#: Each reader may take this share of a loop's time,
+_TIME_SHARE = 0.0005
+#: but a pass gets enough readings to be judged: no gap is over this part of the steps so far.
+_SPARSEST = 10
+_DENSE_PASSES = 4
+_NEARLY = 0.85
+#: A graph that is kept every second or third step still grows.
+_LONGEST_PAUSE = 2
+_RISING_STEPS = 5
+
+
+class Trace:
+    """A series of bounded length. When it is full, the lower of each two neighbours stays."""
+
+    def __init__(self) -> None:
+        self._steps, self._values = array("q"), array("q")
+        self._gap = 1
+
+    def add(self, step: int, value: int) -> None:
+        steps, values = self._steps, self._values
+        if steps and step // self._gap == steps[-1] // self._gap:
+            if value < values[-1]:
+                steps[-1], values[-1] = step, value
+            return
+        steps.append(step)
+        values.append(value)
+        if len(steps) > _MOST_POINTS:
+            self._steps, self._values, self._gap = array("q"), array("q"), 2 * self._gap
+            for point in zip(steps, values, strict=True):
+                self.add(*point)
+
+    def gain(self) -> int:
+        return self._values[-1] - min(self._values)
+
+    def series(self) -> Series:
+        return Series(tuple(self._steps), tuple(self._values))
+
+
+@dataclass
+class _Reader:
+    read: Callable[[], Reading]
+    traces: dict[str, Trace]
+    #: No gap between its readings is over this part of the steps so far.
+    sparsest: int = _SPARSEST
+    last_step: int = 0
+    next_s: float = math.inf
+
+    def due(self, start: int, nearly: float) -> float:
+        """The step of its next reading, in a pass that began after step `start`."""
+        if self.last_step <= start:
+            # Warming up hides the very first steps from the rules, so costly readers skip them.
+            return start + (1 if start or self.sparsest == _SPARSEST else 4)
+        gap = nearly * (self.last_step - start) / (self.sparsest - 1)
+        return self.last_step + max(gap, _SPARSEST // self.sparsest)
+
+
+class LevelSampler:
+    def __init__(
+        self, errors: ProbeErrors, devices: Devices, graphs: Graphs, known: Models
+    ) -> None:
+        self._errors, self._devices, self._graphs = errors, devices, graphs
+        self.steps = 0
+        self.passes: list[int] = []
+        self.pass_count = 0
+        #: Memory of the workers, at its highest.
+        self.workers_peak = 0
+        self.longest_streak = self._streak = self._rising_steps = self._idle_steps = 0
+        self._low: Reading = {}
+        self._pass_start = 0
+        #: When the next reader is due, by the steps and by the clock.
+        self._due_step = self._due_s = 0.0
+        self._workers: list[int] = []
+        self._graph_nodes = 0
+        self._graph_state = (graphs.backward_calls, graphs.alive)
+        self._host: dict[str, Trace] = {}
+        self._device_traces: dict[str, Trace] = {}
+        self._handles: dict[str, Trace] = {}
+        self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
+        self._live_tensors = LiveTensors()
+        self._readers = [
+            _Reader(host.heap, self._host),
+            _Reader(host.resident, self._host, sparsest=_SPARSEST // 2),
+            _Reader(host.objects, self._host, sparsest=_SPARSEST // 2),
+            _Reader(self._read_tensors, self._host, sparsest=_SPARSEST // 2),
+            _Reader(self._read_workers, self._host, sparsest=_SPARSEST // 2),
+            _Reader(devices.allocated, self._device_traces),
+            _Reader(handles.Hooks(known.parts), self._handles),
+            _Reader(handles.descriptors, self._handles, sparsest=_SPARSEST // 2),
+            _Reader(handles.threads, self._handles),
+            _Reader(handles.processes, self._handles, sparsest=_SPARSEST // 3),
+        ]
+
+    def after_first_backward(self) -> None:
+        """The first step's backward pass has already run."""
+        self._graph_state = (self._graphs.backward_calls - 1, max(0, self._graphs.alive - 1))
+
+    def begin_pass(self) -> None:
+        self.pass_count += 1
+        self._due_step = 0
+        self._pass_start, self._workers = self.steps, []
+        # In a long run, several passes count as one.
+        stride = 2 ** max(0, ((self.pass_count - 1) // _MOST_PASSES).bit_length())
+        if len(self.passes) >= _MOST_PASSES and (self.pass_count - 1) % stride == 0:
+            self.passes = self.passes[::2]
+        if (self.pass_count - 1) % stride == 0 and self.passes[-1:] != [self.steps]:
+            self.passes.append(self.steps)
+
+    def _read_tensors(self) -> Reading:
+        return {} if host.heap_sees_tensors() else self._live_tensors()
+
+    def _kept_tensors(self) -> Reading:
+        return self._live_tensors() if "tensors" in self._host else {}
+
+    def _read_workers(self) -> Reading:
+        self._workers = self._workers or host.worker_ids()
+        sizes = [host.worker_memory(pid) for pid in self._workers]
+        # A worker that has ended would look like memory given back.
+        if not sizes or not all(sizes):
+            return {}
+        for rank, size in enumerate(sizes):
+            self._each_worker[rank].add(self.steps, size or 0)
+        total = sum(size or 0 for size in sizes)
+        self.workers_peak = max(self.workers_peak, total)
+        return {"workers": total}
+
+    def count_step(self) -> None:
+        self.steps += 1
+        self._low.clear()
+        self._follow_graphs()
+
+    def step(self) -> None:
+        self.count_step()
+        if self.steps >= self._due_step or Clock.now() >= self._due_s:
+            self._read()
+
+    def read_between(self, *, all_levels: bool = False) -> None:
+        """For steps that are only counted. After many passes, costly readers skip some."""
+        readers = [each for each in self._readers if each.read != self._read_workers]
+        self._read(readers, force=all_levels or self.pass_count <= _SPARSEST)
+
+    def _read(self, readers: list[_Reader] | None = None, *, force: bool = False) -> None:
+        start = self._pass_start if self.pass_count <= _DENSE_PASSES else 0
+        now = Clock.now()
+        for reader in readers or self._readers:
+            # Readers that are nearly due go along: waking them one by one costs more.
+            if force or now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
+                reading = self._errors.guard("reading memory and handles", reader.read) or {}
+                for name, value in reading.items():
+                    if name not in reader.traces:
+                        reader.traces[name] = Trace()
+                    reader.traces[name].add(self.steps, value)
+                started, now = now, Clock.now()
+                reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
+        self._due_s = self._readers[0].next_s
+        self._due_step = min(reader.due(start, 1) for reader in self._readers)
+
+    def _follow_graphs(self) -> None:
+        (calls, before), graphs = self._graph_state, self._graphs
+        self._graph_state = (graphs.backward_calls, graphs.alive)
+        gained = graphs.alive - before
+        self._idle_steps = 0 if gained > 0 else self._idle_steps + (graphs.backward_calls > calls)
+        if gained < 0 or self._idle_steps > _LONGEST_PAUSE:
+            self._streak = self._rising_steps = 0
+        elif gained:
+            # Each of a step's backward passes counts, but not what one cycle holds until its end.
+            self._streak += gained if self._rising_steps else 1
+            self._rising_steps += 1
+            if self._rising_steps >= _RISING_STEPS:
+                self.longest_streak = max(self.longest_streak, self._streak)
+            if self._rising_steps == _RISING_STEPS:
+                self._graph_nodes = graphs.nodes_kept()
+
+    def read_low(self) -> None:
+        """Between passes: what has been given back by now does not count as held later."""
+        for name, value in {
+            **host.heap(),
+            **self._kept_tensors(),
+            **self._devices.allocated(),
+        }.items():
+            self._low[name] = min(value, self._low.get(name, value))
+
+    def has_risen(self, memory_bytes: float, handles: float = math.inf) -> bool:
+        """Whether any level stands that far above its lowest. It is far cheaper than judging."""
+        memory = (*self._host.items(), *self._device_traces.items())
+        return any(t.gain() > memory_bytes for name, t in memory if name != "mapped") or any(
+            trace.gain() > handles for trace in self._handles.values()
+        )
+
+    def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
+        """What has been read, with the present levels as the final ones."""
+        final: Reading = {}
+        on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
+        for read in (*on_host, self._devices.allocated):
+            final.update(self._errors.guard("reading memory and handles", read) or {})
+        return Levels(
+            steps=self.steps,
+            passes=tuple(start for start in self.passes if start < self.steps),
+            host={name: trace.series() for name, trace in self._host.items()},
+            devices={name: trace.series() for name, trace in self._device_traces.items()},
+            handles={name: trace.series() for name, trace in self._handles.items()},
+            final={name: min(value, self._low.get(name, value)) for name, value in final.items()},
+            graph_steps=self.longest_streak,
+            graph_nodes=self._graph_nodes,
+            other_steps=other_steps,
+            calls=calls,
+            each_worker=tuple(trace.series() for trace in self._each_worker.values()),
+        )

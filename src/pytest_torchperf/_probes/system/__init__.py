@@ -1,0 +1,1 @@
+"""The operating system's readings, past whatever a test has mocked."""

@@ -1,0 +1,107 @@
+"""What the machine did to a timing: waits for a processor, page faults, and its own speed."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import NamedTuple
+
+from ..clock import Clock
+from . import cgroups, procfs, unpatched
+from .unpatched import system
+
+_TASKS = "/proc/self/task"
+_YARDSTICK_GAP_S = 0.03
+#: A task in C that allocates nothing: the speed of one in Python varies from process to process.
+_YARDSTICK_DATA = bytes(4096)
+_YARDSTICK_REPEATS = 24
+#: The machine's processor time is counted in ticks of up to this length.
+_TICK_S = 0.016
+_resource = None if unpatched.WINDOWS else unpatched.own_copy("resource")
+#: The plugin's own threads, whose waits delay no measurement.
+own_threads: set[str] = set()
+
+
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    #: Run-queue wait of all threads, where the kernel reports it.
+    stalled_s: float | None
+    page_faults: int
+    #: In place of `stalled_s`: the processor time of everything on the machine.
+    machine_s: float | None = None
+
+
+def _stalled_s() -> float | None:
+    tasks = set(procfs.names(_TASKS) or ()) - own_threads
+    return sum(procfs.queued_s(f"{_TASKS}/{task}") for task in tasks) or None
+
+
+def _machine_s() -> float | None:
+    """None in a sandbox that reports no use at all."""
+    if (text := procfs.read("/proc/stat")) is not None:
+        ticks = [int(word) for word in text.partition("\n")[0].split()[1:9]]
+        # The fourth and the fifth are idle time, and time spent waiting for a disk.
+        return float(sum(ticks[:3] + ticks[5:]) / system.sysconf("SC_CLK_TCK")) or None
+    try:
+        times = unpatched.psutil().cpu_times()
+    except OSError:
+        return None
+    return float(sum(times) - times.idle)
+
+
+def _page_faults() -> int:
+    if _resource is not None:
+        return int(_resource.getrusage(_resource.RUSAGE_SELF).ru_minflt)
+    process = unpatched.psutil().Process(system.getpid())
+    if hasattr(process, "page_faults"):  # from psutil 8
+        return int(sum(process.page_faults()))
+    return int(getattr(process.memory_info(), "num_page_faults", 0))
+
+
+def usage() -> Usage:
+    wall_s, cpu_s, stalled_s = Clock.now(), Clock.processor(), _stalled_s()
+    machine_s = _machine_s() if stalled_s is None else None
+    return Usage(wall_s, cpu_s, stalled_s, _page_faults(), machine_s)
+
+
+def used(start: Usage, end: Usage) -> tuple[float, float, int]:
+    """Processor seconds, stalled seconds and page faults between two readings."""
+    wall_s, cpu_s = end.wall_s - start.wall_s, end.cpu_s - start.cpu_s
+    if end.stalled_s is not None:
+        # The kernel's figure is missing at the start only if nothing had waited yet.
+        stalled_s = min(end.stalled_s - (start.stalled_s or 0.0), wall_s)
+    else:
+        stalled_s = wall_s - cpu_s
+        if start.machine_s is not None and end.machine_s is not None:
+            # The rest was sleep or I/O: a thread waits for a processor only while all are taken.
+            others_s = end.machine_s - start.machine_s - cpu_s
+            stalled_s = min(stalled_s, max(others_s, 0.0) / usable_cores() + _TICK_S)
+    return cpu_s, max(stalled_s, 0.0), end.page_faults - start.page_faults
+
+
+class Yardstick:
+    """The least time seen for a fixed task that needs neither memory nor other threads."""
+
+    def __init__(self) -> None:
+        self.least_s: float | None = None
+        self._next_s = 0.0
+
+    def read(self) -> None:
+        """Does nothing if it has run a moment ago."""
+        if Clock.now() < self._next_s:
+            return
+        zlib.adler32(_YARDSTICK_DATA)  # into the cache
+        started = Clock.now()
+        for _ in range(_YARDSTICK_REPEATS):
+            zlib.adler32(_YARDSTICK_DATA)
+        took = Clock.now() - started
+        self.least_s = min(took, self.least_s or took)
+        self._next_s = started + _YARDSTICK_GAP_S
+
+
+def usable_cores() -> int:
+    """What the machine, the affinity mask and the control groups' quotas allow."""
+    affinity = getattr(system, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else system.cpu_count() or 1
+    return math.ceil(min(cores, cgroups.cores()))

@@ -1,0 +1,1 @@
+"""Times, and the functions that they went on."""

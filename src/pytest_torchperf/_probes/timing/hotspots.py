@@ -1,0 +1,70 @@
+"""Where the time went, from sampled stacks."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from types import CodeType
+
+import torch
+
+from ..._model.units import seconds
+from .instructions import in_stdlib
+from .stacks import ON_HOST, Stack
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_INITIALIZERS = os.path.join(_TORCH, "nn", "init.py")
+_SHOWN = 3
+_CALLERS = 3
+_NOTABLE_SHARE = 0.1
+#: Fewer samples than this say nothing.
+_LEAST_S = 0.035
+
+
+def _is_plumbing(code: CodeType) -> bool:
+    return code.co_filename.startswith((_TORCH, "<")) or in_stdlib(code)
+
+
+def _name(code: CodeType) -> str:
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return f"`{name}` ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+
+
+def _path(stack: Stack) -> Stack:
+    """The innermost function, and the nearest callers that are neither torch nor Python's own."""
+    callers = [code for code in stack[1:] if not _is_plumbing(code)]
+    return (*stack[:1], *list(dict.fromkeys(callers))[:_CALLERS])
+
+
+def hotspots(samples: Mapping[Stack, float] | None, total_s: float) -> list[str]:
+    """Lines for the functions that took most of `total_s`."""
+    sampled_s = sum(samples.values()) if samples else 0.0
+    if not samples or sampled_s < _LEAST_S:
+        return []
+    by_path: Counter[Stack] = Counter()
+    for stack, spent in samples.items():
+        if stack:
+            by_path[_path(stack)] += round(1000 * spent / sampled_s)
+    lines: list[str] = []
+    for path, thousandths in by_path.most_common(_SHOWN):
+        if thousandths >= 1000 * _NOTABLE_SHARE or not lines:
+            spent = min(total_s, sampled_s) * thousandths / 1000
+            lines.append(f"About {seconds(spent)} in {', from '.join(map(_name, path))}")
+    return lines
+
+
+def on_host_s(samples: Mapping[Stack, float]) -> float:
+    """Seconds in which no kernel can have been loading."""
+    return sum(spent for stack, spent in samples.items() if ON_HOST in stack[-1:])
+
+
+def initializing_s(samples: Mapping[Stack, float]) -> float:
+    """Seconds spent drawing random initial weights."""
+    return sum(
+        spent
+        for stack, spent in samples.items()
+        if any(
+            code.co_filename == _INITIALIZERS or code.co_name == "_init_weights" for code in stack
+        )
+    )

@@ -1,1 +1,0 @@
-"""Runs and watches user code, and returns what was measured."""

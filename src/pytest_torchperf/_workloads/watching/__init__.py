@@ -1,1 +1,0 @@
-"""The parts of a watched test: its constructions and loads, its calls, and its loops."""
