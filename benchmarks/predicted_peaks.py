@@ -12,9 +12,10 @@ import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
-from pytest_torchperf._measure.meter import Meter
+from pytest_torchperf._measure.recording import Recording
 from pytest_torchperf._measure.sweep import measure_sweep
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.instruments import Instruments
 
 TARGET = 0.15
 LEAST_BYTES = 100e6
@@ -167,14 +168,14 @@ def profiled_peak(fn, given):
 
 
 def compare(label, fn, make_input, sizes, size):
-    meter = Meter(Settings())
+    recording = Recording(Instruments(Settings()))
     try:
-        row = measure_sweep(meter, fn, make_input, sizes, [size], calls=6)[-1]
+        row = measure_sweep(recording, fn, make_input, sizes, [size], calls=6)[-1]
     finally:
-        meter.close()
+        recording.close()
     predicted, seen = row.metrics.get("peak_memory"), profiled_peak(fn, make_input(size))
     if predicted is None:
-        print(f"| {label} | {size} | {meter.records[0].findings[-1].message} |")
+        print(f"| {label} | {size} | {recording.finish()[0].sweep.outcomes[-1].doubt} |")
         return False
     error = predicted / seen - 1
     cells = (label, size, f"{predicted / 1e6:.0f}", f"{seen / 1e6:.0f}", f"{error:+.1%}")

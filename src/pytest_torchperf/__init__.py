@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._model.record import Measurement
+    from ._model.observation import Measurement
     from ._session.fixture import TorchPerf
 
 __all__ = ["Measurement", "TorchPerf"]
@@ -17,7 +17,7 @@ __all__ = ["Measurement", "TorchPerf"]
 def __getattr__(name: str) -> object:
     # Every pytest run imports this package, so its names load on first use.
     if name == "Measurement":
-        from ._model.record import Measurement
+        from ._model.observation import Measurement
 
         return Measurement
     if name == "TorchPerf":

@@ -11,7 +11,8 @@ import time
 from pytest_torchperf._children.link import Link
 from pytest_torchperf._features.against.pacer import Cut, TurnPacer
 from pytest_torchperf._model.codec import encode
-from pytest_torchperf._model.evidence import Environment, Snapshot
+from pytest_torchperf._model.evidence import Environment
+from pytest_torchperf._model.observation import Observation
 
 MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
 side, journal, tests = json.loads(sys.argv[1])
@@ -48,7 +49,7 @@ order = link.ask(collected=list(tests), errors={})
 while order["run"]:
     turns = TurnPacer(link, order)
     snapshots = {
-        name: Snapshot(what, {"time": seconds}, MACHINE)
+        name: Observation({"time": seconds}, name=what, kind=what, environment=MACHINE)
         for what, name, seconds, *_ in tests[order["run"]]
         if what != "fixture"
     }

@@ -106,8 +106,8 @@ def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
     assert "ran out" in found.message
 
 
-@pytest.mark.parametrize(("tolerance", "pairs"), [(0.05, 1), (0.03, 1), (0.01, 3), (0, 3)])
-def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs):
+@pytest.mark.parametrize(("tolerance", "expected"), [(0.05, 1), (0.03, 1), (0.01, 3), (0, 3)])
+def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, expected):
     """Each pair takes 100 s, of a budget of 90 s at the default tolerance."""
     clock = [0]
     monkeypatch.setattr(pairs, "monotonic", lambda: clock[0])
@@ -117,8 +117,8 @@ def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, pairs
     settings = Settings((Layer(tolerances={"time": Tolerance(relative=tolerance)}),))
     sides = ({"test": [["call", "a", each]]} for each in (0.01, 0.02))
     found = compare(*sides, settings=settings)[0]["test"].measurements["a"].findings[0]
-    assert f"{pairs} pair" in found.message
-    assert found.verdict == ("fail" if pairs == 3 else "inconclusive")
+    assert f"{expected} pair" in found.message
+    assert found.verdict == ("fail" if expected == 3 else "inconclusive")
 
 
 def test_a_fixture_that_a_closed_test_used_to_pay_for_is_no_hang(compare, monkeypatch):

@@ -7,7 +7,8 @@ import pytest
 
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
 from pytest_torchperf._features.against.verdicts.findings import conclude
-from pytest_torchperf._model.evidence import Environment, Snapshot, Work
+from pytest_torchperf._model.evidence import Environment, Work
+from pytest_torchperf._model.observation import Observation
 from pytest_torchperf._model.settings import Settings, read_layer
 
 MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
@@ -28,12 +29,20 @@ def findings(case, unseen=()):
 
 
 def one_off(before, after, metric="time"):
-    sides = (Snapshot("load", {metric: value}, MACHINE) for value in (before, after))
+    sides = (
+        Observation({metric: value}, name="load", kind="load", environment=MACHINE)
+        for value in (before, after)
+    )
     return PairRun({}, tuple({"load": side} for side in sides))
 
 
 def steady(*ratios, modules=({}, {})):
-    sides = (Snapshot("forward", {"time": 0.01}, MACHINE, module_times=each) for each in modules)
+    sides = (
+        Observation(
+            {"time": 0.01}, name="forward", kind="forward", environment=MACHINE, module_times=each
+        )
+        for each in modules
+    )
     rounds = [([0.01] * 3, [0.01 * ratio] * 3) for ratio in ratios]
     return PairRun({"forward": rounds}, tuple({"forward": side} for side in sides))
 
@@ -97,7 +106,15 @@ def advised(case):
     ],
 )
 def test_one_advised_tolerance_admits_all_that_rose(before, after):
-    runs = [PairRun({}, tuple({"load": Snapshot("load", m, MACHINE)} for m in (before, after)))] * 9
+    runs = [
+        PairRun(
+            {},
+            tuple(
+                {"load": Observation(m, name="load", kind="load", environment=MACHINE)}
+                for m in (before, after)
+            ),
+        )
+    ] * 9
     (tolerance,), _ = advised(case_of(runs))
     assert tolerance.keys() == before.keys()
     verdicts = {found.verdict for found in findings(case_of(runs, tolerance=tolerance)).values()}
@@ -131,7 +148,10 @@ def test_startup_is_compared_only_in_a_process_of_its_own():
 
 
 def test_a_test_whose_inputs_changed_is_not_called_slower():
-    sides = (Snapshot("forward", {}, MACHINE, Work(inputs=(each,))) for each in ("[8]", "[16]"))
+    sides = (
+        Observation({}, Work(inputs=(each,)), name="forward", kind="forward", environment=MACHINE)
+        for each in ("[8]", "[16]")
+    )
     run = PairRun(steady(2, 2, 2).rounds, tuple({"forward": side} for side in sides))
     found = findings(case_of([run] * 5))["forward", "time"]
     assert found.verdict == "not_comparable"
@@ -139,8 +159,11 @@ def test_a_test_whose_inputs_changed_is_not_called_slower():
 
 
 def test_a_test_that_was_cut_short_gives_only_its_warmup():
-    sides = (Snapshot("batches", {"warmup": 1.0}, MACHINE) for _ in range(2))
-    once = Snapshot("test", {"time": 1.0}, MACHINE)
+    sides = (
+        Observation({"warmup": 1.0}, name="batches", kind="batches", environment=MACHINE)
+        for _ in range(2)
+    )
+    once = Observation({"time": 1.0}, name="test", kind="test", environment=MACHINE)
     snapshots = tuple({"forward": side, "test": once} for side in sides)
     case = case_of([PairRun(steady(1, 1, 1).rounds, snapshots, complete=False)])
     assert set(case.questions) == {("forward", "time"), ("forward", "warmup")}
@@ -155,8 +178,17 @@ def test_a_loop_that_slows_late_is_never_cut_short():
 @pytest.mark.parametrize("watched", [True, False])
 def test_switching_forward_off_covers_forward2_of_a_watched_test(watched):
     def side(ops):
-        whole = {"test": Snapshot("test", {}, MACHINE)} if watched else {}
-        return {"forward2": Snapshot("forward", {"time": 0.01, "ops": ops}, MACHINE), **whole}
+        whole = (
+            {"test": Observation({}, name="test", kind="test", environment=MACHINE)}
+            if watched
+            else {}
+        )
+        return {
+            "forward2": Observation(
+                {"time": 0.01, "ops": ops}, name="forward", kind="forward", environment=MACHINE
+            ),
+            **whole,
+        }
 
     run = PairRun({"forward2": [([0.01], [0.02])] * 9}, (side(10), side(20)))
     case = case_of([run] * 4, max_time={"forward": None}, max_ops={"forward": None})

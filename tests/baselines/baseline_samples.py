@@ -1,8 +1,9 @@
-"""Snapshots built by hand, for tests that need exact figures."""
+"""Observations built by hand, for tests that need exact figures."""
 
 from dataclasses import replace
 
-from pytest_torchperf._model.evidence import Cost, Environment, Snapshot, Timing, Work
+from pytest_torchperf._model.evidence import Cost, Environment, Timing, Work
+from pytest_torchperf._model.observation import Observation
 from pytest_torchperf._model.settings import Settings, read_layer
 
 MACHINE = Environment("2.13.0+cpu", "3.11.2", "Linux", "x86_64", "Zen", 8, ("mkl", "mkldnn"))
@@ -19,7 +20,8 @@ def counted(metrics=None, environment=None, **work):
     if metrics is None:
         metrics = {"flops": sum(cost.flops for cost in work["modules"].values())}
     work = {"inputs": ("4x8",), "devices": ("cpu",), **work}
-    return Snapshot("forward", metrics, replace(MACHINE, **(environment or {})), Work(**work))
+    machine = replace(MACHINE, **(environment or {}))
+    return Observation(metrics, Work(**work), name="m", kind="forward", environment=machine)
 
 
 def timed(time, base=None, kind="forward", **timing):

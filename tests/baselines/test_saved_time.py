@@ -4,22 +4,16 @@ import pytest
 from baseline_samples import counted, settings, timed
 
 from pytest_torchperf._features.baselines.entry import entry_of
-from pytest_torchperf._features.baselines.verdicts import Judge
+from pytest_torchperf._features.baselines.verdicts import Baseline
 from pytest_torchperf._model.evidence import Disturbance
-from pytest_torchperf._model.record import Record
+from pytest_torchperf._model.results import Judged
 
 HOT = (Disturbance("thermal throttling", 4),)
 
 
-def record_of(now):
-    return Record("m", now.kind, now.metrics, now.timing, now.work, environment=now.environment)
-
-
 def judged(then, now, own=True, **arguments):
-    record = record_of(now)
-    Judge({"m": [entry_of(then)]}, settings(own, **arguments), "ACCEPT").review(
-        [record], strict=True
-    )
+    baseline = Baseline({"m": [entry_of(then)]}, settings(own, **arguments), "ACCEPT")
+    [record] = baseline.compare([Judged(now)], strict=True)
     return [found for found in record.findings if found.metric == "time"]
 
 
@@ -109,10 +103,9 @@ def test_it_can_be_switched_off(arguments):
 
 
 def test_forward_is_told_when_to_measure_again():
-    judge = Judge({"m": [entry_of(timed(0.01))]}, settings(), "")
-    record = record_of(counted({"ops": 10}))
-    assert judge.time_limit(record, threads=1) == pytest.approx(0.015)
-    assert judge.time_limit(record, threads=2) is None
+    baseline = Baseline({"m": [entry_of(timed(0.01))]}, settings(), "")
+    assert baseline.time_limit(lambda: timed(1)) == pytest.approx(0.015)
+    assert baseline.time_limit(lambda: timed(1, threads=2)) is None
 
 
 def test_a_crowded_processor_is_slower_even_between_the_waits():

@@ -11,8 +11,12 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from pytest_torchperf._checks.judge import judge
 from pytest_torchperf._measure.checkpoint import loading
 from pytest_torchperf._measure.checkpoint.files import CheckpointError
+from pytest_torchperf._model.observation import Observation
+from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.environment import environment
 
 
 def net():
@@ -26,7 +30,12 @@ def wrapped(model, prefix):
 
 
 def load(model, source, **options):
-    return "\n".join(loading.copy(model, loading.read(source), options))
+    loaded = loading.copy(model, loading.read(source), options)
+    [judged] = judge(
+        [Observation(loaded=loaded, name="load", kind="load", environment=environment({}))],
+        Settings(),
+    )
+    return "\n".join(found.message for found in judged.findings)
 
 
 def same(one, other):

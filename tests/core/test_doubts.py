@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from pytest_torchperf._checks.limits import judge
-from pytest_torchperf._model.evidence import Disturbance, Timing
-from pytest_torchperf._model.record import Record
+from pytest_torchperf._checks.judge import judge
+from pytest_torchperf._model.evidence import Disturbance, Environment, Timing
+from pytest_torchperf._model.observation import Observation
 from pytest_torchperf._model.settings import Settings, read_layer
 
+MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "Zen", 2, ())
 SHARED = (Disturbance("cuda:0 is shared", 2, shared=True),)
 CAPPED = (Disturbance("cuda:0 is throttled", 1.25),)
 
@@ -16,9 +17,8 @@ CAPPED = (Disturbance("cuda:0 is throttled", 1.25),)
 def judged(time, *, crowded=False, stalled_s=0.0, **circumstances):
     timing = Timing(50, time, time, 0.0, stalled_s, 0, 1, **circumstances)
     settings = Settings((read_layer({"max_time": "1ms"}, "on the test", own=True),))
-    [found] = judge(
-        Record("forward", "forward", {"time": time}, timing), "time", settings, crowded=crowded
-    )
+    seen = Observation({"time": time}, None, timing, name="m", kind="forward", environment=MACHINE)
+    [found] = judge([seen], settings, crowded=crowded)[0].findings
     return found
 
 

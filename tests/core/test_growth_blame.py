@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_torchperf._checks.growth.rules import ram_growth
-from pytest_torchperf._model.evidence import Levels, Series
+from pytest_torchperf._model.growth import Levels, Series
 from pytest_torchperf._probes.system import host
 
 MB = 10**6

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pytest_torchperf._checks.growth.rules import RULES
-from pytest_torchperf._model.evidence import Levels, Series
+from pytest_torchperf._checks.growth.rules import _RULES as RULES
+from pytest_torchperf._model.growth import Levels, Series
 from pytest_torchperf._model.settings import Limit
 
 MB = 10**6

@@ -10,10 +10,10 @@ import torch
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
+from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes import dynamo
-from pytest_torchperf._probes.clock import NetClock
 from pytest_torchperf._probes.environment import environment
-from pytest_torchperf._probes.patching import Thread
+from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.system import (
     capacity,
     cgroups,
@@ -23,7 +23,7 @@ from pytest_torchperf._probes.system import (
     procfs,
     unpatched,
 )
-from pytest_torchperf._probes.timing.stacks import Profile, Sampler
+from pytest_torchperf._probes.timing.stacks import Profile
 
 
 @pytest.fixture
@@ -135,8 +135,9 @@ def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
             psutil.Process'''.split()
         with contextlib.ExitStack() as stack:
             mocks = {name: stack.enter_context(mock.patch(name)) for name in names}
-            from pytest_torchperf._compare import placement
-            from pytest_torchperf._probes import capacity, environment, scheduler
+            from pytest_torchperf._features.against import placement
+            from pytest_torchperf._probes import environment
+            from pytest_torchperf._probes.system import capacity, machine_load
             start, here = machine_load.usage(), environment.environment({})
             placement.move_to(placement.processor())
             assert placement.queued_s() >= 0 < capacity.of_host().total
@@ -183,7 +184,7 @@ def test_coverage_on_monitoring_excuses_nothing(monkeypatch, tools, tracer):
 def test_the_sampler_is_away_during_a_fork_and_then_goes_on(monkeypatch):
     monkeypatch.setattr(forks, "_WARNS", True)
     sampler, profile, filters = (
-        Sampler(NetClock(), Thread(), print),
+        Instruments(Settings(), announce=print).sampler,
         Profile("t"),
         [*warnings.filters],
     )

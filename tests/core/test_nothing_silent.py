@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_torchperf._checks import limits
+from pytest_torchperf._checks import judge
 from pytest_torchperf._probes.clock import Lap
 from pytest_torchperf._probes.timing.times import Times
 
@@ -17,7 +17,7 @@ LIMITED = """
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_error_in_one_rule_costs_that_metric(run, monkeypatch, strict):
     run(LIMITED, "--torchperf-update")
-    monkeypatch.setitem(limits._RULES, "time", lambda case: [][0])
+    monkeypatch.setitem(judge.RULES, "time", lambda case: [][0] if case.metric == "time" else [])
     done = run(LIMITED, *["--torchperf-strict"] * strict)
     assert done.outcome("test_it") == ("failed" if strict else "passed")
     assert done.verdicts("test_it", "internal_error") == {"fail" if strict else "inconclusive"}

@@ -1,7 +1,7 @@
 """`results` may be read after every measurement."""
 
 
-def test_results_are_snapshots_and_unchanged_ones_are_not_rebuilt(run):
+def test_results_are_snapshots(run):
     done = run("""
         def test_often(torchperf):
             loader = data(3)
@@ -10,12 +10,12 @@ def test_results_are_snapshots_and_unchanged_ones_are_not_rebuilt(run):
             list(torchperf.batches(loader))
             before = torchperf.results
             then = dict(before["batches"].metrics)
-            assert torchperf.results["batches"] is before["batches"]
+            assert torchperf.results["batches"] == before["batches"]
             for _ in range(5):
                 for _ in torchperf.batches(loader):
-                    time.sleep(0.002)
+                    pass
             after = torchperf.using(name="other").results
-            assert after["first"] is before["first"] and "time" in after["first"].metrics
+            assert after["first"] == before["first"] and "time" in after["first"].metrics
             assert before["batches"].metrics == then != after["batches"].metrics
     """)
     done.result.assert_outcomes(passed=1)

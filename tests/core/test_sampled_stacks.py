@@ -11,10 +11,10 @@ from time import sleep
 import pytest
 import torch
 
-from pytest_torchperf._probes.clock import NetClock
-from pytest_torchperf._probes.patching import Thread
+from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.timing.instructions import is_on_host
-from pytest_torchperf._probes.timing.stacks import Profile, Sampler, other_threads
+from pytest_torchperf._probes.timing.stacks import Profile, other_threads
 
 MATRIX = torch.ones(600, 600)
 
@@ -28,7 +28,7 @@ def test_sampling_keeps_nothing_of_another_thread_alive():
         batches.append(weakref.ref(batch))
         done.wait()
 
-    sampler, profile = Sampler(NetClock(), Thread(), print), Profile("test")
+    sampler, profile = Instruments(Settings(), announce=print).sampler, Profile("test")
     thread = threading.Thread(target=pin)
     gc.disable()
     try:

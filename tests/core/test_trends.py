@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_torchperf._checks.growth.rules import ram_growth
-from pytest_torchperf._model.evidence import Levels, Series
+from pytest_torchperf._model.growth import Levels, Series
 from pytest_torchperf._probes.clock import Lap
 from pytest_torchperf._probes.growth.levels import Trace
 from pytest_torchperf._probes.timing.times import Times

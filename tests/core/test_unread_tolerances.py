@@ -2,9 +2,7 @@
 
 import pytest
 
-from pytest_torchperf._model.results import finding
-from pytest_torchperf._session.extension import Extension
-from pytest_torchperf._session.gate import GATE
+from pytest_torchperf._model.results import SAVED_TIME, finding
 
 
 def warnings_of(result):
@@ -38,12 +36,13 @@ def test_keys_that_nothing_compares_are_named_with_their_cure(pytester, options)
 
 
 def test_time_is_doubted_only_when_a_saved_time_fails(pytester):
-    class SlowerThanSaved(Extension):
-        def pytest_sessionstart(self, session):
-            session.config.stash[GATE].extensions.append(self)
+    class SlowerThanSaved:
+        @pytest.hookimpl(tryfirst=True, optionalhook=True)
+        def pytest_torchperf_reference(self):
+            return self
 
-        def review(self, measured):
-            measured.records[0].findings.append(finding("time", "fail", "slower"))
+        def compare(self, judged, strict):
+            return [judged[0].adding(finding("time", "fail", "slower", reason=SAVED_TIME))]
 
     pytester.makepyfile(
         test_it="""

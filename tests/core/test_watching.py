@@ -242,10 +242,10 @@ def test_watching_keeps_nothing_alive(run):
     [
         "_probes.operators.tally.Tally.add",
         "_probes.system.host.heap",
-        "_measure.meter.judge",
+        "_checks.limits.doubt_meta",
         "_probes.growth.graphs.Graphs._tag",
         "_probes.denormals.bits.count",
-        "_measure.watch.loops.Loops._start_stepping",
+        "_measure.watch.loops.LoopFinder._start_stepping",
     ],
 )
 @pytest.mark.plugin_errs

@@ -15,6 +15,8 @@ import pytest
 import torch
 from standin import GIB, Card, Driver, one_test, timed
 
+from pytest_torchperf._checks import cuda
+
 pytestmark = pytest.mark.skipif(torch.cuda._is_compiled(), reason="the stand-in needs a CPU build")
 
 
@@ -27,7 +29,7 @@ def test_a_cpu_test_starts_nothing_and_leaves_no_patch(monkeypatch):
         assert timed(devices, lambda: None)[1] is None
         assert threading.active_count() == threads
         assert (devices.allocated(), devices.describe(), devices.free("cuda:0")) == ({}, {}, None)
-        assert (devices.disturbances(), devices.startup_causes(), booked) == ((), [], [])
+        assert (devices.disturbances(), devices.evidence().cuda, booked) == ((), None, [])
     assert not torch.cuda.is_initialized()
     after = torch.cuda._lazy_init, torch.cuda.memory._lazy_init, torch._C._cuda_getDeviceCount
     assert after == before
@@ -144,7 +146,8 @@ def test_a_start_from_cpp_is_booked(pytester):
         f"""
         import sys; sys.path.insert(0, {os.path.dirname(__file__)!r})
         import contextlib, pytest, standin, torch
-        from pytest_torchperf._probes.devices import Devices
+        from pytest_torchperf._checks import cuda
+from pytest_torchperf._probes.devices import Devices
         standin.Driver(pytest.MonkeyPatch(), init_s=0.02)
         with Devices(lambda seconds, what: print(what)).watching(), contextlib.suppress(Exception):
             torch.empty(1, device="cuda")  # starts CUDA, then finds that this build has no kernel
@@ -159,7 +162,7 @@ def test_compiled_kernels_are_booked_and_explained(monkeypatch, tmp_path):
     driver.launch(0)
     with one_test() as (devices, booked):
         timed(devices, lambda: (driver.allocate(8), driver.compile_kernel(0.3, tmp_path)))
-        causes = "\n".join(devices.startup_causes())
+        causes = "\n".join(cuda.startup_causes(devices.evidence().cuda))
     assert dict(booked)["compiling CUDA kernels"] >= 0.2
     assert "no binary for Stand-in 0 (sm_120; it was built for sm_80, sm_86, compute_86)" in causes
     assert str(tmp_path) in causes
@@ -281,7 +284,7 @@ def test_cudnn_advice_needs_a_card_in_use(monkeypatch, tuning, enabled, shapes_c
     driver = Driver(monkeypatch)
     monkeypatch.setattr(torch.backends, "cudnn", SimpleNamespace(benchmark=tuning, enabled=enabled))
     with one_test() as (devices, _):
-        assert devices.advice(shapes_change=shapes_change) == []
+        assert cuda.advice(devices.evidence().cuda, shapes_change=shapes_change) == []
         driver.allocate(8)
-        notes = devices.advice(shapes_change=shapes_change)
+        notes = cuda.advice(devices.evidence().cuda, shapes_change=shapes_change)
     assert [words in note for note in notes] == ([True] if words else [])

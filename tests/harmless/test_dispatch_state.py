@@ -5,8 +5,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pytest_torchperf._measure.meter import Meter
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.operators import keys
 
 aten = torch.ops.aten
@@ -14,10 +14,10 @@ aten = torch.ops.aten
 
 @pytest.fixture
 def inspector():
-    meter = Meter(Settings())
-    yield meter.inspector
-    meter.inspector.close()
-    assert not meter.errors.first
+    tools = Instruments(Settings())
+    yield tools.inspector
+    tools.inspector.close()
+    assert not tools.errors.first
     assert torch._C._len_torch_dispatch_stack() == 0
 
 

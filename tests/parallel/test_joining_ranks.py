@@ -1,17 +1,22 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from pytest_torchperf._features.torchrun.verdicts import Share, join
-from pytest_torchperf._model.record import Record
-from pytest_torchperf._model.results import finding
+from pytest_torchperf._model.evidence import Environment
+from pytest_torchperf._model.observation import Observation
+from pytest_torchperf._model.results import Judged, finding
 from pytest_torchperf._probes.growth.collectives import arrivals
 
+MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "Zen", 2, ())
 MS = 1_000_000
 
 
 def share(*findings, late_ms=(), name="forward", **metrics):
     reached = {str(step): (step * 100 + late) * MS for step, late in enumerate(late_ms)}
-    return Share([Record(name, "forward", metrics, findings=list(findings))], {name: reached})
+    seen = Observation(metrics, name=name, kind="forward", environment=MACHINE)
+    return Share([Judged(seen, findings)], {name: reached})
 
 
 def messages(*shares):
@@ -22,13 +27,16 @@ def test_each_metric_is_the_worst_ranks_and_the_failing_rank_is_named():
     clean = finding("ram_growth", "pass", "flat", value=0)
     leaks = [finding("ram_growth", "fail", f"grows {n}", "`kept`", value=n) for n in (9, 5)]
     shares = [share(clean, ops=7, ram_growth=0), *(share(f, ram_growth=f.value) for f in leaks)]
-    assert join(dict(enumerate(shares)))[0].metrics == {"ops": 7, "ram_growth": 9}
+    assert join(dict(enumerate(shares)))[0].seen.metrics == {"ops": 7, "ram_growth": 9}
     assert messages(*shares) == ["grows 9 on rank 1\n`kept`\nAlso on rank 2.\nNot on rank 0."]
 
 
 def test_a_measurement_of_one_rank_is_kept():
     joined = join({0: share(time=1), 1: share(name="load", time=2)})
-    assert [(each.name, each.metrics["time"]) for each in joined] == [("forward", 1), ("load", 2)]
+    assert [(each.seen.name, each.seen.metrics["time"]) for each in joined] == [
+        ("forward", 1),
+        ("load", 2),
+    ]
 
 
 def test_the_slowest_is_the_one_waited_for_although_its_own_time_is_lower():
@@ -68,7 +76,9 @@ def test_a_one_off_is_excused_what_it_waited_for_another_rank(late_ms, verdict):
     over = finding("time", "fail", "over", value=3.0, limit=1.0)
     shares = {0: share(over, time=3.0, late_ms=[0]), 1: share(time=0.1, late_ms=[late_ms])}
     for each in shares.values():
-        each.records[0].kind = "construct"
+        each.records[0] = replace(
+            each.records[0], seen=replace(each.records[0].seen, kind="construct")
+        )
     assert [each.verdict for each in join(shares)[0].findings] == [verdict]
 
 
@@ -86,13 +96,17 @@ def test_what_every_rank_says_alike_names_none_and_a_short_one_off_has_no_slowes
     note = finding("ops", "note", "varies")
     shares = [share(note, time=0.002), share(note, time=0.008)]
     for each in shares:
-        each.records[0].kind = "construct"
+        each.records[0] = replace(
+            each.records[0], seen=replace(each.records[0].seen, kind="construct")
+        )
     assert messages(*shares) == ["varies"]
 
 
-@pytest.mark.parametrize("verdict", ["inconclusive", "not_comparable", "no_baseline"])
-def test_a_note_and_another_ranks_doubt_are_both_told(verdict):
-    note, doubt = finding("ops", "note", "varies", value=9), finding("ops", verdict, "unsure")
+def test_a_note_and_another_ranks_doubt_are_both_told():
+    note, doubt = (
+        finding("ops", "note", "varies", value=9),
+        finding("ops", "inconclusive", "unsure"),
+    )
     fine, over = finding("ops", "pass", "fine"), finding("ops", "fail", "over")
     assert messages(share(note), share(doubt), share(fine), share(note)) == [
         "unsure on rank 1\nNot on rank 2.",

@@ -6,9 +6,11 @@ from pytest_torchperf._model.evidence import Environment
 from pytest_torchperf._model.results import (
     Change,
     Details,
+    Finding,
     Interval,
     MeasurementResult,
     SizeResult,
+    StoredFinding,
     TestResult,
     finding,
 )
@@ -134,7 +136,9 @@ def hostile(word=HOSTILE):
         intervals=[Interval(word, 0.1, 0, 0.2, 3)],
     )
     findings = [
-        finding(word, verdict, word, word, f"Fix: {word}", value=2, limit=1, unit=word or "s")
+        Finding.restored(
+            StoredFinding(word, verdict, 2, 1, word or "s", f"{word}\n{word}\nFix: {word}")
+        )
         for verdict in ("fail", "note", "inconclusive", "pass", "not_comparable")
     ]
     each = MeasurementResult(word, {word: 1, "time": 1}, findings, word, details)

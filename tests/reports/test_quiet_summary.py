@@ -23,7 +23,7 @@ def said(lines):
 
 
 def internal(verdict="inconclusive", error="IndexError: out of range"):
-    return finding("internal_error", verdict, "it broke while judging", error, unit="count")
+    return finding("internal_error", verdict, "it broke while judging", error)
 
 
 def crowded(*extra):
@@ -43,7 +43,7 @@ def crowded(*extra):
 
 FINDINGS = st.builds(
     lambda metric, verdict, words, causes: finding(
-        metric, verdict, "word " * words, *["cause"] * causes, unit="count"
+        metric, verdict, "word " * words, *["cause"] * causes
     ),
     st.sampled_from(["time", "ops", "ram_growth", "warmup", "internal_error"]),
     st.sampled_from(["fail", "inconclusive", "note", "pass", "no_baseline", "not_comparable"]),

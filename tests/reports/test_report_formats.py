@@ -1,3 +1,4 @@
+import dataclasses
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -143,6 +144,7 @@ def test_annotations_stay_within_githubs_limit():
 
 def test_an_annotation_points_at_the_blamed_line_from_the_repositorys_root(tmp_path):
     found = made_up.over("syncs", 2, 1, "100% more", "my_test_model.py:9, test_model.py:31: x")
+    found = dataclasses.replace(found, places=("my_test_model.py:9", "test_model.py:31"))
     test = made_up.result("test_a", made_up.measured("forward", found), outcome="failed")
     environ = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tmp_path)}
     assert github.publish(Report([test]), tmp_path / "lib", environ) == [

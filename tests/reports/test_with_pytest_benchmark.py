@@ -114,12 +114,12 @@ def test_a_marked_benchmark_gets_the_checks_and_keeps_its_own_entry(run, pyteste
 
     @pytest.mark.torchperf(max_time="1min")
     def test_undisturbed(benchmark, request):
-        model, meter = net(), request.config.stash[GATE].trial(request.node).meter
+        model, run = net(), request.config.stash[GATE].run(request.node)
         def call(*, target):
             if benchmark.stats is not None:  # pytest-benchmark is timing
                 assert _get_current_dispatch_mode() is None
                 assert nn.Module._compiled_call_impl is None
-                assert not meter.sampler._stopped.locked()
+                assert not run.recording.tools.sampler._stopped.locked()
                 assert not _global_optimizer_post_hooks
             return model(target).sum()
         benchmark(call, target=torch.ones(4, 8))

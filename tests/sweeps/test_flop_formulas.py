@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_torchperf._measure.meter import Meter
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.instruments import Instruments
 
 INFERENCE = pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 BATCH, LENGTH, WIDTH, HEADS, HIDDEN = 3, 10, 16, 2, 24
@@ -20,9 +20,12 @@ FEED_FORWARD = 2 * 2 * TOKENS * WIDTH * HIDDEN
 
 
 def tally_of(fn):
-    with contextlib.closing(Meter(Settings())) as meter, meter.inspector.inspecting() as tally:
+    with (
+        contextlib.closing(Instruments(Settings())) as tools,
+        tools.inspector.inspecting() as tally,
+    ):
         fn()
-    assert not tally.spoiled, meter.errors.first
+    assert not tally.spoiled, tools.errors.first
     assert not tally.work().uncounted
     return tally
 

@@ -6,11 +6,11 @@ from textwrap import dedent
 import pytest
 import torch
 
-from pytest_torchperf._measure.meter import Meter
 from pytest_torchperf._measure.sweep.rows import Size
 from pytest_torchperf._measure.sweep.running import Job
 from pytest_torchperf._measure.sweep.trials import Trials
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._probes.instruments import Instruments
 
 MODELS = """
 class Skip(nn.Module):
@@ -105,7 +105,7 @@ def test_shape_errors(sweep):
 
 def test_other_errors(sweep):
     done = sweep("""
-        from pytest_torchperf._probes import capacity
+        from pytest_torchperf._probes.system import capacity
 
         @pytest.fixture(autouse=True)
         def small_machine(monkeypatch):
@@ -248,7 +248,7 @@ def test_tracing_and_searching_change_nothing(sweep):
             from pytest_torchperf._measure.sweep import running, trials
 
             monkeypatch.setattr(running, "_CALLS", (3, 3))
-            monkeypatch.setattr(running, "_SLOW_S", 1e9)
+            monkeypatch.setattr(running, "SLOW_CALL_S", 1e9)
             found, after = train(torchperf, traceable, [8, 10, 16], [4096])
             assert ("peak_memory" in found[-1].metrics) == traceable
             assert all(type(t) is torch.Tensor for t in (ramp(4096), *MASKS.values()))
@@ -307,8 +307,8 @@ def test_memory_and_copies_by_device():
     job = Job(split, lambda n: torch.empty(n, device="cuda:0"), None, None)
     if torch.cuda.device_count() == 1:
         pytest.skip("fake tensors start the devices that they name, where there are any")
-    with contextlib.closing(Meter(Settings())) as meter:
-        traced = Trials(meter, job).trace(Size((100,), 100))
+    with contextlib.closing(Instruments(Settings())) as tools:
+        traced = Trials(tools, job).trace(Size((100,), 100))
     assert traced.doubt is None
     assert traced.input_bytes == {"cuda:0": 400}
     assert {key: n for key, n in traced.metrics.items() if "[" in key} == {

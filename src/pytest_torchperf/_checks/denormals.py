@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .._model.evidence import DenormalCount
-from .._model.record import Record
+from .._model.observation import Observation
 from .._model.results import Finding, Verdict, finding
-from .._model.settings import Limit
 from .._model.units import count, percent
+from .case import Case, Explanation
 
 #: A few stray denormals cost nothing that a clock can see.
 NOTABLE_SHARE = 0.01
@@ -17,9 +19,14 @@ _CURES = {
     "activations": f"Fix: rescale or clamp what underflows, or {_FLUSH}.",
     "optimizer state": f"This is common late in training. If steps slow down, {_FLUSH}.",
 }
+_HARMLESS = {
+    "on a GPU": "they are on a GPU",
+    "flushed": "every thread flushes them to zero",
+    "never called": "this model was never called",
+}
 
 
-def places(census: DenormalCount) -> list[str]:
+def _places(census: DenormalCount) -> list[str]:
     lines = [
         f"`{name}`: {percent(found / total)} of {count(total)} values"
         for name, found, total in census.places[:_SHOWN_PLACES]
@@ -28,32 +35,52 @@ def places(census: DenormalCount) -> list[str]:
     return [*lines, f"and {hidden} more"] if hidden > 0 else lines
 
 
-def _explain(record: Record, census: DenormalCount) -> list[str]:
-    lines = places(census)
+def _explain(seen: Observation, census: DenormalCount) -> Explanation:
+    lines = _places(census)
     if census.appeared:
         clean, dirty = census.appeared
         when = (
             f"at step {dirty}" if dirty - clean <= 1 else f"between step {clean} and step {dirty}"
         )
         lines.append(f"They appeared {when}.")
-    if census.reason:
-        lines.append(census.reason)
+        if census.group == "optimizer state":
+            lines.append(
+                "Likely reason: running averages decay towards zero where gradients have stopped."
+            )
+        elif census.decay:
+            lines.append(
+                f"Likely reason: weight decay ({census.decay:g}) keeps shrinking the weights of "
+                "dead units, which get no gradient."
+            )
+    notable = (each.places[0][0] for each in seen.denormals if each.share > NOTABLE_SHARE)
+    culprit, slowdown = next(notable, ""), seen.metrics.get("denormal_slowdown")
     if census.harmless:
-        return [*lines, f"They cost nothing here: {census.harmless}."]
-    slowdown = record.metrics.get("denormal_slowdown")
-    if slowdown is None:
+        lines.append(f"They cost nothing here: {_HARMLESS[census.harmless]}.")
+    elif slowdown is None:
         lines.append("Some processors compute with them 5 to 40 times slower.")
     else:
         lines.append(f"They cost {slowdown:.2f}x here; other processors may pay far more.")
-    return [*lines, _CURES[census.group]]
+    return Explanation(lines, "" if census.harmless else _CURES[census.group], culprit=culprit)
 
 
-def judge_denormals(record: Record, limit: Limit | None) -> list[Finding]:
-    if not record.denormals:
-        return []
+def costly(counts: Iterable[DenormalCount]) -> list[DenormalCount]:
+    return [each for each in counts if each.share > NOTABLE_SHARE and not each.harmless]
+
+
+def explain_slowdown(seen: Observation) -> Explanation:
+    worst = max(costly(seen.denormals), key=lambda each: each.share)
+    why = (
+        f"The same call is that much faster with denormals flushed. They are in the {worst.group}:"
+    )
+    cure = "Fix: remove them, or call torch.set_flush_denormal(True) first in the process."
+    return Explanation([why, *_places(worst)], cure)
+
+
+def judge_denormals(case: Case) -> list[Finding]:
+    seen, limit = case.seen, case.limit
     bound = limit.value if limit else NOTABLE_SHARE
     found = []
-    for census in sorted(record.denormals, key=lambda each: -each.share):
+    for census in sorted(seen.denormals, key=lambda each: -each.share):
         if census.share <= bound:
             continue
         fails = limit is not None or (census.group == "weights" and not census.harmless)
@@ -61,10 +88,11 @@ def judge_denormals(record: Record, limit: Limit | None) -> list[Finding]:
         headline = f"denormals {percent(census.share)} of the {census.group}"
         if fails:
             headline += f" is over {percent(bound)} ({limit.source if limit else 'default'})"
-        lines = (headline, *_explain(record, census))
-        found.append(finding("denormals", verdict, *lines, value=census.share, limit=bound))
+        found.append(
+            _explain(seen, census).finding("denormals", verdict, headline, census.share, bound)
+        )
     if all(each.verdict == "note" for each in found):
-        judged = [c for c in record.denormals if c.share <= bound]
+        judged = [c for c in seen.denormals if c.share <= bound]
         if judged:
             share = max(census.share for census in judged)
             groups = " and ".join(census.group for census in judged)

@@ -27,3 +27,23 @@ def interference(timing: Timing) -> list[str]:
             f"it was inspected while it was timed (up to {seconds(timing.inspection_s)})"
         )
     return clauses
+
+
+def doubt_on_limit(
+    value_s: float, bound_s: float, timing: Timing | None, *, busy: str | None
+) -> str | None:
+    """What could have put a time past its bound. `busy` names the competition, where it counts."""
+    if timing is None:
+        return None
+    stalled_s = timing.stalled_s if busy else 0.0
+    if undisturbed_s(value_s - stalled_s, timing) > bound_s:
+        return None
+    waited = f"{busy} kept it off a processor for {seconds(stalled_s)}"
+    if value_s - stalled_s <= bound_s:
+        return f"{waited}, which explains it."
+    text = f"It could be because {' and '.join(interference(timing))}."
+    if undisturbed_s(value_s, timing) > bound_s:
+        text += f" {waited}."
+    if timing.tracer:
+        return f"{text} Time this test without {timing.tracer}."
+    return f"{text} Repeat the work." if timing.inspected else text

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._model.record import Record
+from .._model.results import Finding, Judged
 from .._model.settings import Settings
 
 #: The measurement that tells most about a fault comes first.
 _BREADTH = {"forward": 1, "epochs": 2, "phase": 2, "test": 3}
 
 
-def merge_repeats(records: list[Record], settings: Settings) -> None:
+def told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
     told: dict[tuple[str, str, str], str] = {}
 
-    def order(record: Record) -> tuple[int, float]:
-        return _BREADTH.get(record.kind, 0), -record.metrics.get("ram_growth", 0)
+    def once(name: str, found: Finding) -> Finding:
+        if not found.culprit or found.verdict not in ("fail", "note"):
+            return found
+        first = told.setdefault((found.metric, found.verdict, found.culprit), name)
+        if first == name or settings.limit(found.metric, name) is not None:
+            return found
+        headline = f"{found.metric}: the same as in `{first}`"
+        return Finding(found.metric, "note", found.value, found.limit, found.unit, headline)
 
-    for record in sorted(records, key=order):
-        for index, found in enumerate(record.findings):
-            culprit = record.culprits.get(found.metric)
-            if not culprit or found.verdict not in ("fail", "note"):
-                continue
-            first = told.setdefault((found.metric, found.verdict, culprit), record.name)
-            if first != record.name and settings.limit(found.metric, record.name) is None:
-                text = f"{found.metric}: the same as in `{first}`"
-                record.findings[index] = replace(found, verdict="note", message=text)
+    def order(each: Judged) -> tuple[int, float]:
+        return _BREADTH.get(each.seen.kind, 0), -each.seen.metrics.get("ram_growth", 0)
+
+    findings = {
+        each.seen.name: tuple(once(each.seen.name, found) for found in each.findings)
+        for each in sorted(judged, key=order)
+    }
+    return [replace(each, findings=findings[each.seen.name]) for each in judged]

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from .._model.results import Finding, Verdict, finding
-from .._model.settings import Limit
+from .._model.sweeps import Fault, Found, Size, SizeOutcome, Sweep
 from .._model.units import plural, show, size
+from .case import Case
+from .explanations import EXPONENTS, largest_parts
+from .limits import doubt_meta, plain
 
 #: Two points fit any power, so they cannot show that there is one.
 LEAST_SIZES = 3
@@ -38,12 +42,6 @@ def exponent(points: Sequence[tuple[int, float]]) -> float | None:
     return round(slope, 3) + 0.0
 
 
-def no_exponent(metric: str, of: str, ran: int, limit: Limit) -> Finding:
-    why = f"only {ran} ran" if ran < LEAST_SIZES else f"too few differ in extent or have any {of}"
-    text = f"{metric} needs {LEAST_SIZES} sizes and {why}, so {limit.source} was not applied"
-    return finding(metric, "inconclusive", text, limit=limit.value)
-
-
 def disagreement(ran: Mapping[str, float], traced: Mapping[str, float], *, ops: bool) -> str | None:
     """How a trace differs from the real call. `ops` compares the number of operators too."""
     for key in sorted(ran.keys() | traced.keys()):
@@ -56,23 +54,152 @@ def disagreement(ran: Mapping[str, float], traced: Mapping[str, float], *, ops: 
     return None
 
 
-def judge_failed(faults: Mapping[str, Sequence[str]], tried: int, limit: Limit | None) -> Finding:
-    """`faults` holds the lines that explain each failed size, by its label."""
-    bound, source = (limit.value, limit.source) if limit else (0, "default: none may fail")
-    count = len(faults)
-    headline = f"failed_sizes {count} of {plural(tried, 'size')}"
-    headline += f": {', '.join(faults)} ({source})" if faults else f" ({source})"
-    lines = [line for each in list(faults.values())[:_FAULTS_SHOWN] for line in each]
-    verdict: Verdict = "fail" if count > bound else "pass"
-    return finding("failed_sizes", verdict, headline, *lines, value=count, limit=bound)
-
-
-def judge_peak(where: str, peak: float, limit: Limit, lines: Sequence[str]) -> Finding:
-    """`where` names the size with the highest peak, and says if that is a prediction."""
-    over = peak > limit.value
-    headline = (
-        f"peak_memory {size(peak)} {where} is {'over' if over else 'within'} "
-        f"{size(limit.value)} ({limit.source})"
+def judge_exponent(case: Case) -> list[Finding]:
+    if case.metric in case.seen.metrics:
+        return plain(case)
+    if case.seen.sweep is None or case.limit is None:
+        return []
+    ran, of = len(case.seen.sweep.ran()), EXPONENTS[case.metric]
+    why = f"only {ran} ran" if ran < LEAST_SIZES else f"too few differ in extent or have any {of}"
+    text = (
+        f"{case.metric} needs {LEAST_SIZES} sizes and {why}, so {case.limit.source} was not applied"
     )
+    return [finding(case.metric, "inconclusive", text, limit=case.limit.value)]
+
+
+def _priced(found: Found) -> list[str]:
+    def priced(each: Size, peaks: Mapping[str, int]) -> str:
+        shown = [
+            size(n) + f" on {device}" * (len(peaks) > 1) for device, n in sorted(peaks.items())
+        ]
+        return f"{each} (predicted peak_memory {', '.join(shown)})" if shown else str(each)
+
+    return [priced(*pair) for pair in found.sizes]
+
+
+def _nearest(bad: Size, found: Found) -> list[str]:
+    if found.gave_up:
+        return [f"The search for sizes that work was given up: {found.gave_up}."]
+    if not found.sizes:
+        return ["No size near it was found to work."]
+    rules = [
+        f"Rule: {f'size[{axis}]' if len(bad.dims) > 1 else 'the size'} must be {rule}."
+        for axis, rule in found.rules.items()
+    ]
+    return [*rules, f"Nearest that work: {' and '.join(_priced(found))}."]
+
+
+def _largest(found: Found | None) -> list[str]:
+    if found and found.gave_up:
+        return [f"The search for the largest size that fits was given up: {found.gave_up}."]
+    return (
+        [f"The largest size that fits is {' or '.join(_priced(found))}."]
+        if found and found.sizes
+        else []
+    )
+
+
+def _fault(sweep: Sweep, outcome: SizeOutcome, fault: Fault) -> list[str]:
+    """The cure comes before torch's own words: a JUnit message keeps only the first lines."""
+    near = sweep.nearest.get(outcome.size)
+    lines = _nearest(outcome.size, near) if near else _largest(sweep.fitting.get(outcome.size))
+    headline = f"Size {outcome.size}{' (predicted)' * outcome.predicted}: "
+    in_module = bool(fault.module) and not fault.in_input
+    headline += f"{fault.kind} in {fault.module}" if in_module else str(fault)
+    lines += [fault.text * in_module, fault.line, fault.operator]
+    return [headline, *(f"  {line}" for line in lines if line)]
+
+
+def _unknown(case: Case, sweep: Sweep) -> list[Finding]:
+    """For the sizes of which nothing can be said. The reason is given once."""
+    by_reason: dict[str, list[str]] = {}
+    for outcome in sweep.ordered:
+        if outcome.doubt is not None:
+            by_reason.setdefault(outcome.doubt, []).append(str(outcome.size))
+    tells_why = case.metric == "peak_memory" or case.settings.is_off("peak_memory", case.seen.name)
+    found = []
+    for reason, sizes in by_reason.items():
+        text = f"{case.metric} is not known at size{'s' * (len(sizes) > 1)} {', '.join(sizes)}"
+        text += f", because {reason}" if tells_why else "; see peak_memory"
+        found.append(finding(case.metric, "inconclusive", text))
+    return found
+
+
+def judge_failed(case: Case) -> list[Finding]:
+    if (sweep := case.seen.sweep) is None:
+        return []
+    failed = [(each, each.fault) for each in sweep.ordered if each.fault is not None]
+    if not (tried := sum(each.doubt is None for each in sweep.outcomes)):
+        return _unknown(case, sweep)
+    bound, source = (
+        (case.limit.value, case.limit.source) if case.limit else (0, "default: none may fail")
+    )
+    labels = f": {', '.join(str(each.size) for each, _ in failed)}" if failed else ""
+    headline = f"failed_sizes {len(failed)} of {plural(tried, 'size')}{labels} ({source})"
+    lines = [line for pair in failed[:_FAULTS_SHOWN] for line in _fault(sweep, *pair)]
+    verdict: Verdict = "fail" if len(failed) > bound else "pass"
+    found = finding("failed_sizes", verdict, headline, *lines, value=len(failed), limit=bound)
+    return [
+        replace(found, places=tuple(fault.place for _, fault in failed if fault.place)),
+        *_unknown(case, sweep),
+    ]
+
+
+def _peak(outcome: SizeOutcome) -> float:
+    return outcome.metrics["peak_memory"]
+
+
+def _headline(outcome: SizeOutcome) -> str:
+    peaks = outcome.peaks
+    device = f" on {max(peaks, key=peaks.__getitem__)}" if set(peaks) - {"cpu"} else ""
+    where = f"{'predicted ' * outcome.predicted}at size {outcome.size}{device}"
+    return f"peak_memory {size(_peak(outcome))} {where}"
+
+
+def _against_limit(sweep: Sweep, known: list[SizeOutcome], bound: float, source: str) -> Finding:
+    worst = max(known, key=_peak)
+    over, lines = _peak(worst) > bound, []
+    if over:
+        listing = (
+            f"{size(_peak(each))} at {each.size}{' (predicted)' * each.predicted}" for each in known
+        )
+        lines = [f"By size: {', '.join(listing)}.", *_largest(sweep.within_limit)]
+        lines += largest_parts(worst.work, "peak_memory")
+    headline = f"{_headline(worst)} is {'over' if over else 'within'} {size(bound)} ({source})"
     verdict: Verdict = "fail" if over else "pass"
-    return finding("peak_memory", verdict, headline, *lines, value=peak, limit=limit.value)
+    return finding("peak_memory", verdict, headline, *lines, value=_peak(worst), limit=bound)
+
+
+def _against_devices(sweep: Sweep, outcome: SizeOutcome) -> list[Finding]:
+    """Never a failure: the machine that predicts is seldom the one that has to hold the size."""
+    rooms = {d: n for d, n in sweep.rooms.items() if d in outcome.peaks or d in outcome.input_bytes}
+    fits = outcome.fits(rooms)
+    lines = [
+        f"With its input it needs {size(outcome.needs(device))} on {device}, "
+        f"where {size(free)} are free."
+        for device, free in sorted(rooms.items())
+    ]
+    headline = f"{_headline(outcome)} {'fits' if fits else 'does not fit'} this machine"
+    lines += _largest(sweep.fitting.get(outcome.size))
+    verdict: Verdict = "pass" if fits else "note"
+    return (
+        [finding("peak_memory", verdict, headline, *lines, value=_peak(outcome))] if rooms else []
+    )
+
+
+def judge_peak(case: Case) -> list[Finding]:
+    sweep, limit = case.seen.sweep, case.limit
+    assert sweep is not None
+    known, unknown = sweep.with_peaks(), _unknown(case, sweep)
+    if limit is None:
+        return [
+            f for each in known if each.predicted for f in _against_devices(sweep, each)
+        ] + unknown
+    highest = max(map(_peak, known), default=0)
+    # With a size unknown, a pass would read as "it fits".
+    if not known or (unknown and highest <= limit.value):
+        return unknown
+    return (
+        doubt_meta(case, highest, [_against_limit(sweep, known, limit.value, limit.source)])
+        + unknown
+    )

@@ -17,8 +17,6 @@ from .._features.against.redirect import Redirect
 from .._features.isolate.reruns import Attempt
 from .._model.pacing import Pacer
 from .._session import roles
-from .._session.extension import Extension
-from .._session.gate import GATE
 from .._session.roles import CHILD
 from .launching import key_of
 from .link import Link, Message, pack
@@ -53,7 +51,7 @@ class _OwnModules:
         return PathFinder.find_spec(name, path) if own else None
 
 
-class ChildPlugin(Extension):
+class ChildPlugin:
     def __init__(self, link: Link, orders: Message, redirect: Redirect | None) -> None:
         self._link, self._orders, self._redirect = link, orders, redirect
         #: By the parent's name for the file; under "" for a folder's conftest.
@@ -71,7 +69,6 @@ class ChildPlugin(Extension):
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        session.config.stash[GATE].extensions.insert(0, self)
         for name in ("lfplugin", "nfplugin"):  # they would write the parent's cache
             session.config.pluginmanager.unregister(name=name)
 
@@ -149,10 +146,10 @@ class IsolatedChild(ChildPlugin):
     def ending(self) -> Message:
         return {"done": True, "again": self._attempt.following}
 
-    def pacer(self, item: pytest.Item) -> Pacer | None:
-        others = (each.pacer(item) for each in item.config.stash[GATE].extensions[1:])
-        # Ranks have to agree with each other, which the parent cannot do for them.
-        return next(filter(None, others), None) or _Relay(self._link, self._crowded)
+    # Ranks have to agree with each other, which the parent cannot do for them. So they go first.
+    @pytest.hookimpl(trylast=True, optionalhook=True)
+    def pytest_torchperf_pacer(self) -> Pacer:
+        return _Relay(self._link, self._crowded)
 
     # Last, because pytest fails a test for its subtests only as the terminal takes its report.
     @pytest.hookimpl(trylast=True)

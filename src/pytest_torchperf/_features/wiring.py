@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from .._session import reporting
+from .._session import hooks, reporting
 from .._session.gate import GATE, Gate
 from .._session.results import RESULTS, Results
 from .._session.tolerances import UnreadTolerances
@@ -17,11 +17,11 @@ from .xdist import plugin as xdist
 
 
 def wire(config: pytest.Config) -> None:
+    config.pluginmanager.add_hookspecs(hooks)
     gate = config.stash[GATE] = Gate(config)
     results = config.stash[RESULTS] = Results()
     config.pluginmanager.register(gate, "torchperf-gate")
     config.pluginmanager.register(results, "torchperf-results")
     config.pluginmanager.register(UnreadTolerances(), "torchperf-tolerances")
-    # The order is that of `Gate.extensions`: the first pacer offered is used.
     for feature in (against, isolate, torchrun, xdist, baselines, benchmark, reporting):
         feature.register(config)

@@ -13,26 +13,30 @@ from typing import Any, TypeVar
 
 from torch.utils.data import IterableDataset
 
-from .._checks.growth.rules import RULES
 from .._probes.clock import Mark, lap
-from .._probes.operators.tally import signature
+from .._probes.instruments import Instruments
 from .._probes.system import host
-from .loop import Loop
-from .meter import Meter
+from . import plans
+from .recorder import Recorder
+from .recording import Recording
 from .wrappers import Batches, wrap
 
 _T = TypeVar("_T")
 _END: Any = object()
 
 
-def book_workers(meter: Meter, start: Mark, booked_s: float = 0.0) -> None:
+def book_workers(tools: Instruments, start: Mark, booked_s: float = 0.0) -> None:
     """What has passed since `start` was a loader's workers starting for the first time.
 
     `booked_s` is an earlier part of it, which is already counted but not yet named.
     """
-    seconds = lap(start, meter.clock.mark()).net_s + booked_s
-    meter.clock.startup_s -= booked_s
-    meter.clock.book_startup(seconds, "starting the loader's workers")
+    seconds = lap(start, tools.clock.mark()).net_s + booked_s
+    tools.clock.startup_s -= booked_s
+    tools.clock.book_startup(seconds, "starting the loader's workers")
+
+
+def _workers(tools: Instruments) -> set[int]:
+    return set(tools.errors.guard("finding the loader's workers", host.worker_ids) or ())
 
 
 @dataclass
@@ -49,53 +53,50 @@ class _Opening:
 class _Passes:
     """Takes one loop through iterables."""
 
-    def __init__(self, meter: Meter, loop: Loop) -> None:
-        self._meter, self._loop = meter, loop
+    def __init__(self, tools: Instruments, loop: Recorder) -> None:
+        self._tools, self._loop = tools, loop
 
     def begin(self, iterable: Any) -> tuple[Any, Callable[[], Iterator[Any]]]:
         """A loader draws its seed and starts its workers in `iter`, so that is not put off."""
         __tracebackhide__ = True
-        meter = self._meter
-        if meter.thread.ident is None:  # the test has ended, or this is a forked child
+        tools = self._tools
+        if tools.closed:
             iterator = iter(iterable)
             return iterator, partial(self.through, iterator)
-        with meter.clock:
-            meter.errors.guard("beginning a pass", self._prepare, iterable)
-            workers, start = set(host.worker_ids()), meter.clock.mark()
-        meter.inspector.paused += 1
+        with tools.clock:
+            tools.errors.guard("beginning a pass", self._prepare, iterable)
+            workers, start = _workers(self._tools), tools.clock.mark()
+        tools.inspector.paused += 1
         try:
             iterator = iter(iterable)
         finally:
-            meter.inspector.paused -= 1
-        with meter.clock:
-            started = set(host.worker_ids()) - workers and not self._loop.steps
-            booked_s = lap(start, meter.clock.mark()).net_s if started else 0.0
-            meter.clock.startup_s += booked_s
-            openings = [_Opening(start, meter.clock.mark(), workers, booked_s)]
+            tools.inspector.paused -= 1
+        with tools.clock:
+            started = _workers(self._tools) - workers and not self._loop.scope.steps
+            booked_s = lap(start, tools.clock.mark()).net_s if started else 0.0
+            tools.clock.startup_s += booked_s
+            openings = [_Opening(start, tools.clock.mark(), workers, booked_s)]
         return iterator, lambda: self.through(iterator, openings.pop() if openings else None)
 
     def _prepare(self, iterable: Any) -> None:
-        loop = self._loop
-        self._meter.find_frame()
-        if not loop.steps and _is_single(iterable) and loop.schedule.first:
-            loop.schedule.first = 1
-        loop.leaks.reads_from(getattr(iterable, "dataset", None))
+        self._tools.frame.find()
+        self._loop.scope.reads_from(getattr(iterable, "dataset", None))
 
     def through(self, iterator: Any, opening: _Opening | None = None) -> Iterator[Any]:
         __tracebackhide__ = True
-        meter, loop = self._meter, self._loop
-        if meter.thread.ident is None:
+        tools, loop = self._tools, self._loop
+        if tools.closed:
             while (held := [next(iterator, _END)])[0] is not _END:
                 yield held.pop()
             return
-        with meter.clock:
-            loop.end_pass()
-            loop.begin_pass()
-        own_pass = loop.leaks.sampler.pass_count
+        with tools.clock:
+            loop.close()
+            loop.open()
+            loop.begin()
+        own_pass = loop.passes
 
         def is_current() -> bool:
-            running = loop.running and meter.thread.ident is not None
-            return running and loop.leaks.sampler.pass_count == own_pass
+            return loop.is_open and loop.passes == own_pass and not tools.closed
 
         exhausted, first = False, True
         try:
@@ -104,49 +105,44 @@ class _Passes:
                 first, opening = False, None
                 yield held.pop()
                 if is_current():
-                    with meter.clock:
-                        meter.errors.guard("measuring a step", loop.end_step)
+                    with tools.clock:
+                        loop.advance()
             exhausted = True
         finally:
             if is_current():
-                with meter.clock:
-                    meter.errors.guard(
-                        "ending a pass", loop.end_pass if exhausted else loop.cut_short
-                    )
+                with tools.clock:
+                    loop.close(cut_short=not exhausted)
 
     def _fetch(self, iterator: Any, first: bool, opening: _Opening | None) -> Any:
         __tracebackhide__ = True
-        meter, loop = self._meter, self._loop
-        if not (first or loop.timed or meter.inspector.active):
+        tools, loop = self._tools, self._loop
+        if not (first or loop.step.timed or tools.inspector.active):
             return next(iterator, _END)
-        with meter.clock:
-            meter.inspector.paused += 1
+        with tools.clock:
+            tools.inspector.paused += 1
             loop.fetching()
-            start = meter.clock.mark()
+            start = tools.clock.mark()
         try:
             item = next(iterator, _END)
         finally:
-            meter.inspector.paused -= 1
-        with meter.clock:
+            tools.inspector.paused -= 1
+        with tools.clock:
             if opening is not None:
-                meter.errors.guard("measuring a step", self._opened, opening, start)
-            loop.fetched(lap(start, meter.clock.mark()), first=first)
-            meter.errors.guard("reading shapes", loop.leaks.takes_input, item)
-            if loop.schedule.inspecting and not loop.schedule.inputs:
-                loop.schedule.inputs = meter.errors.guard("reading shapes", signature, item) or ""
+                tools.errors.guard("measuring a step", self._opened, opening, start)
+            loop.fetched(item, lap(start, tools.clock.mark()), first=first)
         return item
 
     def _opened(self, opening: _Opening, start: Mark) -> None:
         """The first batch has come, after a wait since `start`."""
-        clock, loop = self._meter.clock, self._loop
-        loop.account.add(opening.start, opening.end)
-        if not set(host.worker_ids()) - opening.workers:
+        clock, loop = self._tools.clock, self._loop
+        loop.include(opening.start, opening.end)
+        if not _workers(self._tools) - opening.workers:
             return
-        if loop.steps:
+        if loop.scope.steps:
             waits = lap(opening.start, opening.end), lap(start, clock.mark())
-            loop.waits.restarted(sum(wait.net_s for wait in waits))
+            loop.scope.restarts.append(sum(wait.net_s for wait in waits))
         else:
-            book_workers(self._meter, start, opening.booked_s)
+            book_workers(self._tools, start, opening.booked_s)
 
 
 def _is_single(iterable: object) -> bool:
@@ -189,63 +185,50 @@ def _recognizer(iterable: Any) -> Callable[[Any], bool]:
     return lambda other: other is reference()
 
 
-class Loops:
+class BatchLoops:
     """Passes over one loader, or from one line, are one measurement."""
 
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
-        self._by_place: dict[Hashable, Loop] = {}
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._by_place: dict[Hashable, Recorder] = {}
         #: For each loop, the name asked for and a test for its latest iterable.
-        self._latest: dict[Loop, tuple[str | None, Callable[[Any], bool]]] = {}
+        self._latest: dict[Recorder, tuple[str | None, Callable[[Any], bool]]] = {}
 
-    def _known(self, iterable: object, name: str | None) -> Loop | None:
+    def _known(self, iterable: object, name: str | None) -> Recorder | None:
         for loop, (asked, is_same) in self._latest.items():
             if asked == name and is_same(iterable):
                 return loop
         return None
 
     def batches(self, iterable: Iterable[_T], place: Hashable, name: str | None) -> Batches[_T]:
-        meter, key = self._meter, name or place
-        with meter.clock:
+        tools, key = self._recording.tools, name or place
+        with tools.clock:
             loop = self._by_place.get(key) or self._known(iterable, name)
             if loop is None:
-                loop = Loop(meter, meter.record("batches", name))
+                first = 1 if _is_single(iterable) else 2
+                loop = self._recording.record(
+                    plans.loop("batches", tools.settings, inspect_from=first), name
+                )
             self._by_place[key] = loop
             self._latest[loop] = (name, _recognizer(iterable))
-            return wrap(iterable, _Passes(meter, loop))
+            return wrap(iterable, _Passes(tools, loop))
 
 
-class _Epochs(Loop):
-    def settle(self, *, ended: bool = False) -> None:
-        self.leaks.quiet = self._covered()
-        super().settle(ended=ended)
-        if self._covered():
-            self.record.details.memory.clear()
-            for metric in RULES:
-                self.record.growth.pop(metric, None)
-                self.record.metrics.pop(metric, None)
-
-    def _covered(self) -> bool:
-        """The loops inside judge growth far better, unless a limit asks for it here."""
-        asked = any(
-            name == self.record.name for m, name, _ in self._meter.settings.required() if m in RULES
-        )
-        return self.leaks.other_steps > 0 and not asked
-
-
-def epochs(meter: Meter, count: int, name: str | None) -> Iterator[int]:
+def epochs(recording: Recording, count: int, name: str | None) -> Iterator[int]:
     __tracebackhide__ = True
-    with meter.clock:
-        loop = _Epochs(meter, meter.record("epochs", name), inspect_from=None, warms_up=False)
-        loop.paced, loop.leaks.quiet = False, True
-        loop.account.profile.status = lambda: f"in epoch {loop.steps + 1} of {count}"
-        loop.begin_pass()
+    tools = recording.tools
+    with tools.clock:
+        loop = recording.record(plans.epochs(tools.settings), name)
+        loop.scope.profile.status = lambda: f"in epoch {loop.scope.steps + 1} of {count}"
+        loop.open()
     try:
         for epoch in range(count):
+            with tools.clock:
+                loop.begin()
             yield epoch
-            with meter.clock:
-                meter.errors.guard("measuring an epoch", loop.end_step, last=epoch == count - 1)
+            with tools.clock:
+                loop.end()
     finally:
-        if meter.thread.ident is not None:
-            with meter.clock:
-                meter.errors.guard("ending the epochs", loop.cut_short)
+        if not tools.closed:
+            with tools.clock:
+                loop.close(cut_short=True)

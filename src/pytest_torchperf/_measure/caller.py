@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from .._probes import models
-from .._probes.clock import Mark
-from .._probes.operators.tally import Tally, signature
-from .meter import Meter
+from .._probes.clock import Lap, Mark, lap
+from .._probes.instruments import Instruments
+from .recorder import Recorder
 
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
@@ -41,19 +40,15 @@ def _say_which(error: Exception, number: int) -> None:
 class Caller:
     def __init__(
         self,
-        meter: Meter,
+        tools: Instruments,
         fn: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
         setup: Callable[[], object] | None = None,
     ) -> None:
-        self._meter, self._fn, self._setup = meter, fn, setup
+        self._tools, self._fn, self._setup = tools, fn, setup
         self._args, self._kwargs = args, kwargs
         self.calls = 0
-        #: The signature of the last inspected call's arguments.
-        self.inputs = ""
-        self._scan: bool | None = None
-        self._tally: Tally | None = None
 
     def given(self) -> list[tuple[str, Any]]:
         owner = getattr(self._fn, "__self__", self._fn)
@@ -69,44 +64,41 @@ class Caller:
         owner = self._fn if isinstance(self._fn, nn.Module) else getattr(self._fn, "__self__", None)
         return owner if isinstance(owner, nn.Module) else None
 
-    def inspect_next(self, *, scan: bool) -> None:
-        self._scan = scan
-
-    def take_tally(self) -> Tally | None:
-        tally, self._tally = self._tally, None
-        return tally
-
-    def call(self, *, keep: bool = False) -> tuple[Any, Mark, Mark, float | None]:
-        """The result if it is to be kept, the clock before and after, and the device's time."""
+    def call(self, recorder: Recorder | None = None, *, keep: bool = False) -> tuple[Any, Lap]:
+        """The result if it is to be kept, and the time. With a recorder, it is a step of that."""
         __tracebackhide__ = True
         self.calls += 1
+        tools = self._tools
         try:
             args, kwargs = self._args, self._kwargs
             if self._setup is not None:
-                self._meter.sampler.aside = True
+                tools.sampler.aside = True
                 try:
                     args, kwargs = spread(self._setup(), args, kwargs)
                 finally:
-                    self._meter.sampler.aside = False
-            scan, self._scan = self._scan, None
-            if scan is None:
-                return self._timed(args, kwargs, keep)
-            with contextlib.suppress(Exception), self._meter.clock:
-                self.inputs = signature(args, kwargs)
-            with self._meter.inspector.inspecting(scan=scan) as self._tally:
-                return self._timed(args, kwargs, keep)
+                    tools.sampler.aside = False
+            if recorder is not None:
+                with tools.clock:
+                    recorder.begin()
+                    recorder.given(args, kwargs)
+            result, start, end, device_s = self._timed(args, kwargs, keep)
         except Exception as error:
             if self.calls > 1:
                 _say_which(error, self.calls)
             raise
+        if recorder is not None:
+            with tools.clock:
+                recorder.step.device_s = device_s
+                recorder.end(end, start=start)
+        return result, lap(start, end)
 
     def _timed(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], keep: bool
     ) -> tuple[Any, Mark, Mark, float | None]:
         __tracebackhide__ = True
-        meter, fn, result = self._meter, self._fn, None
-        clock, now = meter.clock, meter.clock.now
-        meter.errors.guard("timing the devices", meter.devices.start)
+        tools, fn, result = self._tools, self._fn, None
+        clock, now = tools.clock, tools.clock.now
+        tools.errors.guard("timing the devices", tools.devices.start)
         start = clock.mark()
         started = now()
         if keep:
@@ -114,11 +106,11 @@ class Caller:
         else:
             fn(*args, **kwargs)
         returned = now()
-        device_s = meter.errors.guard("timing the devices", meter.devices.stop)
+        device_s = tools.errors.guard("timing the devices", tools.devices.stop)
         end = clock.mark()
         # Reading the events, and the marks' own microsecond, stay out of the call.
-        if device_s is not None and meter.devices.idle_at is not None:
-            end = end._replace(wall_s=meter.devices.idle_at)
+        if device_s is not None and tools.devices.idle_at is not None:
+            end = end._replace(wall_s=tools.devices.idle_at)
         elif device_s is None and end.wall_s - returned < 2e-5:
             end = end._replace(wall_s=returned)
         return result, start._replace(wall_s=started), end, device_s

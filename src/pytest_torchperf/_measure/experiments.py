@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._checks.denormals import NOTABLE_SHARE, places
-from .._model.record import Record
+from .._checks.denormals import costly
+from .._model.observation import Evidence
 from .._probes import models
 from .._probes.clock import Clock, lap
 from .._probes.denormals import bits as denormals
+from .._probes.denormals.probe import DenormalProbe
+from .._probes.instruments import Instruments
 from .caller import Caller
-from .meter import Meter
+from .recorder import Recorder
 
 _PAIRS = (3, 15)
 _BUDGET_S = 1.0
@@ -25,13 +27,13 @@ _PROFILED_CALLS = 6
 
 
 @contextlib.contextmanager
-def _one_thread(meter: Meter) -> Iterator[None]:
+def _one_thread(tools: Instruments) -> Iterator[None]:
     """Flushing can only be switched for the calling thread."""
     threads = torch.get_num_threads()
     with contextlib.ExitStack() as stack:
         if threads > 1:
             # Compiled code guards on the number of threads, and would compile again.
-            if meter.clock.compilations.ever:
+            if tools.clock.compilations.ever:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             torch.set_num_threads(1)
             stack.callback(torch.set_num_threads, threads)
@@ -43,21 +45,23 @@ def _timed(caller: Caller, flush: bool, into: list[float]) -> None:
     before = denormals.this_thread_flushes()
     torch.set_flush_denormal(flush)
     try:
-        _, start, end, _ = caller.call()
+        _, spent = caller.call()
     finally:
         torch.set_flush_denormal(before)
-    into.append(lap(start, end).net_s)
+    into.append(spent.net_s)
 
 
-def denormal_slowdown(meter: Meter, caller: Caller, record: Record) -> Iterator[Callable[[], None]]:
-    costly = [c for c in record.denormals if c.share > NOTABLE_SHARE and not c.harmless]
+def denormal_slowdown(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], None]]:
+    scope, tools, probe = recorder.scope, recorder.scope.tools, recorder.probe(DenormalProbe)
+    if probe is None or not costly(probe.finish().denormals):
+        return
     can_switch = torch.set_flush_denormal(denormals.this_thread_flushes())
-    if not costly or not can_switch or meter.settings.is_off("denormal_slowdown", record.name):
+    if not can_switch or tools.settings.is_off("denormal_slowdown", scope.name):
         return
     kept: list[float] = []
     flushed: list[float] = []
     started = Clock.now()
-    with _one_thread(meter):
+    with _one_thread(tools):
         yield partial(_timed, caller, False, [])
         for pair in range(_PAIRS[1]):
             if pair >= _PAIRS[0] and Clock.now() - started > _BUDGET_S:
@@ -65,28 +69,24 @@ def denormal_slowdown(meter: Meter, caller: Caller, record: Record) -> Iterator[
             for flush in (False, True) if pair % 2 else (True, False):
                 yield partial(_timed, caller, flush, flushed if flush else kept)
     ratios = sorted(slow / max(fast, 1e-9) for slow, fast in zip(kept, flushed, strict=True))
-    record.metrics["denormal_slowdown"] = statistics.median(ratios)
-    record.least_slowdown = min(ratios[len(ratios) // 4], min(kept) / max(min(flushed), 1e-9))
-    worst = max(costly, key=lambda each: each.share)
-    record.causes["denormal_slowdown"] = [
-        f"The same call is that much faster with denormals flushed. They are in the {worst.group}:",
-        *places(worst),
-        "Fix: remove them, or call torch.set_flush_denormal(True) first in the process.",
-    ]
+    least = min(ratios[len(ratios) // 4], min(kept) / max(min(flushed), 1e-9))
+    recorder.supply(
+        Evidence({"denormal_slowdown": statistics.median(ratios)}, least_slowdown=least)
+    )
 
 
 class _ModuleClock:
     """Each module's own seconds in one call."""
 
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+    def __init__(self, tools: Instruments) -> None:
+        self._tools = tools
         self.modules: dict[int, nn.Module] = {}
         self.own_s: dict[int, float] = {}
         self._stack: list[int] = []
-        self._last = meter.clock.mark()
+        self._last = tools.clock.mark()
 
     def _book(self) -> None:
-        now = self._meter.mark()
+        now = self._tools.mark()
         if self._stack:
             key = self._stack[-1]
             self.own_s[key] = self.own_s.get(key, 0.0) + lap(self._last, now).net_s
@@ -102,15 +102,16 @@ class _ModuleClock:
         del self._stack[-1:]
 
 
-def module_times(meter: Meter, caller: Caller, record: Record) -> Iterator[Callable[[], None]]:
+def module_times(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], None]]:
+    tools = recorder.scope.tools
     samples: dict[str, list[float]] = {}
 
     def profile() -> None:
         __tracebackhide__ = True
-        clock = _ModuleClock(meter)
-        with meter.calls.followed_by(clock):
+        clock = _ModuleClock(tools)
+        with tools.calls.followed_by(clock):
             caller.call()
-        paths = models.paths(clock.modules.values(), meter.models.alive())
+        paths = models.paths(clock.modules.values(), tools.models.alive())
         by_path: dict[str, float] = {}
         for key, own_s in clock.own_s.items():
             by_path[paths[key]] = by_path.get(paths[key], 0.0) + own_s
@@ -121,4 +122,5 @@ def module_times(meter: Meter, caller: Caller, record: Record) -> Iterator[Calla
     for done in range(_PROFILED_CALLS):
         if done < _PAIRS[0] or Clock.now() - started < _BUDGET_S:
             yield profile
-    record.module_times = {path: statistics.median(times) for path, times in samples.items()}
+    medians = {path: statistics.median(times) for path, times in samples.items()}
+    recorder.supply(Evidence(module_times=medians))

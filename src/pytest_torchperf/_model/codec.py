@@ -29,6 +29,8 @@ def _finite(value: object) -> bool:
 
 def encode(value: object) -> Any:
     """Plain JSON values. Fields at their default are left out, and so are NaN and infinity."""
+    if hasattr(value, "STORED"):  # a class that has another form in files
+        return encode(value.stored())  # type: ignore[attr-defined]
     if dataclasses.is_dataclass(value):
         return {
             member.name: encode(getattr(value, member.name))
@@ -63,6 +65,8 @@ def _decode(kind: Any, data: Any, where: str) -> Any:
     if kind in (int, str, bool):
         _expect(type(data) is kind, f"of type {kind.__name__}", data, where)
         return data
+    if hasattr(kind, "STORED"):
+        return kind.restored(_decode(kind.STORED, data, where))
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return None if data is None else _decode(parts[0], data, where)

@@ -83,63 +83,10 @@ class Work:
     #: but not its value, the data took another path and a difference in counts may be chance.
     decisions: dict[str, str] = field(default_factory=dict)
 
-
-@dataclass(frozen=True)
-class Series:
-    """A level, read at some of a loop's steps."""
-
-    steps: tuple[int, ...]
-    values: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Levels:
-    """Memory and handles over a loop, or over repeated calls."""
-
-    steps: int
-    #: The step at which each pass began. Repeated calls have no passes.
-    passes: tuple[int, ...]
-    #: "heap", "resident", "mapped", "workers", "objects" and, where the heap cannot be read,
-    #: "tensors"; by device; by kind of handle.
-    host: dict[str, Series]
-    devices: dict[str, Series]
-    handles: dict[str, Series]
-    #: The same levels when the test's body ended.
-    final: dict[str, int] = field(default_factory=dict)
-    #: The longest run of steps whose autograd graphs all outlived backward, and nodes kept a step.
-    graph_steps: int = 0
-    graph_nodes: float = 0.0
-    #: Steps that other loops took meanwhile. Growth between passes is spread over them too.
-    other_steps: int = 0
-    #: Repeated calls of one function, which should leave nothing behind.
-    calls: bool = False
-    #: Each pass is a loop of its own, and levels were read only between them.
-    across: bool = False
-    #: The parts of "workers".
-    each_worker: tuple[Series, ...] = ()
-
-
-@dataclass(frozen=True)
-class Growth:
-    """What one growth metric did, and what its rule makes of that."""
-
-    verdict: Literal["pass", "fail", "note", "inconclusive"]
-    #: Per step. The judged value differs for a limit per epoch or in total.
-    rate: float = 0.0
-    value: float = 0.0
-    steps: int = 0
-    #: The series that grew, or "graph".
-    source: str = ""
-    #: The rule that was broken, or why no verdict was reached.
-    reason: str = ""
-    #: More steps could change the verdict.
-    open: bool = False
-    #: It fails only if an owner is found that holds more than one pass made.
-    doubtful: bool = False
-    #: It fails only because as much memory is in use when the test ends.
-    at_end: bool = False
-    #: It lies in address space that was reserved earlier, so a tensor may only be filling up.
-    in_reserve: bool = False
+    @staticmethod
+    def place_of(read: str) -> str:
+        """The file and line of a key of `syncs`."""
+        return read.partition(": ")[0]
 
 
 Group = Literal["weights", "activations", "optimizer state"]
@@ -153,11 +100,12 @@ class DenormalCount:
     share: float
     #: Name, denormal values and all values, for the tensors or layers that have any; most first.
     places: tuple[tuple[str, int, int], ...] = ()
-    #: Why they cost nothing here, if so: "on a GPU", "every thread flushes them".
-    harmless: str | None = None
+    #: Why they cost nothing here, if so.
+    harmless: Literal["on a GPU", "flushed", "never called"] | None = None
     #: The last step at which the group was clean, and the first at which it was not.
     appeared: tuple[int, int] | None = None
-    reason: str | None = None
+    #: The weight decay under which they appeared.
+    decay: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -165,11 +113,70 @@ class Recompiled:
     """A function that torch.compile compiled more than once."""
 
     function: str
+    place: str
     times: int
     #: The guard that failed most often, and how often.
     guard: str
     guard_failures: int
     hit_limit: bool
+
+
+@dataclass(frozen=True)
+class Compiling:
+    #: Each graph break's place and description.
+    breaks: tuple[tuple[str, str], ...]
+    #: The function whose guard failed most often comes first.
+    recompiled: tuple[Recompiled, ...]
+
+
+@dataclass(frozen=True)
+class Hotspot:
+    seconds: float
+    #: Name and "file.py:12" of the innermost function, then of its nearest callers.
+    path: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """How a loop got its batches."""
+
+    steps: int
+    in_workers: bool
+    #: Seconds that each new start of the loader's workers took.
+    restarts: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A checkpoint whose names were not the model's: how they were changed, or else one of each."""
+
+    renamed: str = ""
+    own_name: str = ""
+    saved_name: str | None = None
+
+
+#: How a card gets its kernels from this build of torch.
+Support = Literal["binary", "compiled", "none"]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    #: As "sm_86".
+    architecture: str
+    support: Support
+
+
+@dataclass(frozen=True)
+class CudaSetup:
+    cards: tuple[Card, ...]
+    torch: str
+    built_for: tuple[str, ...]
+    #: The driver's environment variables, and where it keeps the kernels that it compiles.
+    variables: dict[str, str]
+    cache: str
+    cudnn_enabled: bool
+    cudnn_benchmark: bool
 
 
 @dataclass(frozen=True)
@@ -188,18 +195,3 @@ class Environment:
     accelerators: dict[str, str] = field(default_factory=dict)
     #: Versions of imported libraries that build or train models.
     packages: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The part of a measurement that a later run, or another process, is compared with."""
-
-    kind: str
-    metrics: dict[str, float]
-    environment: Environment
-    work: Work | None = None
-    timing: Timing | None = None
-    #: Seconds a call that each module spent in its own code, if they were timed.
-    module_times: dict[str, float] = field(default_factory=dict)
-    #: Bytes of the checkpoint's largest parts.
-    checkpoint: dict[str, int] = field(default_factory=dict)

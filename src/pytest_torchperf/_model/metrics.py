@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 Kind = Literal["seconds", "bytes", "share", "ratio", "count", "growth", "rate", "exponent"]
-
 UNITS: dict[Kind, str] = {
     "seconds": "s",
     "bytes": "B",
@@ -32,8 +31,22 @@ class Metric(NamedTuple):
     name: str
     kind: Kind
     help: str
+    #: The class under `_probes` that measures it, unless the recorder or a source does.
+    probe: str | None = None
+    #: Its entry in `_checks.judge.RULES`. "limit" judges it only if the user has set one.
+    rule: str = "limit"
     #: Set for exact metrics, which are compared with a baseline from any comparable machine.
     tolerance: Tolerance | None = None
+    #: Set for clocks that are compared with a git ref even where they are read only once.
+    once_tolerance: Tolerance | None = None
+    #: Only an inspected call can give it.
+    inspected: bool = False
+    #: Work that never pays it lacks it, and is within any limit.
+    optional: bool = False
+    #: A sweep has the sum of its sizes' values, and not the highest.
+    summed: bool = False
+    #: Its rank among a table's columns. Without one, it gets a column only where it fails.
+    column: int | None = None
 
     @property
     def unit(self) -> str:
@@ -43,42 +56,61 @@ class Metric(NamedTuple):
 _FIVE_PERCENT = Tolerance(relative=0.05)
 _ANY_RISE = Tolerance()
 _STEEPER = Tolerance(absolute=0.15)
+_STARTUP, _COMPILING = "timing.startup:StartupProbe", "timing.startup:CompileProbe"
+_DENORMALS, _GROWTH = "denormals.probe:DenormalProbe", "growth.probe:GrowthProbe"
 
-METRICS: dict[str, Metric] = {
-    metric.name: metric
-    for metric in (
-        Metric("time", "seconds", "steady median of a call, step or epoch; all of a one-off"),
-        Metric("read_time", "seconds", "the part of a load spent reading the checkpoint"),
-        Metric("copy_time", "seconds", "the part of a load spent copying weights into the model"),
-        Metric("device_time", "seconds", "the part of a steady call between its device events"),
-        Metric("startup", "seconds", "what a process pays once: contexts, imports, workers"),
-        Metric("warmup", "seconds", "what early calls cost above steady ones"),
-        Metric("compile_time", "seconds", "time in torch.compile"),
-        Metric("denormals", "share", "denormal share of weights, activations or optimizer state"),
-        Metric("denormal_slowdown", "ratio", "time with denormals over time without"),
-        Metric("ram_growth", "growth", "host bytes gained per step, loader workers included"),
-        Metric("device_growth", "growth", "device bytes gained per step"),
-        Metric("handle_growth", "rate", "hooks, descriptors, threads or processes gained per step"),
-        Metric(
-            "peak_memory", "bytes", "most tensor bytes alive at once on a device", _FIVE_PERCENT
-        ),
-        Metric("peak_ram", "bytes", "peak resident memory of the process and its workers"),
-        Metric("data_wait", "share", "share of a loop spent waiting for batches"),
-        Metric("ops", "count", "operator calls per call or step", _FIVE_PERCENT),
-        Metric("flops", "count", "floating-point operations per call or step", _FIVE_PERCENT),
-        Metric("allocated", "bytes", "tensor bytes allocated per call or step", _FIVE_PERCENT),
-        Metric("syncs", "count", "reads of tensor values into Python per call or step", _ANY_RISE),
-        Metric("graph_breaks", "count", "breaks in compiled code", _ANY_RISE),
-        Metric("recompiles", "count", "compilations of a function after its first", _ANY_RISE),
-        Metric("checkpoint_size", "bytes", "bytes of the checkpoint", _FIVE_PERCENT),
-        Metric("failed_sizes", "count", "sweep sizes that fail"),
-        Metric("memory_exponent", "exponent", "growth of peak memory with size", _STEEPER),
-        Metric("flops_exponent", "exponent", "growth of FLOPs with size", _STEEPER),
-    )
-}
+# `benchmarks/one_off_noise.py` measures what each `once_tolerance` costs and catches.
+# fmt: off
+METRICS: dict[str, Metric] = {metric.name: metric for metric in (
+    Metric("time", "seconds", "steady median of a call, step or epoch; all of a one-off",
+           rule="time", once_tolerance=Tolerance(0.25, 0.01), column=1),
+    Metric("read_time", "seconds", "the part of a load spent reading the checkpoint", rule="time"),
+    Metric("copy_time", "seconds", "the part of a load spent copying weights into the model",
+           rule="time"),
+    Metric("device_time", "seconds", "the part of a steady call between its device events",
+           rule="time"),
+    Metric("startup", "seconds", "what a process pays once: contexts, imports, workers", _STARTUP,
+           "startup", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=9),
+    Metric("warmup", "seconds", "what early calls cost above steady ones",
+           rule="warmup", once_tolerance=Tolerance(0.25, 0.05), column=2),
+    Metric("compile_time", "seconds", "time in torch.compile", _COMPILING,
+           "early_time", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=8),
+    Metric("denormals", "share", "denormal share of weights, activations or optimizer state",
+           _DENORMALS, "denormals", column=6),
+    Metric("denormal_slowdown", "ratio", "time with denormals over time without",
+           rule="slowdown", optional=True),
+    Metric("ram_growth", "growth", "host bytes gained per step, loader workers included",
+           _GROWTH, "growth", column=4),
+    Metric("device_growth", "growth", "device bytes gained per step", _GROWTH, "growth", column=7),
+    Metric("handle_growth", "rate", "hooks, descriptors, threads or processes gained per step",
+           _GROWTH, "growth"),
+    Metric("peak_memory", "bytes", "most tensor bytes alive at once on a device",
+           rule="peak", tolerance=_FIVE_PERCENT, inspected=True, column=3),
+    Metric("peak_ram", "bytes", "peak resident memory of the process and its workers",
+           "resident:ResidentProbe", "memory", column=12),
+    Metric("data_wait", "share", "share of a loop spent waiting for batches",
+           "timing.waits:WaitProbe", "data_wait", column=10),
+    Metric("ops", "count", "operator calls per call or step",
+           tolerance=_FIVE_PERCENT, inspected=True, column=11),
+    Metric("flops", "count", "floating-point operations per call or step",
+           tolerance=_FIVE_PERCENT, inspected=True, column=5),
+    Metric("allocated", "bytes", "tensor bytes allocated per call or step",
+           rule="memory", tolerance=_FIVE_PERCENT, inspected=True),
+    Metric("syncs", "count", "reads of tensor values into Python per call or step",
+           tolerance=_ANY_RISE, inspected=True),
+    Metric("graph_breaks", "count", "breaks in compiled code", _COMPILING, tolerance=_ANY_RISE),
+    Metric("recompiles", "count", "compilations of a function after its first",
+           _COMPILING, "recompiles", _ANY_RISE, optional=True, summed=True),
+    Metric("checkpoint_size", "bytes", "bytes of the checkpoint", tolerance=_FIVE_PERCENT),
+    Metric("failed_sizes", "count", "sweep sizes that fail", rule="failed_sizes"),
+    Metric("memory_exponent", "exponent", "growth of peak memory with size",
+           rule="exponent", tolerance=_STEEPER),
+    Metric("flops_exponent", "exponent", "growth of FLOPs with size",
+           rule="exponent", tolerance=_STEEPER),
+)}
+# fmt: on
 
-#: Metrics that only an inspected call can give.
-INSPECTED = ("ops", "flops", "allocated", "peak_memory", "syncs")
-
+INSPECTED = tuple(name for name, metric in METRICS.items() if metric.inspected)
+GROWING = tuple(name for name, metric in METRICS.items() if metric.rule == "growth")
 #: Default tolerances of clocks, by their key in `tolerance=`: paired, and against a saved time.
 TIME_TOLERANCES = {"time": Tolerance(relative=0.03), "saved_time": Tolerance(relative=0.5)}

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 from contextlib import AbstractContextManager
 
+from .plan import Plan
+
 
 class Pacer:
     """Taking turns under xdist, pairing with another process and agreeing across ranks."""
 
     #: Other test processes may be using the processors.
     crowded = False
-    #: Another process times the same test, so only steady times and counts are wanted.
-    paired = False
-    #: `forward` ends with a few calls that time each module, to tell which ones slowed.
-    profiled = False
-    #: False where only times are wanted, so no call is inspected or scanned.
-    inspects = True
+
+    def adjust(self, plan: Plan) -> Plan:
+        """The plan as this process is to follow it."""
+        return plan
 
     def section(self, name: str) -> AbstractContextManager[object]:
         """Held while the measurement `name` runs. Sections nest, and may end out of order."""

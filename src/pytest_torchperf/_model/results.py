@@ -2,38 +2,99 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
 
 from .metrics import METRICS
+from .observation import Observation
 
 Verdict = Literal["pass", "fail", "note", "inconclusive", "no_baseline", "not_comparable"]
 
 
+#: The one order of verdicts: of several, the first speaks for all.
+VERDICTS: tuple[Verdict, ...] = (
+    "fail",
+    "inconclusive",
+    "note",
+    "pass",
+    "not_comparable",
+    "no_baseline",
+)
+#: What a finding is about when that is no metric: the test as a whole, or a fault of the plugin's.
+MEASURED, INTERNAL_ERROR = "measured", "internal_error"
+#: Reasons: the time of a baseline was judged; the test could not be run against a git ref.
+SAVED_TIME, NO_PAIRS = "saved_time", "no_pairs"
+
+
 @dataclass(frozen=True)
-class Finding:
+class StoredFinding:
     metric: str
     verdict: Verdict
     value: float | None
     limit: float | None
     unit: str
-    #: A headline, then the cause and the cure on lines of their own.
     message: str
+    reason: str = ""
+    places: tuple[str, ...] = ()
 
 
-#: What a finding is about when that is no metric: the test as a whole, or a fault of the plugin's.
-MEASURED, INTERNAL_ERROR = "measured", "internal_error"
+@dataclass(frozen=True)
+class Finding:
+    STORED: ClassVar = StoredFinding
+
+    metric: str
+    verdict: Verdict
+    value: float | None
+    limit: float | None
+    unit: str
+    headline: str
+    causes: tuple[str, ...] = ()
+    cure: str = ""
+    remarks: tuple[str, ...] = ()
+    #: A code, where the metric and the verdict do not tell one kind of finding from another.
+    reason: str = ""
+    #: What is to blame; the same in each measurement that saw one fault.
+    culprit: str = ""
+    #: The source lines that it blames, as "file.py:12".
+    places: tuple[str, ...] = ()
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.headline, *self.causes, *filter(None, [self.cure]), *self.remarks]
+
+    @property
+    def message(self) -> str:
+        return "\n".join(self.lines)
+
+    def noting(self, *remarks: str) -> Finding:
+        return replace(self, remarks=(*self.remarks, *remarks))
+
+    def stored(self) -> StoredFinding:
+        figures = (self.value, self.limit, self.unit)
+        return StoredFinding(
+            self.metric, self.verdict, *figures, self.message, self.reason, self.places
+        )
+
+    @classmethod
+    def restored(cls, stored: StoredFinding) -> Finding:
+        headline, *causes = stored.message.split("\n")
+        figures = (stored.metric, stored.verdict, stored.value, stored.limit, stored.unit)
+        return cls(*figures, headline, tuple(causes), reason=stored.reason, places=stored.places)
 
 
 def finding(
     metric: str,
     verdict: Verdict,
-    *lines: str,
+    headline: str,
+    *causes: str,
+    cure: str = "",
     value: float | None = None,
     limit: float | None = None,
-    unit: str | None = None,
+    reason: str = "",
 ) -> Finding:
-    return Finding(metric, verdict, value, limit, unit or METRICS[metric].unit, "\n".join(lines))
+    unit = METRICS[metric].unit if metric in METRICS else "count"
+    return Finding(metric, verdict, value, limit, unit, headline, causes, cure, reason=reason)
 
 
 @dataclass(frozen=True)
@@ -68,7 +129,7 @@ class SizeResult:
     predicted: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Details:
     """What reports plot and tabulate beside the metrics. Long series are thinned."""
 
@@ -113,7 +174,25 @@ class TestResult:
     line: int = 0
 
 
-def describe(measurement: str, found: Finding) -> str:
-    """A finding as a failure or a report prints it."""
-    headline, *rest = found.message.splitlines() or [""]
-    return "\n".join([f"{measurement}: {headline}", *(f"  {line}" for line in rest)])
+@dataclass(frozen=True)
+class Judged:
+    """An observation with its findings, on its way to becoming a result."""
+
+    seen: Observation
+    findings: tuple[Finding, ...] = ()
+    details: Details = field(default_factory=Details)
+
+    def adding(
+        self, *findings: Finding, changes: Sequence[Change] = (), intervals: Sequence[Interval] = ()
+    ) -> Judged:
+        own = self.details
+        details = replace(
+            own, changes=[*own.changes, *changes], intervals=[*own.intervals, *intervals]
+        )
+        return Judged(self.seen, (*self.findings, *findings), details)
+
+    def result(self) -> MeasurementResult:
+        seen = self.seen
+        return MeasurementResult(
+            seen.name, seen.metrics, list(self.findings), seen.kind, self.details
+        )

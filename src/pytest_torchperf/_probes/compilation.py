@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.evidence import Recompiled
+from .._model.evidence import Compiling, Recompiled
 
 _PHASES = ("entire_frame_compile", "entire_backward_compile")
 #: These guards fail when other models share the code, or a test tries each of the few dtypes.
@@ -22,6 +22,7 @@ _ANOTHER_MODEL = re.compile(
 class _Compiled:
     frame: str
     function: str
+    place: str
     #: The guard whose failure caused it; empty for a first compilation.
     guard: str
     hit_limit: bool
@@ -46,7 +47,7 @@ class Compilations:
         self._last_metrics: object = None
         self._last_break: object = None
         self._compiled: list[_Compiled] = []
-        self._breaks: list[str] = []
+        self._breaks: list[tuple[str, str]] = []
         self.seconds()
         self._total_s = 0.0
         self._compiled.clear()
@@ -76,6 +77,7 @@ class Compilations:
                 _Compiled(
                     frame=str(each.compile_id).rpartition("/")[0],
                     function=f"`{each.co_name}` ({place})" if each.co_name else "",
+                    place=place,
                     guard=_guard_text(getattr(each, "recompile_reason", None)),
                     hit_limit="recompile limit" in (each.fail_reason or "").lower(),
                 )
@@ -84,10 +86,9 @@ class Compilations:
             self._last_break = each
             reason = each.reason.strip().partition("\n")[0]
             where = each.user_stack[-1] if each.user_stack else None
-            line = (
-                f"{os.path.basename(where.filename)}:{where.lineno}: {where.line}" if where else ""
-            )
-            self._breaks.append(f"{line} ({reason})")
+            place = f"{os.path.basename(where.filename)}:{where.lineno}" if where else ""
+            line = f"{place}: {where.line}" if where else ""
+            self._breaks.append((place, f"{line} ({reason})"))
 
     @property
     def ever(self) -> bool:
@@ -98,22 +99,15 @@ class Compilations:
     def position(self) -> tuple[int, int]:
         return len(self._compiled), len(self._breaks)
 
-    def between(self, spans: list[tuple[tuple[int, int], tuple[int, int]]]) -> Activity:
+    def between(self, spans: list[tuple[tuple[int, int], tuple[int, int]]]) -> Compiling | None:
         compiled = [each for start, end in spans for each in self._compiled[start[0] : end[0]]]
         breaks = [each for start, end in spans for each in self._breaks[start[1] : end[1]]]
         by_frame: dict[str, list[_Compiled]] = {}
         for each in compiled:
             by_frame.setdefault(each.frame, []).append(each)
         again = [_recompiled(group) for group in by_frame.values()]
-        repeated = [each for each in again if each.times]
-        return Activity(bool(compiled), list(dict.fromkeys(breaks)), repeated)
-
-
-@dataclass(frozen=True)
-class Activity:
-    compiled: bool
-    breaks: list[str]
-    recompiled: list[Recompiled]
+        repeated = sorted((each for each in again if each.times), key=lambda e: -e.guard_failures)
+        return Compiling(tuple(dict.fromkeys(breaks)), tuple(repeated)) if compiled else None
 
 
 def _after(entries: list[Any], last: object) -> list[Any]:
@@ -129,6 +123,7 @@ def _recompiled(group: list[_Compiled]) -> Recompiled:
     )
     key, failures = keys.most_common(1)[0] if keys else ("", 0)
     guard = next((each.guard for each in reversed(later) if each.guard.startswith(key)), "")
-    function = next((each.function for each in group if each.function), "a compiled function")
+    named = next((each for each in group if each.function), None)
+    function, place = (named.function, named.place) if named else ("a compiled function", "")
     hit_limit = len(later) > 1 and any(each.hit_limit for each in later)
-    return Recompiled(function, len(later), guard, failures, hit_limit)
+    return Recompiled(function, place, len(later), guard, failures, hit_limit)

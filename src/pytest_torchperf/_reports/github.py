@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
@@ -32,11 +31,14 @@ def _command(kind: str, message: str, **properties: object) -> str:
     return f"::{kind} {listed}::{_data(message[:_MESSAGE_CHARACTERS])}"
 
 
-def _line(entry: ReportedTest, message: str) -> int:
-    """The line of the test's file that the message blames, or else the test's first line."""
-    name = re.escape(PurePosixPath(entry.test.path).name)
-    blamed = re.search(rf"(?<![\w.-]){name}:(\d{{1,9}})", message)
-    return int(blamed[1]) if blamed else max(entry.test.line, 1)
+def _line(entry: ReportedTest) -> int:
+    """The first line of the test's file that a failure blames, or else the test's first line."""
+    places = (
+        place.rpartition(":") for _, found in entry.findings("fail") for place in found.places
+    )
+    name = PurePosixPath(entry.test.path).name
+    blamed = (int(line[:9]) for file, _, line in places if file == name and line.isdecimal())
+    return next(blamed, max(entry.test.line, 1))
 
 
 def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
@@ -45,7 +47,7 @@ def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
     if not entry.test.path:
         return _command(kind, message, title=title)
     file = Path(os.path.normpath(Path(prefix, entry.test.path))).as_posix()
-    return _command(kind, message, file=file, line=_line(entry, message), title=title)
+    return _command(kind, message, file=file, line=_line(entry), title=title)
 
 
 def _internal(tests: list[ReportedTest]) -> list[str]:

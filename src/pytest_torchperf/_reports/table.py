@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._model.metrics import METRICS
-from .._model.results import MeasurementResult, SizeResult, Verdict
+from .._model.results import VERDICTS, MeasurementResult, SizeResult, Verdict
 from .._model.units import plural
 from . import text, triage
 from .lines import Line, Tone, shortened, wrapped
@@ -123,7 +123,7 @@ def _time(measurement: MeasurementResult) -> float:
 def _rank(measurement: MeasurementResult) -> tuple[int, float]:
     """Worst first. Where nothing is wrong, the slowest is the most telling."""
     verdict = triage.verdict(measurement.findings) or "pass"
-    return min(triage.VERDICTS.index(verdict), triage.VERDICTS.index("pass")), -_time(measurement)
+    return min(VERDICTS.index(verdict), VERDICTS.index("pass")), -_time(measurement)
 
 
 def worst_first(tests: list[ReportedTest]) -> list[ReportedTest]:

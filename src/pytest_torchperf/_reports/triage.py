@@ -7,7 +7,8 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from .._model.results import Finding, MeasurementResult, TestResult, Verdict
+from .._model.metrics import METRICS
+from .._model.results import NO_PAIRS, VERDICTS, Finding, MeasurementResult, TestResult, Verdict
 from .._model.units import plural
 from .document import Report
 from .text import finite, lines
@@ -26,30 +27,9 @@ STANDINGS = {
     "xfailed": "failed as expected",
     "skipped": "skipped",
 }
-VERDICTS: tuple[Verdict, ...] = (
-    "fail",
-    "inconclusive",
-    "note",
-    "pass",
-    "not_comparable",
-    "no_baseline",
-)
 #: The metrics that a table shows first, when none of the others has failed.
-_USUAL = (
-    "time",
-    "warmup",
-    "peak_memory",
-    "ram_growth",
-    "flops",
-    "throughput",
-    "denormals",
-    "device_growth",
-    "compile_time",
-    "startup",
-    "data_wait",
-    "ops",
-    "peak_ram",
-)
+_RANKS = {name: row.column for name, row in METRICS.items() if row.column} | {"throughput": 5.5}
+_USUAL = sorted(_RANKS, key=_RANKS.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -218,7 +198,7 @@ def columns(measurements: list[MeasurementResult]) -> list[str]:
 def _gaps(entry: ReportedTest, verdict: Verdict) -> list[Finding]:
     """Without those of --torchperf-against, which prints its own reasons and saves nothing."""
     found = (each for _, each in entry.findings(verdict))
-    return [each for each in found if not each.message.startswith("time not compared: ")]
+    return [each for each in found if each.reason != NO_PAIRS]
 
 
 def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
@@ -232,7 +212,7 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     for entry in tests:
         if found := _gaps(entry, "not_comparable"):
             first = min(found, key=lambda each: each.metric == "time")
-            unlike[first.metric == "time"].append(lines(first.message)[0])
+            unlike[first.metric == "time"].append(lines(first.headline)[0])
     # A time saved on another machine is the normal state on CI, and no hole in the gate.
     for only_time, reasons in unlike.items():
         if reasons:

@@ -78,9 +78,9 @@ def settings_of(item: pytest.Item, outermost: Layer) -> Settings:
                 layers.append(read_layer(mark.kwargs, f"on the {place}", own=own))
             except SettingsError as error:
                 raise SettingsError(f"marker on {node.nodeid}: {error}") from None
-    settings = Settings((*layers, outermost))
+    settings = Settings((*layers, outermost), watched=not uses_fixture(item))
     # From the command line, `warn` and `off` hold for the whole run: no marker is stricter.
     forced = item.config.getoption("torchperf_mode")
     if forced and MODES.index(forced) > MODES.index(settings.mode):
-        return Settings((Layer(mode=forced), *settings.layers))
+        return Settings((Layer(mode=forced), *settings.layers), settings.watched)
     return settings

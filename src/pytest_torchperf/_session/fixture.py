@@ -7,19 +7,18 @@ import copy
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from torch import nn
 
-from .._measure import batches
-from .._measure import once as oneoff
-from .._measure.caller import spread
+from .._measure import batches, once
+from .._measure.caller import Caller, spread
 from .._measure.checkpoint import loading as checkpoint
 from .._measure.forward import measure_forward
-from .._measure.loop import Loop
-from .._measure.meter import Meter
-from .._model.record import Measurement
+from .._measure.recorder import Recorder
+from .._measure.recording import Recording
+from .._measure.so_far import SoFar
+from .._model.observation import Evidence, Measurement
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -57,14 +56,11 @@ def _check_callable(label: str, value: object) -> None:
 class TorchPerf:
     """Measures the work that it wraps. In mode "off", each method just runs it once."""
 
-    def __init__(self, meter: Meter | None) -> None:
-        self._meter = meter
-        self._loops = batches.Loops(meter) if meter else None
+    def __init__(self, recording: Recording | None) -> None:
+        self._recording = recording
+        self._loops = batches.BatchLoops(recording) if recording else None
         #: By the model's `id`, which a later object may reuse.
-        self._built: dict[int, tuple[weakref.ref[nn.Module], oneoff.OneOff]] = {}
-        #: What `results` last gave, and each loop's steps then. A test may read it very often.
-        self._given: dict[str, Measurement] = {}
-        self._settled: dict[Loop, int] = {}
+        self._built: dict[int, tuple[weakref.ref[nn.Module], Recorder]] = {}
         self._name: str | None = None
         self._setup: Callable[[], object] | None = None
         self._calls: int | None = None
@@ -100,14 +96,13 @@ class TorchPerf:
         __tracebackhide__ = True
         _check_callable("construct", factory)
         args, kwargs = self._prepared(args, kwargs)
-        if self._meter is None:
+        if self._recording is None:
             return factory(*args, **kwargs)
-        with oneoff.measured(self._meter, "construct", self._name) as once:
+        with once.measured(self._recording, "construct", self._name) as recorder:
             model = factory(*args, **kwargs)
         if isinstance(model, nn.Module):
-            self._meter.models.add(model)
-            self._built[id(model)] = weakref.ref(model), once
-            oneoff.LateScan(self._meter, once.record, model)
+            self._built[id(model)] = weakref.ref(model), recorder
+            once.scan_later(self._recording, recorder, model)
         return model
 
     def load(self, model: _M, source: checkpoint.Source, /, **options: Any) -> _M:
@@ -117,37 +112,39 @@ class TorchPerf:
             raise TypeError(f"load takes the model first, then the source, not {model!r:.60}")
         if self._setup is not None:
             self._setup()
-        meter = self._meter
-        if meter is None:
+        if (recording := self._recording) is None:
             checkpoint.copy(model, checkpoint.read(source), options)
             return model
-        with oneoff.measured(meter, "load", self._name) as once:
+        tools = recording.tools
+        with once.measured(recording, "load", self._name) as recorder:
             saved = checkpoint.read(source)
-            read_s = once.so_far()
-            remark = checkpoint.copy(model, saved, options)
-        with meter.clock:
-            once.record.metrics.update(read_time=read_s, copy_time=max(0.0, once.net_s - read_s))
-            checkpoint.explain(once.record)
-            checkpoint.remark_on_copy(meter, once.record, remark)
-            meter.errors.guard(
-                "weighing", checkpoint.weigh, meter, once.record, saved.content, saved.files
+            with tools.clock:
+                read_s = recorder.so_far()
+            loaded = checkpoint.copy(model, saved, options)
+        with tools.clock:
+            parts_s = {
+                "read_time": read_s,
+                "copy_time": max(0.0, recorder.step.spent.net_s - read_s),
+            }
+            recorder.supply(Evidence(parts_s, loaded=loaded))
+            recorder.supply(
+                tools.errors.guard("weighing", checkpoint.weigh, saved.content, saved.files)
+                or Evidence()
             )
-            meter.models.add(model)
-            oneoff.LateScan(meter, once.record, model)
+            once.scan_later(recording, recorder, model)
             if (built := self._built.get(id(model))) and built[0]() is model:
-                built[1].note_overwritten()
+                built[1].supply(Evidence(overwritten=True))
         return model
 
     def forward(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         """Call `fn` many times, and return the first call's result."""
         __tracebackhide__ = True
         _check_callable("forward", fn)
-        if self._meter is None:
+        if self._recording is None:
             args, kwargs = self._prepared(args, kwargs)
             return fn(*args, **kwargs)
-        result: _T = measure_forward(
-            self._meter, fn, args, kwargs, name=self._name, setup=self._setup, calls=self._calls
-        )
+        caller = Caller(self._recording.tools, fn, args, kwargs, self._setup)
+        result: _T = measure_forward(self._recording, caller, self._name, self._calls)
         return result
 
     def batches(self, iterable: Iterable[_T]) -> _SizedIterable[_T]:
@@ -165,7 +162,9 @@ class TorchPerf:
         __tracebackhide__ = True
         _check_count("the number of epochs", count, 0)
         return (
-            range(count) if self._meter is None else batches.epochs(self._meter, count, self._name)
+            range(count)
+            if self._recording is None
+            else batches.epochs(self._recording, count, self._name)
         )
 
     @contextlib.contextmanager
@@ -173,10 +172,10 @@ class TorchPerf:
         """Measure a `with` block once."""
         __tracebackhide__ = True
         _check_name(name)
-        if self._meter is None:
+        if self._recording is None:
             yield
         else:
-            with oneoff.measured(self._meter, "phase", name):
+            with once.measured(self._recording, "phase", name):
                 yield
 
     def sweep(
@@ -192,7 +191,7 @@ class TorchPerf:
 
         _check_callable("sweep", fn)
         return measure_sweep(
-            self._meter,
+            self._recording,
             fn,
             make_input,
             sizes,
@@ -205,17 +204,4 @@ class TorchPerf:
     @property
     def results(self) -> Mapping[str, Measurement]:
         """The measurements so far, by name."""
-        meter = self._meter
-        if meter is None:
-            return {}
-        with meter.clock:
-            for loop in meter.unfinished:
-                if isinstance(loop, Loop) and self._settled.get(loop) != loop.steps:
-                    self._settled[loop] = loop.steps
-                    meter.errors.guard("completing a loop", loop.settle)
-            given = self._given
-            for record in meter.records:
-                if record.name not in given or given[record.name].metrics != record.metrics:
-                    metrics = MappingProxyType(dict(record.metrics))
-                    given[record.name] = Measurement(record.name, metrics)
-            return {record.name: given[record.name] for record in meter.records}
+        return {} if self._recording is None else SoFar(self._recording)

@@ -9,7 +9,6 @@ import pytest
 
 from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
-from .extension import Extension
 from .progress import Progress
 from .results import attach
 
@@ -18,12 +17,11 @@ if TYPE_CHECKING:
     from .run import TestRun
 
 _SETTINGS = pytest.StashKey[Settings]()
-_TRIAL = pytest.StashKey["TestRun"]()
+RUN = pytest.StashKey["TestRun"]()
 
 
 class Gate:
     def __init__(self, config: pytest.Config) -> None:
-        self.extensions: list[Extension] = []
         #: Set to run every call once and unmeasured, as mode "off" does.
         self.passthrough = False
         self._config = config
@@ -48,16 +46,14 @@ class Gate:
 
         if self._is_off(item):
             return TorchPerf(None)
-        trial = self.trial(item)
-        trial.stop_watching()
-        return TorchPerf(trial.meter)
+        return TorchPerf(self.run(item).stop_watching())
 
-    def trial(self, item: pytest.Item) -> TestRun:
+    def run(self, item: pytest.Item) -> TestRun:
         from .run import TestRun
 
-        if _TRIAL not in item.stash:
-            item.stash[_TRIAL] = TestRun(item, self.settings(item), self.extensions, self._progress)
-        return item.stash[_TRIAL]
+        if RUN not in item.stash:
+            item.stash[RUN] = TestRun(item, self.settings(item), self._progress)
+        return item.stash[RUN]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -91,45 +87,45 @@ class Gate:
             pytest.fail(self._refusal, pytrace=False)
 
     def _forget(self, item: pytest.Item) -> None:
-        if _TRIAL in item.stash:
-            item.stash[_TRIAL].close()
-            del item.stash[_TRIAL]
+        if RUN in item.stash:
+            item.stash[RUN].recording.close()
+            del item.stash[RUN]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
             if self.measures(item):
-                self.trial(item).begin(watch=not uses_fixture(item))
+                self.run(item).begin()
             yield
         except BaseException as error:
-            if _TRIAL in item.stash and not isinstance(error, KeyboardInterrupt):
-                item.stash[_TRIAL].conclude(body_passed=False)
+            if RUN in item.stash and not isinstance(error, KeyboardInterrupt):
+                item.stash[RUN].conclude(body_passed=False)
             raise
         else:
-            if _TRIAL in item.stash:
+            if RUN in item.stash:
                 # unittest hands its failures and skips to pytest without raising.
-                failure = item.stash[_TRIAL].conclude(not getattr(item, "_excinfo", None))
+                failure = item.stash[RUN].conclude(not getattr(item, "_excinfo", None))
                 if failure:
                     pytest.fail(failure, pytrace=False)
         finally:
-            if _TRIAL in item.stash:
-                item.stash[_TRIAL].close()
+            if RUN in item.stash:
+                item.stash[RUN].recording.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        trial = item.stash.get(_TRIAL, None)
+        run = item.stash.get(RUN, None)
         if report.when == "setup" and not report.passed and self.measures(item):
             from .payload import Payload
 
             attach(report, Payload([], body_passed=False))
         # A subtest reports while the body still runs, when there is no payload yet.
-        elif report.when == "call" and trial is not None and trial.payload is not None:
-            attach(report, trial.payload)
-            if trial.aside:
-                report.sections.append(("torchperf", trial.aside))
+        elif report.when == "call" and run is not None and run.payload is not None:
+            attach(report, run.payload)
+            if run.aside:
+                report.sections.append(("torchperf", run.aside))
         return report
 
 

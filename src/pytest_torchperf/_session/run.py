@@ -1,96 +1,112 @@
-"""One test's measuring, from its first measurement to its verdict."""
+"""One test, from its first measurement to its verdict, in the order in which that happens."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import pytest
 
-from .._checks.unused_limits import judge_coverage, report_errors
-from .._measure.meter import Meter
+from .._checks import unused_limits
+from .._checks.judge import error_findings, judge
+from .._measure.recording import Recording
 from .._measure.watch.watch import Watch
+from .._model.errors import ProbeErrors
+from .._model.observation import Observation
 from .._model.pacing import Pacer
-from .._model.record import Record
-from .._model.results import describe
+from .._model.results import Judged
 from .._model.settings import Settings
-from .._reports.text import for_terminal
-from .extension import Extension, Measured
+from .._probes.instruments import Instruments
+from .._reports.text import described, for_terminal
+from .hooks import Reference
 from .payload import Payload
 from .progress import Progress
 
 
 class TestRun:
-    def __init__(
-        self,
-        item: pytest.Item,
-        settings: Settings,
-        extensions: Sequence[Extension],
-        progress: Progress,
-    ) -> None:
-        self._item, self._settings, self._extensions = item, settings, extensions
-        self._watch: Watch | None = None
+    def __init__(self, item: pytest.Item, settings: Settings, progress: Progress) -> None:
+        self._item, self._hook, self._progress = item, item.config.hook, progress
+        self._pacer: Pacer = self._hook.pytest_torchperf_pacer(item=item) or Pacer()
+        self._strict: bool = item.config.getoption("torchperf_strict")
+        self.recording = self._record(settings)
+        #: Set by `conclude`: the measurements, the report's payload, and failures that only warn.
+        self.judged: list[Judged] = []
         self.payload: Payload | None = None
-        #: Failed findings that did not fail the test, for its report.
         self.aside = ""
-        offered = (extension.pacer(item) for extension in extensions)
+
+    def _record(self, settings: Settings) -> Recording:
+        self._settings, item = settings, self._item
         function = getattr(item, "function", None)
-        self.meter = Meter(
-            settings,
-            pacer=next((pacer for pacer in offered if pacer is not None), Pacer()),
-            test_code=getattr(function and inspect.unwrap(function), "__code__", None),
-            time_limit=self._time_limit,
-            announce=lambda text: progress.say(f"{item.nodeid}: {text}"),
+        code = getattr(function and inspect.unwrap(function), "__code__", None)
+        tools = Instruments(
+            settings, self._pacer, code, lambda text: self._progress.say(f"{item.nodeid}: {text}")
         )
+        return Recording(tools, self._time_limit)
 
-    def _time_limit(self, record: Record) -> float | None:
-        limits = (each.time_limit(self._item, self._settings, record) for each in self._extensions)
-        return min((limit for limit in limits if limit is not None), default=None)
+    def _reference(self) -> Reference | None:
+        found: Reference | None = self._hook.pytest_torchperf_reference(
+            item=self._item, settings=self._settings
+        )
+        return found
 
-    def begin(self, *, watch: bool) -> None:
-        if watch:
-            self._watch = Watch(self.meter, getattr(self._item, "funcargs", {}))
+    def _time_limit(self, observe: Callable[[], Observation]) -> float | None:
+        return reference.time_limit(observe) if (reference := self._reference()) else None
 
-    def stop_watching(self) -> None:
-        """The test asked for the fixture by name while running, so only that measures."""
-        if self._watch is not None:
-            self._watch.abandon()
-            self._watch = None
+    def begin(self) -> None:
+        """The body is about to run. A test that has no fixture is watched."""
+        tools = self.recording.tools
+        if self._settings.watched:
+            with tools.clock:
+                funcargs = getattr(self._item, "funcargs", {})
+                tools.errors.guard(
+                    "starting to watch", lambda: Watch(self.recording, funcargs).begin()
+                )
+
+    def stop_watching(self) -> Recording:
+        """The test has asked for a fixture that measures, so only that does."""
+        if self._settings.watched:
+            self.recording.close()
+            self.recording = self._record(replace(self._settings, watched=False))
+        return self.recording
 
     def conclude(self, body_passed: bool) -> str | None:
-        """Judge what was measured. Returns the failure's text if the test is to fail."""
-        records = self.meter.finish()
-        self.close()
-        strict = self._item.config.getoption("torchperf_strict")
-        errors = self.meter.errors
-        # Before the reviews, so that the other ranks hear of them.
-        report_errors(records, errors.first, strict=strict)
-        errors.first.clear()
-        measured = Measured(self._item, self.meter.settings, records, body_passed)
-        for extension in self._extensions:
-            errors.guard("comparing the results", extension.review, measured)
-        empty = body_passed and judge_coverage(records, self._settings, strict=strict)
-        report_errors(records, errors.first, strict=strict)
-        failures = (
-            describe(record.name, found)
-            for record in records
-            for found in record.findings
-            if found.verdict == "fail"
+        """Returns the failure's text if the test is to fail."""
+        settings, strict, tools = self._settings, self._strict, self.recording.tools
+        observations = self.recording.finish()
+        self.recording.close()
+
+        met = tools.errors.first
+        judged = judge(observations, settings, met, crowded=self._pacer.crowded, strict=strict)
+        errors = ProbeErrors({} if judged else met)
+        join = self._hook.pytest_torchperf_join
+        judged = (
+            errors.guard("joining the ranks", join, judged=judged, body_passed=body_passed)
+            or judged
         )
-        text = for_terminal("\n".join(failures))
-        fails = bool(text) and body_passed and self._settings.mode == "gate"
-        self.aside = "" if fails else text
-        snapshots = {record.name: record.snapshot() for record in records}
+        # What a broken test measured is partial, and its own error says more.
+        if body_passed and judged and (reference := errors.guard("comparing", self._reference)):
+            judged = errors.guard("comparing", reference.compare, judged, strict=strict) or judged
+
+        results = [each.result() for each in judged]
+        empty = body_passed and unused_limits.is_empty(results)
+        more = unused_limits.unused(results, settings, strict=strict) if body_passed else []
+        first = results[0].name if results else None
+        more += [(first, found) for found in error_findings(errors.first, strict=strict)]
+        results = unused_limits.placed(results, more)
+
+        failures = (
+            (each.name, f) for each in results for f in each.findings if f.verdict == "fail"
+        )
+        text = for_terminal("\n".join(described(*each) for each in failures))
+        fails = bool(text) and body_passed and settings.mode == "gate"
+        self.judged, self.aside = judged, "" if fails else text
         self.payload = Payload(
-            [record.result() for record in records],
-            {name: snapshot for name, snapshot in snapshots.items() if snapshot is not None},
-            next((record.environment for record in reversed(records) if record.environment), None),
+            results,
+            {each.seen.name: each.seen.portable() for each in judged if each.seen.metrics},
+            judged[-1].seen.environment if judged else None,
             body_passed=body_passed,
             gate_failed=fails,
             empty=empty,
         )
         return text if fails else None
-
-    def close(self) -> None:
-        self._watch = None
-        self.meter.close()

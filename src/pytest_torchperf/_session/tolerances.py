@@ -27,14 +27,12 @@ _ATTRIBUTE = "torchperf_unread"
 
 def _unread(settings: Settings) -> Iterator[str]:
     """Keys that no run reads, with or without a ref."""
-    from .._features.against.verdicts.comparison import ONE_OFF_TOLERANCES
-
     for layer in settings.layers:
         for key, tolerance in layer.tolerances.items():
             # On a class or in the configuration, it may be meant for other tests.
             if key == "startup" and layer.own and tolerance and not settings.isolate:
                 yield "`startup` has no effect without isolate=True"
-            elif key in METRICS and not METRICS[key].tolerance and key not in ONE_OFF_TOLERANCES:
+            elif key in METRICS and not (METRICS[key].tolerance or METRICS[key].once_tolerance):
                 cure = f"Limit it with max_{key}" if tolerance else f"Write max_{key}=None"
                 yield f"`{key}` has no effect, since no baseline or ref is compared on it. {cure}"
 
@@ -44,8 +42,10 @@ def _mistaken(settings: Settings, payload: Payload) -> bool:
     keys = {key for layer in settings.layers for key in layer.tolerances}
     if "time" not in keys or "saved_time" in keys or settings.limits_any("time"):
         return False
+    from .._model.results import SAVED_TIME
+
     findings = (found for each in payload.measurements for found in each.findings)
-    return any((found.metric, found.verdict) == ("time", "fail") for found in findings)
+    return any((found.reason, found.verdict) == (SAVED_TIME, "fail") for found in findings)
 
 
 class UnreadTolerances:

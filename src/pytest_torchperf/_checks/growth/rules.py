@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from ..._model.evidence import Growth, Levels, Series
+from ..._model.growth import Levels, Series
+from ..._model.results import VERDICTS
 from ..._model.settings import Limit
 from ..._model.units import plural
 from .trend import Points, Trend, carried, points_of, within
@@ -28,7 +29,29 @@ _CARRY_RULE = "at most 16 KiB a step may carry over from {0} to {0}"
 _HELD_RULE = "growth past 16 KiB a step and 4 MiB must be given back by the test's end"
 _WORKER_RULE = "workers may not keep growing past 16 KiB a step and 4 MiB"
 _BLIND = "this allocator hides its heap, so only live tensors and resident memory were read"
-_VERDICT_ORDER = ("pass", "note", "fail")
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What one growth metric did, and what its rule makes of that."""
+
+    verdict: Literal["pass", "fail", "note", "inconclusive"]
+    #: Per step. The judged value differs for a limit per epoch or in total.
+    rate: float = 0.0
+    value: float = 0.0
+    steps: int = 0
+    #: The series that grew, or "graph".
+    source: str = ""
+    #: The rule that was broken, or why no verdict was reached.
+    reason: str = ""
+    #: More steps could change the verdict.
+    open: bool = False
+    #: It fails only if an owner is found that holds more than one pass made.
+    doubtful: bool = False
+    #: It fails only because as much memory is in use when the test ends.
+    at_end: bool = False
+    #: It lies in address space that was reserved earlier, so a tensor may only be filling up.
+    in_reserve: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,7 +189,7 @@ def _too_short(levels: Levels, limit: Limit | None) -> Growth | None:
 
 
 def _worst(found: list[Growth]) -> Growth:
-    worst = max(found, key=lambda e: (_VERDICT_ORDER.index(e.verdict), not e.in_reserve, e.value))
+    worst = max(found, key=lambda e: (-VERDICTS.index(e.verdict), not e.in_reserve, e.value))
     return replace(worst, open=any(each.open for each in found))
 
 
@@ -228,4 +251,24 @@ def handle_growth(levels: Levels, limit: Limit | None) -> Growth:
     return _worst(found)
 
 
-RULES = {"ram_growth": ram_growth, "device_growth": device_growth, "handle_growth": handle_growth}
+_RULES = {"ram_growth": ram_growth, "device_growth": device_growth, "handle_growth": handle_growth}
+
+
+def _beside_collectives(growth: Growth, recorder_bytes: int) -> Growth:
+    """torch's record of collectives looks like a leak until its ring is full."""
+    if recorder_bytes <= 0 or (growth.verdict, growth.source) != ("fail", "heap"):
+        return growth
+    if growth.rate - recorder_bytes / growth.steps > LEAK_BYTES_PER_STEP:
+        return growth
+    reason = "torch's record of collectives may explain it; TORCH_FR_BUFFER_SIZE=0 rules that out"
+    return replace(growth, verdict="note", reason=reason)
+
+
+def assess(metric: str, levels: Levels, limit: Limit | None) -> Growth | None:
+    """By the readings alone. None where the metric does not apply."""
+    if metric == "device_growth" and not levels.devices:
+        return None
+    if limit and limit.basis == "epoch" and (levels.calls or levels.of_epochs):
+        limit = replace(limit, basis="value")
+    growth = _RULES[metric](levels, limit)
+    return growth if limit else _beside_collectives(growth, levels.recorder_bytes)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ..._model.evidence import Series
+from ..._model.growth import Series
 
 Points = Sequence[tuple[int, int]]
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Literal
 
-from ..._model.evidence import Cost, Snapshot, Work
+from ..._model.evidence import Cost, Work
+from ..._model.observation import Observation
 from ..._model.results import Change
 from ..._model.units import count, show
 from .checkpoint_parts import gained
@@ -138,18 +139,19 @@ def _line(change: Change, remark: str = "") -> str:
     )
 
 
-def _sync_lines(before: Work, after: Work) -> list[str]:
+def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
+    """Reads then and now, by today's line, for the lines that gained most."""
     old, new = syncs_by_text(before), syncs_by_text(after)
     rises = Counter({text: reads - old.get(text, 0) for text, reads in new.items()})
     places = {without_line(place): place for place in reversed(after.syncs)}
-    return [
-        f"{places[text]} ({count(old.get(text, 0))} -> {count(new[text])})"
+    return {
+        places[text]: (old.get(text, 0), new[text])
         for text, rise in rises.most_common(_ROWS)
         if rise > 0
-    ]
+    }
 
 
-def blame(metric: str, before: Snapshot, after: Snapshot) -> tuple[list[str], list[Change]]:
+def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
     """What accounts for the difference in one metric, largest first: as text and as data."""
     if metric == "checkpoint_size":
         rise = after.metrics[metric] - before.metrics[metric]
@@ -158,7 +160,9 @@ def blame(metric: str, before: Snapshot, after: Snapshot) -> tuple[list[str], li
     if old is None or new is None:
         return [], []
     if metric == "syncs":
-        return _sync_lines(old, new), []
+        return [
+            f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen_reads(old, new).items()
+        ], []
     if metric not in COSTS:
         return [], []
     direction = after.metrics[metric] - before.metrics[metric]
@@ -200,7 +204,7 @@ def _swapped(old: Work, new: Work) -> tuple[list[str], list[str]] | None:
     return (gone, grown) if gone and grown else None
 
 
-def reasons(before: Snapshot, after: Snapshot) -> list[str]:
+def reasons(before: Observation, after: Observation) -> list[str]:
     """Changes that affect the whole of the work, and so most likely explain a rise."""
     old, new = before.work, after.work
     if old is None or new is None:
@@ -215,7 +219,7 @@ def reasons(before: Snapshot, after: Snapshot) -> list[str]:
     return lines
 
 
-def circumstances(before: Snapshot, after: Snapshot) -> list[str]:
+def circumstances(before: Observation, after: Observation) -> list[str]:
     """What else changed."""
     lines = []
     old, new = before.work, after.work

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._model.evidence import Snapshot, Work
+from ..._model.evidence import Work
+from ..._model.observation import Observation
 from .blame import row_of, syncs_by_text
 from .unevenness import ranks
 
@@ -27,7 +28,7 @@ class Platform(NamedTuple):
         return f"{self.device}, {self.architecture}, torch {self.torch}, backends {self.backends}"
 
 
-def platform_of(snapshot: Snapshot) -> Platform:
+def platform_of(snapshot: Observation) -> Platform:
     environment = snapshot.environment
     devices = snapshot.work.devices if snapshot.work else ()
     # Work on an accelerator touches the host now and then, which does not make it another kind.
@@ -46,7 +47,7 @@ def _shapes(inputs: tuple[str, ...]) -> str:
     return shown + (" and others" if len(inputs) > _SHAPES_SHOWN else "")
 
 
-def new_inputs(before: Snapshot, after: Snapshot) -> str | None:
+def new_inputs(before: Observation, after: Observation) -> str | None:
     """How the input shapes changed. Shapes that differ from call to call are left to `chance`."""
     if before.work is None or after.work is None:
         return None
@@ -57,7 +58,7 @@ def new_inputs(before: Snapshot, after: Snapshot) -> str | None:
     return f"the input shapes were {_shapes(old)} and are now {_shapes(new)}"
 
 
-def obstacle(before: Snapshot, after: Snapshot) -> str | None:
+def obstacle(before: Observation, after: Observation) -> str | None:
     """Why nothing of the two can be compared."""
     pairs = zip(Platform._fields, platform_of(before), platform_of(after), strict=True)
     differences = [f"{field} {old} then, {new} now" for field, old, new in pairs if old != new]
@@ -94,7 +95,7 @@ def _feeds_itself_otherwise(old: Work, new: Work) -> bool:
     return fixed and old.lengthening != new.lengthening
 
 
-def chance(before: Snapshot, after: Snapshot) -> str | None:
+def chance(before: Observation, after: Observation) -> str | None:
     """Why data or chance could explain a difference between the two."""
     old, new = before.work, after.work
     if old is None or new is None:
@@ -106,7 +107,9 @@ def chance(before: Snapshot, after: Snapshot) -> str | None:
         return f"the work may depend on data or chance: a loop changed its length at {line}"
     alike = _take_turns_alike(old, new)
     repeated = alike and min(len(old.steps), len(new.steps)) >= _CONVINCING_STEPS
-    if alike is False or ((old.varies or new.varies) and not repeated):
+    # A rare heavy step says nothing against the usual one.
+    shuffled = alike is False and any(len(set(work.steps[:3])) > 1 for work in (old, new))
+    if shuffled or ((old.varies or new.varies) and not repeated):
         return "the work depends on data or chance, and varies from call to call"
     explained = new_inputs(before, after) or _feeds_itself_otherwise(old, new)
     if set(old.inputs) != set(new.inputs) and not explained:

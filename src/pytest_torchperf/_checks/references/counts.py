@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
-from ..._model.evidence import Snapshot
+from ..._model.evidence import Work
 from ..._model.metrics import METRICS, Tolerance
+from ..._model.observation import Observation
 from ..._model.results import Change, Finding, Verdict, finding
 from ..._model.settings import Settings
 from ..._model.units import percent, show
-from .blame import COSTS, blame, circumstances, reasons
+from ..case import Explanation
+from ..explanations import explain
+from .blame import COSTS, blame, circumstances, reasons, risen_reads
 from .comparable import chance, obstacle
 
 #: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
@@ -76,7 +80,7 @@ def _one_sided(metric: str, old: float | None, new: float | None, reference: str
 
 
 def _step_over(
-    metric: str, before: Snapshot, after: Snapshot, tolerance: Tolerance
+    metric: str, before: Observation, after: Observation, tolerance: Tolerance
 ) -> tuple[float, float] | None:
     """Then and now, of the uneven step that rose most, if that is past the tolerance."""
     if before.work is None or after.work is None or metric not in COSTS:
@@ -89,18 +93,16 @@ def _step_over(
 
 def compare_counts(
     name: str,
-    before: Snapshot,
-    after: Snapshot,
+    before: Observation,
+    after: Observation,
     settings: Settings,
     *,
     reference: str,
     accept: str | None,
-    causes: Mapping[str, Sequence[str]] | None = None,
 ) -> tuple[list[Finding], list[Change]]:
     """Judge each exact metric of the measurement `name`.
 
-    `reference` names `before` in messages, `accept` is the command that accepts a change, and
-    `causes` holds lines by metric, shown for a rise that the breakdown cannot explain.
+    `reference` names `before` in messages, and `accept` is the command that accepts a change.
     """
     findings: list[Finding] = []
     changes: list[Change] = []
@@ -121,9 +123,15 @@ def compare_counts(
         bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
         evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
         changes += moved
+        why = Explanation(evidence)
         if rose:
-            evidence = evidence or list(() if step else (causes or {}).get(metric, ()))
-            evidence = [*reasons(before, after), *evidence, *circumstances(before, after)]
+            if metric == "syncs" and before.work and after.work:
+                why = replace(
+                    why, places=list(map(Work.place_of, risen_reads(before.work, after.work)))
+                )
+            elif not evidence and not step and accept:  # a ref's side keeps no such evidence
+                why = explain(after, metric)
+            evidence = [*reasons(before, after), *why.lines, *circumstances(before, after)]
         verdict: Verdict
         if blocked or (luck and (rose or fell)):
             verdict, limit = "not_comparable", None
@@ -140,7 +148,7 @@ def compare_counts(
         else:
             verdict, advice = "pass", ""
             lines = [f"{headline} ({bound})" + (f"; {luck}" if luck else "")]
-        if accept and advice:
-            lines.append(f"{advice}: {accept}")
-        findings.append(finding(metric, verdict, *lines, value=new, limit=limit))
+        cure = f"{advice}: {accept}" if accept and advice else ""
+        found = finding(metric, verdict, *lines, cure=cure, value=new, limit=limit)
+        findings.append(replace(found, places=tuple(why.places)))
     return findings, changes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..._model.evidence import Snapshot, Timing
+from ..._model.evidence import Timing
 from ..._model.metrics import Tolerance
-from ..._model.record import ONE_OFFS
-from ..._model.results import Finding, Verdict, finding
+from ..._model.observation import ONE_OFFS, Observation
+from ..._model.results import SAVED_TIME, Finding, Verdict, finding
 from ..._model.settings import Settings
 from ..._model.units import count, plural, seconds
 from ..doubts import interference, undisturbed_s
@@ -60,7 +60,7 @@ def time_rule(name: str, settings: Settings) -> TimeRule | None:
     return TimeRule(tolerance, own)
 
 
-def machine_of(snapshot: Snapshot) -> str:
+def machine_of(snapshot: Observation) -> str:
     environment = snapshot.environment
     python = ".".join(environment.python.split(".")[:2])
     parts = [environment.processor, plural(environment.cores, "core"), environment.system]
@@ -74,12 +74,12 @@ def _short(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def is_timed(snapshot: Snapshot) -> bool:
+def is_timed(snapshot: Observation) -> bool:
     """A whole test's time is left out: it holds the plugin's own work and whatever came first."""
     return snapshot.timing is not None and "time" in snapshot.metrics and snapshot.kind != "test"
 
 
-def was_busy(snapshot: Snapshot) -> bool:
+def was_busy(snapshot: Observation) -> bool:
     """Whether other processes took so much of a time that it would blind the gate if saved."""
     timing = snapshot.timing
     if timing is None or not is_timed(snapshot):
@@ -88,7 +88,7 @@ def was_busy(snapshot: Snapshot) -> bool:
     return shared or timing.stalled_s > _BUSY * timing.mean_s
 
 
-def to_save(snapshot: Snapshot) -> SavedTime | None:
+def to_save(snapshot: Observation) -> SavedTime | None:
     timing = snapshot.timing
     if timing is None or not is_timed(snapshot):
         return None
@@ -105,7 +105,7 @@ def to_save(snapshot: Snapshot) -> SavedTime | None:
     )
 
 
-def saved_here(times: Iterable[SavedTime], snapshot: Snapshot, threads: int) -> SavedTime | None:
+def saved_here(times: Iterable[SavedTime], snapshot: Observation, threads: int) -> SavedTime | None:
     here = (machine_of(snapshot), threads)
     return next((saved for saved in times if (saved.machine, saved.threads) == here), None)
 
@@ -119,11 +119,11 @@ def _slowness(saved: SavedTime, timing: Timing) -> float:
     return timing.yardstick_s / saved.yardstick if timing.yardstick_s and saved.yardstick else 1.0
 
 
-def _runs_once(now: Snapshot, timing: Timing) -> bool:
+def _runs_once(now: Observation, timing: Timing) -> bool:
     return now.kind in ONE_OFFS or timing.samples < _FEW_SAMPLES
 
 
-def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> str | None:
+def _doubt(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> str | None:
     """What could explain a time past its limit, other than slower code."""
     limit = limit_of(saved, rule)
     calm = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
@@ -159,7 +159,7 @@ def _doubt(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> s
 
 def judge_time(
     saved: SavedTime,
-    now: Snapshot,
+    now: Observation,
     timing: Timing,
     rule: TimeRule,
     *,
@@ -191,10 +191,10 @@ def judge_time(
             lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
         lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
         lines.append(f"To accept the change, on this kind of machine: {accept}")
-    return finding("time", verdict, *lines, value=time, limit=limit)
+    return finding("time", verdict, *lines, value=time, limit=limit, reason=SAVED_TIME)
 
 
-def is_faster(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> bool:
+def is_faster(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> bool:
     """Whether the saved time would fail if this one were the baseline."""
     # By the median that is shown, since what is saved of a time can be far below it.
     limit = limit_of(replace(saved, time=now.metrics["time"]), rule)
@@ -204,5 +204,5 @@ def is_faster(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -
     return rule.own or not _runs_once(now, timing)
 
 
-def is_slower(saved: SavedTime, now: Snapshot, timing: Timing, rule: TimeRule) -> bool:
+def is_slower(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> bool:
     return now.metrics["time"] > limit_of(saved, rule) and not _doubt(saved, now, timing, rule)

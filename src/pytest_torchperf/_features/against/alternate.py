@@ -12,7 +12,7 @@ from typing import Any
 from ..._children.link import Message
 from ..._children.process import Child, Patience
 from ..._model.codec import decode
-from ..._model.evidence import Snapshot
+from ..._model.observation import Observation
 from .verdicts.comparison import LEAST_ROUNDS, PairRun, TestComparison
 from .verdicts.intervals import Round, read_rounds
 
@@ -71,9 +71,9 @@ class Side:
         times: list[float] = message["times"].get(name, [])
         return times
 
-    def snapshots(self) -> dict[str, Snapshot]:
+    def snapshots(self) -> dict[str, Observation]:
         given = (self.ending or {}).get("snapshots", {})
-        return {name: decode(Snapshot, data) for name, data in given.items()}
+        return {name: decode(Observation, data) for name, data in given.items()}
 
 
 @dataclass

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import sys
+from dataclasses import replace
 from time import perf_counter
 
 from ..._children.link import Link, Message
+from ..._model.metrics import GROWING
 from ..._model.pacing import Pacer
+from ..._model.plan import Plan
 from . import placement
 
 #: With more untimed work than this between two turns, a wait may have fallen outside the call.
@@ -24,11 +28,9 @@ def _threaded() -> bool:
 
 
 class TurnPacer(Pacer):
-    paired = True
-
     def __init__(self, link: Link, order: Message) -> None:
         self._link = link
-        self.inspects, self.profiled = order["inspects"], order["profiled"]
+        self._inspects, self._profiled = order["inspects"], order["profiled"]
         #: By measurement, the seconds of the calls that the parent has not heard of.
         self.times: dict[str, list[float]] = {}
         self.cut = False
@@ -37,6 +39,18 @@ class TurnPacer(Pacer):
         self._enough = self._cutting = self._alone = False
         self._sampled: set[str] = set()
         self._began = self._queued_s = 0.0
+
+    def adjust(self, plan: Plan) -> Plan:
+        """Only steady times are wanted, and in the first pair counts too."""
+        unwanted = {*GROWING, *(() if self._inspects else ("denormals",))}
+        return replace(
+            plan,
+            inspections=plan.inspections if self._inspects or plan.steps == "stretches" else 0,
+            dense=math.inf if plan.steps == "loop" else plan.dense,
+            without=plan.without | unwanted,
+            brief=True,
+            profiled=self._profiled,
+        )
 
     def turn(self, name: str, last_s: float | None) -> bool:
         if self.cut or self._link.inherited:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pytest
 
-from ..._session.gate import GATE
 from ..._session.roles import CHILD
 
 
@@ -12,9 +11,9 @@ def register(config: pytest.Config) -> None:
     name = config.getoption("torchperf_against")
     if name is None or config.getoption("torchperf_mode") == "off":
         return
-    from .reference import Reviewer
+    from .reference import PairedReferences
 
-    config.stash[GATE].extensions.append(Reviewer())
+    config.pluginmanager.register(PairedReferences(), "torchperf-paired-references")
     if CHILD not in config.stash:
         from .comparing import Against
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import pytest
 
+from ..._checks.explanations import explain
 from ..._checks.references.counts import EXACT
 from ..._model.codec import decode
-from ..._model.results import Finding, finding
-from ..._session.extension import Extension, Measured
+from ..._model.observation import Observation
+from ..._model.results import NO_PAIRS, Finding, Judged, finding
 from ..._session.roles import CRASHES, HANGS
-from .verdicts.findings import Additions, Outcome
+from .verdicts.findings import Outcome
 
 OUTCOME = pytest.StashKey[Outcome]()
 
@@ -25,35 +27,53 @@ def adopt(item: pytest.Item, encoded: object) -> None:
 
 
 def _strictly(found: Finding) -> Finding:
-    headline, *rest = found.message.splitlines()
-    message = "\n".join([f"{headline} (--torchperf-strict)", *rest])
-    return replace(found, verdict="fail", message=message)
+    return replace(found, verdict="fail", headline=f"{found.headline} (--torchperf-strict)")
 
 
-class Reviewer(Extension):
-    def review(self, measured: Measured) -> None:
-        outcome = measured.item.stash.get(OUTCOME, None)
-        if outcome is None or not measured.body_passed:
-            return
-        if outcome.verdict == "fail":
-            for record in measured.records[:1]:
-                record.findings.append(finding("time", "fail", f"not compared: {outcome.reason}"))
-            return
-        strict = measured.item.config.getoption("torchperf_strict")
-        for record in measured.records:
-            judged = outcome.measurements.get(record.name)
-            if judged is None:
-                text = f"time not compared: {outcome.reason}"
-                missing = finding("time", outcome.verdict, text, value=record.metrics.get("time"))
-                judged = Additions([_strictly(missing) if strict else missing])
-            for found in judged.findings:
-                uncompared = found.verdict in ("no_baseline", "not_comparable")
-                if strict and uncompared and found.metric in EXACT:
-                    found = _strictly(found)
-                # The lines that explain a count or a warm-up come from this process's inspection.
-                if found.verdict == "fail" and found.metric not in ("time", "checkpoint_size"):
-                    causes = record.causes.get(found.metric, [])
-                    found = replace(found, message="\n".join([found.message, *causes]))
-                record.findings.append(found)
-            record.details.changes += judged.changes
-            record.details.intervals += judged.intervals
+@dataclass(frozen=True)
+class Paired:
+    """A test's reference, when the pairs of processes have already run."""
+
+    outcome: Outcome
+
+    def time_limit(self, observe: Callable[[], Observation]) -> None:
+        return None
+
+    def compare(self, judged: list[Judged], *, strict: bool) -> list[Judged]:
+        if self.outcome.verdict == "fail":
+            refusal = finding("time", "fail", f"not compared: {self.outcome.reason}")
+            return [judged[0].adding(refusal), *judged[1:]]
+        return [self._compared(each, strict) for each in judged]
+
+    def _compared(self, own: Judged, strict: bool) -> Judged:
+        outcome, seen = self.outcome, own.seen
+        if (additions := outcome.measurements.get(seen.name)) is None:
+            headline, *causes = f"time not compared: {outcome.reason}".split("\n")
+            missing = finding(
+                "time",
+                outcome.verdict,
+                headline,
+                *causes,
+                value=seen.metrics.get("time"),
+                reason=NO_PAIRS,
+            )
+            return own.adding(_strictly(missing) if strict else missing)
+        findings = []
+        for found in additions.findings:
+            uncompared = found.verdict in ("no_baseline", "not_comparable")
+            if strict and uncompared and found.metric in EXACT:
+                found = _strictly(found)
+            # The lines that explain a count or a warm-up come from this process's inspection.
+            if found.verdict == "fail" and found.metric in seen.metrics.keys() - {
+                "time",
+                "checkpoint_size",
+            }:
+                why = explain(seen, found.metric)
+                found = replace(found.noting(*why.lines), places=(*found.places, *why.places))
+            findings.append(found)
+        return own.adding(*findings, changes=additions.changes, intervals=additions.intervals)
+
+
+class PairedReferences:
+    def pytest_torchperf_reference(self, item: pytest.Item) -> Paired | None:
+        return Paired(item.stash[OUTCOME]) if OUTCOME in item.stash else None

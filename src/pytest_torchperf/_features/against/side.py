@@ -38,7 +38,8 @@ class PairedChild(ChildPlugin):
         self._problem: str | None = None
         _seed(order["seed"])
 
-    def pacer(self, item: pytest.Item) -> Pacer:
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_torchperf_pacer(self) -> Pacer:
         return self._turns
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)

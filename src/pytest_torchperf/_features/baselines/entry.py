@@ -9,7 +9,8 @@ from ..._checks.references.blame import syncs_by_text
 from ..._checks.references.comparable import Platform, platform_of
 from ..._checks.references.counts import counts_of, tidy
 from ..._checks.references.saved_time import SavedTime, to_save
-from ..._model.evidence import Environment, Snapshot, Work
+from ..._model.evidence import Environment, Work
+from ..._model.observation import Observation
 from .folding import fold, total
 
 
@@ -37,13 +38,15 @@ class Entry:
     #: Bytes of the checkpoint's largest parts.
     checkpoint: dict[str, int] = field(default_factory=dict)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Observation:
         origin = self.environment
         environment = Environment(
             origin.torch, "", "", origin.architecture, "", 0, origin.backends, {}, origin.packages
         )
         work = self.work and replace(self.work, devices=tuple(origin.device.split("+")))
-        return Snapshot("", self.counts, environment, work, checkpoint=self.checkpoint)
+        return Observation(
+            self.counts, work, checkpoint=self.checkpoint, name="", kind="", environment=environment
+        )
 
     @property
     def platform(self) -> Platform:
@@ -69,7 +72,7 @@ def _stored(work: Work) -> Work:
     )
 
 
-def entry_of(snapshot: Snapshot, *, timed: bool = True, unmarked: bool = False) -> Entry | None:
+def entry_of(snapshot: Observation, *, timed: bool = True, unmarked: bool = False) -> Entry | None:
     """None if the measurement has nothing that a later run could be compared with."""
     counts, time = counts_of(snapshot.metrics), to_save(snapshot) if timed else None
     if not counts and time is None:
@@ -87,7 +90,7 @@ def entry_of(snapshot: Snapshot, *, timed: bool = True, unmarked: bool = False) 
     return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)
 
 
-def nearest(entries: Iterable[Entry], snapshot: Snapshot) -> Entry | None:
+def nearest(entries: Iterable[Entry], snapshot: Observation) -> Entry | None:
     """The entry of the snapshot's own environment, or else of the one most like it."""
     here = platform_of(snapshot)
 

@@ -14,8 +14,9 @@ from ..._checks.references.saved_time import (
     limit_of,
     saved_here,
 )
-from ..._model.evidence import Snapshot, Work
+from ..._model.evidence import Work
 from ..._model.metrics import METRICS
+from ..._model.observation import Observation
 from .entry import Entry
 
 
@@ -58,7 +59,7 @@ def _was_taken_for_chance(old: Entry, new: Entry) -> bool:
     return bool(new.work.steps) and not (old.work.steps or new.work.varies)
 
 
-def _is_stale(saved: SavedTime, fresh: SavedTime, now: Snapshot, wish: UpdateOptions) -> bool:
+def _is_stale(saved: SavedTime, fresh: SavedTime, now: Observation, wish: UpdateOptions) -> bool:
     rule, timing = wish.rule, now.timing
     if rule is None or timing is None:
         return False
@@ -68,7 +69,7 @@ def _is_stale(saved: SavedTime, fresh: SavedTime, now: Snapshot, wish: UpdateOpt
     return is_slower(saved, now, timing, rule) or is_faster(saved, now, timing, rule)
 
 
-def merge(old: Entry, new: Entry, now: Snapshot, wish: UpdateOptions) -> Entry:
+def merge(old: Entry, new: Entry, now: Observation, wish: UpdateOptions) -> Entry:
     """`new` was made from `now`, and is of the same environment as `old`."""
     compiled = {metric: old.counts[metric] for metric in COMPILED if metric in old.counts}
     new = replace(new, counts={**compiled, **new.counts})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._checks.references.comparable import Platform, platform_of
 from ..._checks.references.saved_time import was_busy
-from ..._model.evidence import Snapshot
+from ..._model.observation import Observation
 from ..._model.units import plural, show
 from .collected import CollectedTest, Survey, fate
 from .entry import Entry, Tests, entry_of
@@ -88,7 +88,7 @@ def _needs_all(measurements: _Measurements) -> bool:
 
 
 def _record(
-    before: _Measurements, subject: CollectedTest, snapshots: Mapping[str, Snapshot]
+    before: _Measurements, subject: CollectedTest, snapshots: Mapping[str, Observation]
 ) -> tuple[_Measurements, str, str]:
     """The test's entries after the update, the deed, and a remark on it."""
     absent = {name: entries for name, entries in before.items() if name not in snapshots}
@@ -126,7 +126,7 @@ class Update:
     root: Path
     survey: Survey
     #: By node id: the snapshots of each test that passed, and the outcome of each that did not.
-    passed: Mapping[str, Mapping[str, Snapshot]]
+    passed: Mapping[str, Mapping[str, Observation]]
     others: Mapping[str, str]
 
     @cached_property

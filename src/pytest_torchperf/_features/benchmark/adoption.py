@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..._measure.caller import Caller
 from ..._measure.forward import measure_forward
 from ..._measure.pedantic import Rounds, undisturbed
 from ..._probes.devices.backends import built_in
@@ -20,8 +21,8 @@ _Function = Callable[..., Any]
 
 
 class _Adopted:
-    def __init__(self, fixture: Any, trial: TestRun) -> None:
-        self._trial, self._meter = trial, trial.meter
+    def __init__(self, fixture: Any, run: TestRun) -> None:
+        self._run = run
         self._raw, self._raw_pedantic = fixture._raw, fixture._raw_pedantic
         self._make_runner, self._timer = fixture._make_runner, fixture._timer
         self._rounds: Rounds | None = None
@@ -29,14 +30,14 @@ class _Adopted:
         self._waits = bool(built_in())
 
     def _synchronized(self) -> Any:
-        self._meter.devices.synchronize()
+        self._run.recording.tools.devices.synchronize()
         return self._timer()
 
     def make_runner(self, target: _Function, args: Any, kwargs: Any) -> _Function:
         runner: _Function = self._make_runner(target, args, kwargs)
         if self._waits:
             runner = functools.partial(runner, timer=self._synchronized)
-        rounds, clock = self._rounds, self._meter.clock
+        rounds, clock = self._rounds, self._run.recording.tools.clock
         if rounds is None:
             return runner
 
@@ -51,20 +52,19 @@ class _Adopted:
 
     def _is_late(self) -> bool:
         """A fixture's teardown may use `benchmark` after the test has been judged."""
-        return self._trial.payload is not None
+        return self._run.payload is not None
 
     def raw(self, target: _Function, /, *args: Any, **kwargs: Any) -> Any:
         """`benchmark(...)` calls as often as it likes, so a few calls more change nothing."""
         __tracebackhide__ = True
         if self._is_late():
             return self._raw(target, *args, **kwargs)
-        self._trial.stop_watching()
+        recording = self._run.stop_watching()
+        tools = recording.tools
         # Ours go first, to see the cold call and to learn which devices to wait for.
-        measure_forward(self._meter, target, args, kwargs, name=BENCHMARK)
-        self._waits = bool(
-            self._meter.errors.guard("finding devices", self._meter.devices.describe)
-        )
-        with undisturbed(self._meter, BENCHMARK):
+        measure_forward(recording, Caller(tools, target, args, kwargs), BENCHMARK)
+        self._waits = bool(tools.errors.guard("finding devices", tools.devices.describe))
+        with undisturbed(recording, BENCHMARK):
             return self._raw(target, *args, **kwargs)
 
     def raw_pedantic(self, target: _Function, **plan: Any) -> Any:
@@ -73,9 +73,8 @@ class _Adopted:
         numbers = {key: plan[key] for key in ("warmup_rounds", "iterations")}
         if self._is_late() or not all(isinstance(each, int) for each in numbers.values()):
             return self._raw_pedantic(target, **plan)
-        self._trial.stop_watching()
-        meter, setup, teardown = self._meter, plan["setup"], plan["teardown"]
-        rounds = self._rounds = Rounds(meter, BENCHMARK, **numbers)
+        recording, setup, teardown = self._run.stop_watching(), plan["setup"], plan["teardown"]
+        rounds = self._rounds = Rounds(recording, BENCHMARK, **numbers)
         given = (plan["args"], plan["kwargs"] or {})
         rounds.given(target, *given[0], *given[1].values())
         made = None
@@ -91,26 +90,25 @@ class _Adopted:
             return made
 
         try:
-            with undisturbed(meter, BENCHMARK):
+            with undisturbed(recording, BENCHMARK):
                 result = self._raw_pedantic(target, **{**plan, "setup": setup and noted_setup})
         finally:
             self._rounds = None
-        with meter.clock:
-            meter.errors.guard("completing a measurement", rounds.settle)
         if rounds.needs_inspection:
             args, kwargs = (setup and setup()) or given
-            rounds.inspect(target, tuple(args), kwargs)
+            rounds.inspect(Caller(recording.tools, target, tuple(args), kwargs))
             if teardown is not None:
                 teardown(*args, **kwargs)
+        rounds.finish()
         return result
 
 
-def _wrap(fixture: Any, trial: TestRun) -> None:
-    adopted = _Adopted(fixture, trial)
+def _wrap(fixture: Any, run: TestRun) -> None:
+    adopted = _Adopted(fixture, run)
     fixture._raw, fixture._raw_pedantic = adopted.raw, adopted.raw_pedantic
     fixture._make_runner = adopted.make_runner
 
 
-def adopt(fixture: object, trial: TestRun) -> None:
-    """If its methods are not the expected ones, the test is watched as usual, with a note."""
-    trial.meter.errors.guard("joining pytest-benchmark's fixture", _wrap, fixture, trial)
+def adopt(fixture: object, run: TestRun) -> None:
+    """If its methods are not the expected ones, the test is watched as usual."""
+    run.recording.tools.errors.guard("joining pytest-benchmark's fixture", _wrap, fixture, run)

@@ -10,8 +10,7 @@ import pytest
 
 from ..._session import roles
 from ..._session.configuration import is_marked, uses_fixture
-from ..._session.extension import Extension, Measured
-from ..._session.gate import GATE
+from ..._session.gate import GATE, RUN
 from ..._session.results import RESULTS
 
 if TYPE_CHECKING:
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 _OUTPUTS = ("json", "save", "autosave", "compare", "histogram", "only")
 #: Report attributes. The first holds JSON text, which xdist always carries intact.
 _SOURCE, _UNMEASURED = "torchperf_benchmark", "torchperf_unmeasured"
-_SAMPLES = pytest.StashKey[dict[str, list[float]]]()
 
 
 def _option(config: pytest.Config, name: str) -> bool:
@@ -83,7 +81,7 @@ class Disabled:
             )
 
 
-class Publisher(Extension):
+class Publisher:
     """Samples travel on the report, so the process that saves need not be the one that timed."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -91,19 +89,16 @@ class Publisher(Extension):
         self._sources: dict[str, dict[str, Any]] = {}
         self._failure = ""
 
-    def review(self, measured: Measured) -> None:
-        measured.item.stash[_SAMPLES] = {each.name: each.samples for each in measured.records}
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.when == "call" and _SAMPLES in item.stash:
+        if report.when == "call" and (run := item.stash.get(RUN, None)) and run.payload:
             from .entries import source_of
 
-            setattr(report, _SOURCE, json.dumps(source_of(item, item.stash[_SAMPLES])))
-            del item.stash[_SAMPLES]
+            samples = {each.seen.name: each.seen.samples for each in run.judged}
+            setattr(report, _SOURCE, json.dumps(source_of(item, samples)))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -152,7 +147,7 @@ class Adoption:
             if gate.measures(request.node):
                 from .adoption import adopt
 
-                adopt(value, gate.trial(request.node))
+                adopt(value, gate.run(request.node))
         return value
 
 
@@ -169,6 +164,4 @@ def register(config: pytest.Config) -> None:
         return
     plugins.register(Adoption(), "torchperf-benchmark-adoption")
     if any(_option(config, name) for name in _OUTPUTS):
-        publisher = Publisher(config)
-        gate.extensions.append(publisher)
-        plugins.register(publisher, "torchperf-benchmark-publisher")
+        plugins.register(Publisher(config), "torchperf-benchmark-publisher")

@@ -52,8 +52,7 @@ class _Visit:
 
     def __init__(self, item: pytest.Item, counters: dict[str, int]) -> None:
         self._item, self._counters = item, counters
-        offered = (each.pacer(item) for each in item.config.stash[GATE].extensions)
-        self._pacer = next(filter(None, offered), Pacer())
+        self._pacer: Pacer = item.config.hook.pytest_torchperf_pacer(item=item) or Pacer()
         self._sections: dict[str, contextlib.ExitStack] = {}
         self._left: str | None = None
         self._phase: _Phase = "setup"

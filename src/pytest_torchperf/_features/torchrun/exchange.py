@@ -14,14 +14,12 @@ import pytest
 import torch.distributed as dist
 
 from ..._model.codec import decode, encode
-from ..._model.record import Record
-from ..._model.results import finding
+from ..._model.results import Judged
 from ..._probes.growth.collectives import arrivals
-from ..._session.extension import Measured
 from ..._session.results import attach, payload_of
 from .pacer import Lockstep
 from .store import PATIENCE_S, Board, polls
-from .verdicts import Share, join
+from .verdicts import Share, join, note_silence
 
 #: torchrun's store is up before its ranks are, so a connection either works at once or never.
 _CONNECT = timedelta(seconds=10)
@@ -49,6 +47,11 @@ def _group_store(rank: int, size: int) -> Any:
     return find() if find and (dist.get_rank(), dist.get_world_size()) == (rank, size) else None
 
 
+def _in_full(share: Share, judged: list[Judged]) -> list[Judged]:
+    """This rank's share as the others read it, with the evidence that did not travel."""
+    return [replace(sent, seen=own.seen) for sent, own in zip(share.records, judged, strict=True)]
+
+
 class Team:
     def __init__(self, rank: int, size: int, *, child: bool) -> None:
         self._rank, self._size, self._child = rank, size, child
@@ -56,7 +59,7 @@ class Team:
         #: Set while the board lives in a process group's store, which a test may destroy.
         self._borrowed: Any = None
         self._test: str | None = None
-        self._records: list[Record] = []
+        self._judged: list[Judged] = []
         self._shared = True
         self._erred = self._incomplete = False
         self.pacer: Lockstep | None = None
@@ -77,7 +80,7 @@ class Team:
         return self._board
 
     def begin(self, item: pytest.Item) -> None:
-        self._test, self._records, self.errors = item.nodeid, [], []
+        self._test, self._judged, self.errors = item.nodeid, [], []
         self._shared = self._incomplete = False
         self.pacer = Lockstep(self.board)
         before = self._board
@@ -89,7 +92,7 @@ class Team:
         self._shared = True
         if (board := self.board()) is not None and self.pacer is not None:
             # Already judged, so the evidence that only the checks read stays here.
-            records = [replace(each, settled=set(), samples=[]) for each in self._records]
+            records = [replace(each, seen=each.seen.portable()) for each in self._judged]
             share = Share(records, arrivals(self.pacer.spans), error)
             board.settle(f"share/{board.state.test}/{self._rank}", json.dumps(encode(share)))
             board.post(concluded=True, ticket=0)
@@ -111,27 +114,32 @@ class Team:
                 break
         return shares
 
-    def review(self, measured: Measured) -> None:
-        """Replace the records with those of all ranks. A rank that raised waits for nobody."""
-        self._records, board = measured.records, self.board()
-        if not measured.body_passed:
-            return
+    def join(self, judged: list[Judged], body_passed: bool) -> list[Judged]:
+        """The measurements of all ranks. A rank that raised waits for nobody."""
+        self._judged, board = judged, self.board()
+        if not body_passed:
+            return judged
         shares: dict[int, Share] = {}
         with contextlib.suppress(RuntimeError, ValueError):
             self._share()
             shares = {} if board is None else self._collect(board)
         if self._rank in shares:
-            measured.records[:] = join(shares)
+            judged = join(
+                {
+                    **shares,
+                    self._rank: replace(
+                        shares[self._rank], records=_in_full(shares[self._rank], judged)
+                    ),
+                }
+            )
         self.errors = [
             f"rank {rank} failed: {share.error}"
             for rank, share in sorted(shares.items())
             if share.error
         ]
-        silent = [str(rank) for rank in range(self._size) if rank not in {self._rank, *shares}]
+        silent = [rank for rank in range(self._size) if rank not in {self._rank, *shares}]
         self._incomplete = bool(self.errors)
-        if silent and measured.records and board is not None:
-            text = f"no results came from rank {', '.join(silent)}, so the figures cover the rest"
-            measured.records[0].findings.append(finding("time", "note", text))
+        return note_silence(judged, silent) if silent and judged and board is not None else judged
 
     def reported(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         """Tell the others of a skip or an error, which only the report tells apart."""

@@ -10,17 +10,17 @@ import pytest
 
 from ..._model.pacing import Pacer
 from ..._session import roles
-from ..._session.extension import Extension, Measured
 from ..._session.gate import GATE
 
 if TYPE_CHECKING:
+    from ..._model.results import Judged
     from .exchange import Team
 
 #: Set by the process that speaks for a rank, so that a pytest run which its tests start does not.
 _TAKEN = "PYTEST_TORCHPERF_RANK"
 
 
-class Rank(Extension):
+class Rank:
     def __init__(self, config: pytest.Config, rank: int, size: int, *, child: bool) -> None:
         self._gate, self._rank, self._size, self._child = config.stash[GATE], rank, size, child
         self._team: Team | None = None
@@ -41,12 +41,11 @@ class Rank(Extension):
             self._team.begin(item)
         return (yield)
 
-    def pacer(self, item: pytest.Item) -> Pacer | None:
+    def pytest_torchperf_pacer(self) -> Pacer | None:
         return None if self._team is None else self._team.pacer
 
-    def review(self, measured: Measured) -> None:
-        if self._team is not None:
-            self._team.review(measured)
+    def pytest_torchperf_join(self, judged: list[Judged], body_passed: bool) -> list[Judged] | None:
+        return None if self._team is None else self._team.join(judged, body_passed)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -102,5 +101,4 @@ def register(config: pytest.Config) -> None:
     rank = Rank(config, *place, child=child)
     config.add_cleanup(patch.undo)
     config.add_cleanup(rank.leave)
-    config.stash[GATE].extensions.append(rank)
     config.pluginmanager.register(rank, "torchperf-rank")

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..._model import units
-from ..._model.record import ONE_OFFS, Record
-from ..._model.results import Finding, finding
+from ..._model.observation import ONE_OFFS
+from ..._model.results import VERDICTS, Finding, Judged, finding
 
-_SEVERITY = ("pass", "note", "no_baseline", "not_comparable", "inconclusive", "fail")
 #: A rank is called the slowest when it trails by this share of the time, and by this much at least.
 _TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
 #: The same for work that ran once, whose one sample is noisy.
@@ -24,7 +23,7 @@ _DOMINANCE = 3
 class Share:
     """What one rank has to say of one test."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[Judged] = field(default_factory=list)
     #: By measurement, the nanosecond at which the rank reached each collective.
     arrivals: dict[str, dict[str, int]] = field(default_factory=dict)
     #: Why the test's own code failed there.
@@ -32,7 +31,7 @@ class Share:
 
 
 def _weight(findings: list[Finding]) -> tuple[int, float]:
-    return max((_SEVERITY.index(each.verdict), each.value or 0.0) for each in findings)
+    return max((-VERDICTS.index(each.verdict), each.value or 0.0) for each in findings)
 
 
 def _named(ranks: list[int]) -> str:
@@ -48,13 +47,12 @@ def _attributed(said: Finding, speaker: int, found: Mapping[int, list[Finding]])
     }
     alike = [rank for rank, verdicts in others.items() if said.verdict in verdicts]
     clean = [rank for rank, verdicts in others.items() if verdicts == {"pass"}]
-    headline, *rest = said.message.splitlines() or [""]
-    rest += [f"Also on {_named(alike)}."] if alike else []
+    rest = [f"Also on {_named(alike)}."] if alike else []
     rest += [f"Not on {_named(clean)}."] if clean else []
-    return replace(said, message="\n".join([f"{headline} on rank {speaker}", *rest]))
+    return replace(said, headline=f"{said.headline} on rank {speaker}").noting(*rest)
 
 
-def _worst(metric: str, records: Mapping[int, Record], culprit: int | None) -> list[Finding]:
+def _worst(metric: str, records: Mapping[int, Judged], culprit: int | None) -> list[Finding]:
     """Among ranks with one verdict the `culprit` speaks, though another's figure may be higher."""
     found = {
         rank: own
@@ -93,20 +91,24 @@ def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, flo
 
 
 def _slowest(
-    records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]
+    records: Mapping[int, Judged], arrivals: Mapping[int, Mapping[str, int]]
 ) -> tuple[int, str] | None:
-    times = {rank: each.metrics["time"] for rank, each in records.items() if "time" in each.metrics}
+    times = {
+        rank: each.seen.metrics["time"]
+        for rank, each in records.items()
+        if "time" in each.seen.metrics
+    }
     if len(times) < 2:
         return None
     slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
-    floor = _TRAILING_ONCE_S if records[slowest].kind in ONE_OFFS else _TRAILING_S
+    floor = _TRAILING_ONCE_S if records[slowest].seen.kind in ONE_OFFS else _TRAILING_S
     margin = max(floor, _TRAILING_SHARE * times[slowest])
     if sum(bool(own) for own in arrivals.values()) > 1:
         rank, wait = _last_to_arrive(arrivals) or (0, 0.0)
         waited = f"rank {rank} is the slowest: the others wait {units.seconds(wait)} for it"
         return (rank, f"{waited} at a collective") if wait > margin else None
     # Even its best call has to be slower, or a noisy neighbour would do to name it.
-    timing = records[slowest].timing
+    timing = records[slowest].seen.timing
     if (timing.fastest_s if timing else times[slowest]) - times[fastest] <= margin:
         return None
     return slowest, (
@@ -115,18 +117,19 @@ def _slowest(
     )
 
 
-def _name_slowest(joined: Record, slowest: str) -> None:
-    for index, each in enumerate(joined.findings):
+def _name_slowest(joined: Judged, slowest: str) -> Judged:
+    findings = list(joined.findings)
+    for index, each in enumerate(findings):
         if each.metric == "time" and each.verdict != "pass":
-            line = f"{slowest[0].upper()}{slowest[1:]}."
-            joined.findings[index] = replace(each, message=f"{each.message}\n{line}")
-            return
-    time = joined.metrics["time"]
-    headline = f"time {units.seconds(time)}; {slowest}"
-    joined.findings.append(finding("time", "note", headline, value=time))
+            findings[index] = each.noting(f"{slowest[0].upper()}{slowest[1:]}.")
+            return replace(joined, findings=tuple(findings))
+    time = joined.seen.metrics["time"]
+    return joined.adding(
+        finding("time", "note", f"time {units.seconds(time)}; {slowest}", value=time)
+    )
 
 
-def _excused(record: Record, rank: int, arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+def _excused(record: Judged, rank: int, arrivals: Mapping[int, Mapping[str, int]]) -> Judged:
     """A rank that comes early to a one-off waits in it for the others, through no fault of it."""
     waits = [
         ((theirs[key] - own) / 1e9, other)
@@ -137,71 +140,80 @@ def _excused(record: Record, rank: int, arrivals: Mapping[int, Mapping[str, int]
     wait, other = max(waits, default=(0.0, rank))
     why = f"It waited {units.seconds(wait)} for rank {other} at a collective, which explains it."
     findings = [
-        replace(each, verdict="inconclusive", message=f"{each.message.splitlines()[0]}\n{why}")
+        finding("time", "inconclusive", each.headline, why, value=each.value, limit=each.limit)
         if (each.metric, each.verdict) == ("time", "fail")
         and (each.value or 0) - wait <= (each.limit or 0)
         else each
         for each in record.findings
     ]
-    return replace(record, findings=findings)
+    return replace(record, findings=tuple(findings))
 
 
-def _least_warmup(records: Mapping[int, Record]) -> dict[int, Record]:
+def _least_warmup(records: Mapping[int, Judged]) -> dict[int, Judged]:
     """Collectives spread a real warm-up to every rank. What only some have was a late start."""
-    least = min(records, key=lambda rank: records[rank].metrics.get("warmup", math.inf))
+    least = min(records, key=lambda rank: records[rank].seen.metrics.get("warmup", math.inf))
     return {
         rank: record
         if rank == least
         else replace(
             record,
-            metrics={key: value for key, value in record.metrics.items() if key != "warmup"},
-            findings=[each for each in record.findings if each.metric != "warmup"],
+            seen=replace(
+                record.seen, metrics={k: v for k, v in record.seen.metrics.items() if k != "warmup"}
+            ),
+            findings=tuple(each for each in record.findings if each.metric != "warmup"),
         )
         for rank, record in records.items()
     }
 
 
-def _join(records: Mapping[int, Record], arrivals: Mapping[int, Mapping[str, int]]) -> Record:
+def _join(records: Mapping[int, Judged], arrivals: Mapping[int, Mapping[str, int]]) -> Judged:
     if len(records) > 1 and all(arrivals.values()):
         records = _least_warmup(records)
-        if any(each.kind in ONE_OFFS for each in records.values()):
+        if any(each.seen.kind in ONE_OFFS for each in records.values()):
             records = {rank: _excused(each, rank, arrivals) for rank, each in records.items()}
 
-    def most(*metrics: str) -> Record:
-        return max(records.values(), key=lambda each: [each.metrics.get(m, 0) for m in metrics])
+    def most(*metrics: str) -> Judged:
+        return max(
+            records.values(), key=lambda each: [each.seen.metrics.get(m, 0) for m in metrics]
+        )
 
     everyone, slowest = list(records.values()), _slowest(records, arrivals)
     culprits = {"time": slowest[0]} if slowest else {}
     metrics: dict[str, float] = {}
     for each in everyone:
-        metrics |= {key: max(value, metrics.get(key, value)) for key, value in each.metrics.items()}
+        metrics |= {
+            key: max(value, metrics.get(key, value)) for key, value in each.seen.metrics.items()
+        }
     judged = dict.fromkeys(found.metric for each in everyone for found in each.findings)
     failures = {
         rank: sum(f.verdict == "fail" for f in each.findings) for rank, each in records.items()
     }
     shown = records[max(failures, key=failures.__getitem__)] if any(failures.values()) else None
-    joined = replace(
-        most("time"),
+    # The first rank's environment, so that a baseline's key does not depend on which was slowest.
+    seen = replace(
+        most("time").seen,
         metrics=metrics,
-        findings=[
-            found for metric in judged for found in _worst(metric, records, culprits.get(metric))
-        ],
-        work=most("flops", "ops").work,
-        details=(shown or most("time")).details,
-        # The first rank's, so that a baseline's key does not depend on which was slowest.
-        environment=everyone[0].environment,
+        work=most("flops", "ops").seen.work,
+        environment=everyone[0].seen.environment,
     )
-    if slowest is not None:
-        _name_slowest(joined, slowest[1])
-    return joined
+    findings = (
+        found for metric in judged for found in _worst(metric, records, culprits.get(metric))
+    )
+    joined = Judged(seen, tuple(findings), (shown or most("time")).details)
+    return joined if slowest is None else _name_slowest(joined, slowest[1])
 
 
-def join(shares: Mapping[int, Share]) -> list[Record]:
+def note_silence(judged: list[Judged], ranks: list[int]) -> list[Judged]:
+    text = f"no results came from rank {', '.join(map(str, ranks))}, so the figures cover the rest"
+    return [judged[0].adding(finding("time", "note", text)), *judged[1:]]
+
+
+def join(shares: Mapping[int, Share]) -> list[Judged]:
     """Measurements are matched by name. The result is the same on every rank."""
-    by_name: dict[str, dict[int, Record]] = {}
+    by_name: dict[str, dict[int, Judged]] = {}
     for rank in sorted(shares):
         for record in shares[rank].records:
-            by_name.setdefault(record.name, {})[rank] = record
+            by_name.setdefault(record.seen.name, {})[rank] = record
     return [
         _join(records, {rank: shares[rank].arrivals.get(name, {}) for rank in records})
         for name, records in by_name.items()

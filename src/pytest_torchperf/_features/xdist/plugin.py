@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..._session.extension import Extension
 from ..._session.gate import GATE
 from ..._session.results import RESULTS
 
@@ -39,13 +38,13 @@ def _patience(item: pytest.Item) -> float:
     return _PATIENCE_S
 
 
-class Worker(Extension):
+class Worker:
     def __init__(self, config: pytest.Config, *, crowded: bool) -> None:
         self._config, self.crowded = config, crowded
         self._turns: MachineLock | None = None
         self._introduced = False
 
-    def pacer(self, item: pytest.Item) -> MachineLock:
+    def pytest_torchperf_pacer(self, item: pytest.Item) -> MachineLock:
         from .machine_lock import MachineLock
 
         self._turns = self._turns or MachineLock(crowded=self.crowded)
@@ -104,7 +103,6 @@ def register(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         others = config.workerinput.get("workercount", 1) > 1
         worker = Worker(config, crowded=others)
-        config.stash[GATE].extensions.append(worker)
         config.pluginmanager.register(worker, "torchperf-worker")
     elif config.getoption("tx", None):
         config.pluginmanager.register(Controller(config), "torchperf-controller")

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..._model.results import SizeResult
+from ..._model.observation import Evidence
+from ..._model.sweeps import Fault, Found, Size, SizeOutcome, Sweep
 from ..._model.units import size as in_bytes
 from ..._probes.system import capacity
-from ..meter import Meter
-from ..repeated import Advice
-from . import verdicts
-from .faults import Fault
+from .. import plans
+from ..recording import Recording
 from .folding import fold
-from .rows import Outcome, Row, Size, read_sizes
+from .rows import Row, read_sizes, row_of
 from .running import Job, run_size
-from .search import Search
+from .search import SizeSearch
 from .trials import Trials, cut_short, extrapolate
 
 __all__ = ["Row", "measure_sweep"]
@@ -25,20 +24,24 @@ __all__ = ["Row", "measure_sweep"]
 _STEEPEST = 4
 #: Without a trace, a size fails unrun only if the smaller ones put it this far past all memory.
 _HOPELESS = 10
+#: Sizes that fail beyond these many are explained, but get no search of their own.
+_SEARCHED = 4
 
 
-class _Sweep:
-    def __init__(self, meter: Meter, job: Job, name: str | None) -> None:
-        self._meter, self._job, self._trials = meter, job, Trials(meter, job)
-        self._record = meter.record("sweep", name)
+class _Sweeping:
+    def __init__(self, recording: Recording, job: Job, name: str | None) -> None:
+        self._recording, self._tools = recording, recording.tools
+        self._job, self._trials = job, Trials(self._tools, job)
+        self._recorder = recording.record(plans.sweep(), name)
+        self._name = self._recorder.scope.name
         #: Smallest first, so that each size can vouch for the next.
-        self._ran: list[Outcome] = []
+        self._ran: list[SizeOutcome] = []
 
     @property
-    def _good(self) -> list[Outcome]:
-        return [each for each in self._ran if each.record is not None]
+    def _good(self) -> list[SizeOutcome]:
+        return [each for each in self._ran if each.seen is not None]
 
-    def _too_large(self, size: Size) -> Outcome | None:
+    def _too_large(self, size: Size) -> SizeOutcome | None:
         """A device refuses an allocation cleanly, but the host's system kills the process."""
         free, total = capacity.of_host()
         points = [(each.size.extent, each.needs("cpu")) for each in self._good if each.peaks]
@@ -60,21 +63,24 @@ class _Sweep:
         if not doubt and needed <= total:
             doubt = "it may fit when less else is running"
         if doubt:
-            return Outcome(size, predicted=True, doubt=f"it was not run: {text}, though {doubt}")
+            return SizeOutcome(
+                size, predicted=True, doubt=f"it was not run: {text}, though {doubt}"
+            )
         fault = Fault("out of memory", f"{text}, so it was not run")
         return replace(traced, fault=fault, doubt=None)
 
     def _run(self, sizes: list[Size]) -> None:
         __tracebackhide__ = True
-        meter, name = self._meter, self._record.name
         for size in sizes:
-            outcome = meter.errors.guard("checking that a size fits", self._too_large, size)
+            outcome = self._tools.errors.guard("checking that a size fits", self._too_large, size)
             if outcome is None:
                 self._trials.moved_on()
-                outcome = run_size(meter, self._job, size, name, last=size is sizes[-1])
+                outcome = run_size(
+                    self._recording, self._job, size, self._name, last=size is sizes[-1]
+                )
             self._ran.append(outcome)
 
-    def _predict(self, size: Size, distrust: str | None) -> Outcome:
+    def _predict(self, size: Size, distrust: str | None) -> SizeOutcome:
         if not self._good:
             distrust = "no size ran that the tracing could be checked against"
         if distrust is None:
@@ -83,36 +89,74 @@ class _Sweep:
                 distrust = f"it cannot be traced: {outcome.doubt}"
             elif (distrust := cut_short(outcome, self._good)) is None:
                 return outcome
-        return Outcome(size, predicted=True, doubt=distrust)
+        return SizeOutcome(size, predicted=True, doubt=distrust)
+
+    def _rooms(self, *outcomes: SizeOutcome) -> dict[str, int]:
+        """Free bytes on each device that they use."""
+        tools, rooms = self._tools, {}
+        for device in {device for each in outcomes for device in (*each.peaks, *each.input_bytes)}:
+            on_host = capacity.of_host().free if device == "cpu" else None
+            rooms[device] = on_host or tools.errors.guard(
+                "asking for free memory", tools.devices.free, device
+            )
+        return {device: free for device, free in rooms.items() if free is not None}
+
+    def _searched(self, sweep: Sweep, search: SizeSearch) -> Sweep:
+        """Look around each size that failed, or that does not fit."""
+        is_off, limit = (
+            self._tools.settings.is_off,
+            self._tools.settings.limit("peak_memory", self._name),
+        )
+        nearest: dict[Size, Found] = {}
+        too_large = []
+        failed = (
+            []
+            if is_off("failed_sizes", self._name)
+            else [(e, e.fault) for e in sweep.ordered if e.fault]
+        )
+        for outcome, fault in failed[:_SEARCHED]:
+            if fault.kind == "shape error":
+                nearest[outcome.size] = search.nearest(outcome.size)
+            elif fault.kind == "out of memory":
+                too_large.append(outcome)
+        known = [] if is_off("peak_memory", self._name) else sweep.with_peaks()
+        within_limit = None
+        if limit is None:
+            too_large += [each for each in known if each.predicted and not each.fits(sweep.rooms)]
+        elif over := [each for each in known if each.metrics["peak_memory"] > limit.value]:
+            within_limit = search.largest(
+                over[0].size, lambda it: it.metrics["peak_memory"] <= limit.value
+            )
+        fitting = {
+            each.size: search.largest(each.size, lambda it: it.fits(sweep.rooms))
+            for each in too_large
+        }
+        return replace(sweep, nearest=nearest, fitting=fitting, within_limit=within_limit)
 
     def measure(self, sizes: list[Size], predict: list[Size]) -> list[Row]:
         __tracebackhide__ = True
-        meter, record = self._meter, self._record
+        tools = self._tools
         self._run(sorted(sizes, key=lambda size: size.extent))
-        fold(record, self._good, meter.settings)
-        meter.unfinished.append(Advice(meter, record))
-        limit = meter.settings.limit("peak_memory", record.name)
-        over = limit is not None and record.metrics.get("peak_memory", 0) > limit.value
+        limit = tools.settings.limit("peak_memory", self._name)
+        over = limit and any(each.metrics.get("peak_memory", 0) > limit.value for each in self._ran)
         distrust: str | None = "it was not traced"
         if predict or over or any(each.fault for each in self._ran):
             distrust = self._trials.distrust(self._ran)
-        outcomes = [*self._ran, *(self._predict(size, distrust) for size in predict)]
-        outcomes.sort(key=lambda each: each.size.extent)
-        search = Search(self._trials, self._good, traced=distrust is None)
-        verdicts.judge_faults(meter, record, outcomes, search)
-        verdicts.judge_memory(meter, record, outcomes, search)
-        verdicts.judge_doubts(meter, record, outcomes)
-        by_size = {each.size: each.row() for each in outcomes}
-        rows = {size: by_size[size] for size in (*sizes, *predict)}
-        record.details.sizes = [
-            SizeResult(size.dims, dict(row.metrics), row.error, row.predicted)
-            for size, row in rows.items()
-        ]
-        return list(rows.values())
+        by_size = {
+            each.size: each
+            for each in (*self._ran, *(self._predict(size, distrust) for size in predict))
+        }
+        outcomes = tuple(by_size[size] for size in (*sizes, *predict))
+        sweep = Sweep(outcomes, self._rooms(*outcomes))
+        search = SizeSearch(self._trials, self._good, traced=distrust is None)
+        sweep = tools.errors.guard("searching for sizes", self._searched, sweep, search) or sweep
+        self._recorder.supply(tools.errors.guard("joining the sizes", fold, sweep) or Evidence())
+        tools.errors.guard("completing a measurement", self._recorder.finish)
+        return list(map(row_of, outcomes))
 
 
 def measure_sweep(
-    meter: Meter | None,
+    recording: Recording | None,
     fn: Callable[..., Any],
     make_input: Callable[[Any], object],
     sizes: Iterable[Any],
@@ -122,18 +166,18 @@ def measure_sweep(
     setup: Callable[[], object] | None = None,
     calls: int | None = None,
 ) -> list[Row]:
-    """A row for each size, in the order given. Without a meter, each size just runs once."""
+    """A row for each size, in the order given. Without a recording, each size just runs once."""
     __tracebackhide__ = True
     if not callable(make_input):
         kind = type(make_input).__name__
         raise TypeError(f"sweep: make_input must be a callable that takes a size, not a {kind}")
     real, traced = read_sizes(sizes, predict)
     job = Job(fn, make_input, setup, calls)
-    if meter is None:
+    if recording is None:
         for size in real:
             args, kwargs = job.prepared(job.arguments(size))
             fn(*args, **kwargs)
         unmeasured = [Row(size.given, {}) for size in real]
         return unmeasured + [Row(size.given, {}, predicted=True) for size in traced]
-    with meter.pause_watching():
-        return _Sweep(meter, job, name).measure(real, traced)
+    with recording.pause_watching():
+        return _Sweeping(recording, job, name).measure(real, traced)

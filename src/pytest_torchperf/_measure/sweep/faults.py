@@ -7,17 +7,14 @@ import os
 import re
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import nn
 
+from ..._model.sweeps import Fault, FaultKind
 from ..._probes import models
 from ..._probes.operators.tally import signature
 from ..._probes.timing.stacks import is_ours
-
-Kind = Literal["shape error", "out of memory", "error"]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NO_MEMORY = re.compile(
@@ -35,25 +32,7 @@ _SHAPE_TYPES = (RuntimeError, ValueError, IndexError, AssertionError)
 _LONGEST = 300
 
 
-@dataclass(frozen=True)
-class Fault:
-    """An error as plain data: its traceback would keep the failed call's tensors alive."""
-
-    kind: Kind
-    text: str
-    #: The innermost module's path and class, and the shapes that it was given.
-    module: str = ""
-    line: str = ""
-    operator: str = ""
-    #: The user's own code refused the size, with `raise` or `assert`.
-    deliberate: bool = False
-    in_input: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.kind}{' in make_input' if self.in_input else ''}: {self.text}"
-
-
-def classify(error: BaseException, source: str = "") -> Kind:
+def classify(error: BaseException, source: str = "") -> FaultKind:
     """`source` is the line of a bare `assert`, which may be all that it has to say."""
     text = str(error)
     if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or _NO_MEMORY.search(text):
@@ -67,7 +46,7 @@ def explain(error: BaseException, known: Iterable[nn.Module], *, in_input: bool 
         pair for pair in traceback.walk_tb(error.__traceback__) if not is_ours(pair[0].f_code)
     ]
     called: list[nn.Module] = []
-    given = module = line = source = ""
+    given = module = line = place = source = ""
     deliberate = False
     for frame, number in frames:
         path, owner = frame.f_code.co_filename, frame.f_locals.get("self")
@@ -79,7 +58,8 @@ def explain(error: BaseException, known: Iterable[nn.Module], *, in_input: bool 
         deliberate = False
         if not path.startswith(_TORCH):
             source = linecache.getline(path, number).strip()[:120]
-            line = f"At {os.path.basename(path)}:{number}: {source}"
+            place = f"{os.path.basename(path)}:{number}"
+            line = f"At {place}: {source}"
             deliberate = source.startswith(("raise ", "assert "))
     if called:
         name, kind_name = models.paths(called, known).get(id(called[-1])), models.label(called[-1])
@@ -90,4 +70,4 @@ def explain(error: BaseException, known: Iterable[nn.Module], *, in_input: bool 
     text = type(error).__name__ + (f": {message}" if message else "")
     if in_input and kind == "shape error":
         kind = "error"
-    return Fault(kind, text, module, line, deliberate=deliberate, in_input=in_input)
+    return Fault(kind, text, module, line, place, deliberate=deliberate, in_input=in_input)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from ..._model.record import Record
-from ..counts import Counted
-from .faults import Fault
+from ..._model.sweeps import Size, SizeOutcome
 
 
 @dataclass(frozen=True)
@@ -25,59 +22,11 @@ class Row:
     predicted: bool = False
 
 
-@dataclass(frozen=True)
-class Size:
-    dims: tuple[int, ...]
-    #: What `make_input` gets.
-    given: Any = field(compare=False)
-
-    @property
-    def extent(self) -> int:
-        return math.prod(self.dims)
-
-    def at(self, axis: int, value: int) -> Size:
-        dims = (*self.dims[:axis], value, *self.dims[axis + 1 :])
-        if not isinstance(self.given, (tuple, list)):
-            return Size(dims, value)
-        return Size(dims, getattr(type(self.given), "_make", type(self.given))(dims))
-
-    def __str__(self) -> str:
-        return str(self.dims if len(self.dims) > 1 else self.dims[0])
-
-
-@dataclass
-class Outcome:
-    size: Size
-    metrics: dict[str, float] = field(default_factory=dict)
-    fault: Fault | None = None
-    predicted: bool = False
-    #: Why nothing can be said of this size.
-    doubt: str | None = None
-    input_bytes: dict[str, int] = field(default_factory=dict)
-    #: The lengths of all the input's tensors along all their dimensions.
-    input_lengths: tuple[int, ...] = ()
-    #: The measurement of a size that ran; the counts of one that was traced.
-    record: Record | None = None
-    counted: Counted | None = None
-    #: A value was read while tracing, and a stand-in given.
-    guessed: bool = False
-
-    @property
-    def works(self) -> bool:
-        return self.fault is None and self.doubt is None
-
-    @property
-    def peaks(self) -> dict[str, int]:
-        if self.record is not None:
-            return self.record.details.device_peaks
-        return self.counted.peaks if self.counted else {}
-
-    def needs(self, device: str) -> int:
-        return self.peaks.get(device, 0) + self.input_bytes.get(device, 0)
-
-    def row(self) -> Row:
-        error = None if self.fault is None else str(self.fault)
-        return Row(self.size.given, self.metrics if self.works else {}, error, self.predicted)
+def row_of(outcome: SizeOutcome) -> Row:
+    error = None if outcome.fault is None else str(outcome.fault)
+    return Row(
+        outcome.size.given, outcome.metrics if outcome.works else {}, error, outcome.predicted
+    )
 
 
 def by_device(peaks: Mapping[str, int], copies: Mapping[str, int]) -> dict[str, float]:

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ..._model.pacing import Pacer
+from ..._model.sweeps import Size, SizeOutcome
 from ..._probes.operators.storages import storage_of
-from ..caller import Arguments, spread
-from ..forward import measure_forward
-from ..meter import Meter
+from ..._probes.timing.times import Steady
+from .. import plans
+from ..caller import Arguments, Caller, spread
+from ..forward import SLOW_CALL_S, SLOW_SAMPLES, Forward
+from ..recorder import Recorder
+from ..recording import Recording
 from .faults import explain
-from .rows import Outcome, Size, by_device
+from .rows import by_device
 
 #: A size is timed for this long, within these numbers of calls.
 _ROUND_S = 0.1
 _CALLS = (7, 200)
-#: A size that has taken this long is timed only `_SLOW_CALLS` times.
-_SLOW_S = 1.0
-_SLOW_CALLS = 3
 #: A time over its limit gets this many rounds in all, so that a passing disturbance is outvoted.
 _ROUNDS_IF_OVER = 4
 
@@ -65,64 +63,50 @@ def input_lengths(arguments: Arguments) -> tuple[int, ...]:
     return tuple(n for each in _tensors(arguments) if not each.is_nested for n in each.shape)
 
 
-class _Brief(Pacer):
-    """Asks `forward` for steady times and counts only, and keeps its round short."""
+class _SizeRun(Forward):
+    """A short `forward`. Another version of the code is compared at one size, the largest."""
 
-    paired = True
+    def __init__(
+        self, recording: Recording, caller: Caller, job: Job, name: str, sweep: str, *, last: bool
+    ) -> None:
+        self.recorder = Recorder(recording.tools, plans.one_size(job.calls), name)
+        scope = self.recorder.scope
+        scope.plan = replace(scope.plan, profiled=last and scope.plan.profiled)
+        super().__init__(recording, self.recorder, caller, job.calls)
+        self._sweep, self._is_last = sweep, last
+        self._limit = recording.tools.settings.limit("time", sweep)
 
-    def __init__(self, meter: Meter, name: str, sweep: str, *, last: bool) -> None:
-        self._outer, self._name, self._sweep, self._last = meter.pacer, name, sweep, last
-        self.crowded, self.inspects = self._outer.crowded, self._outer.inspects
-        self.profiled = last and self._outer.profiled
-        self._limit = meter.settings.limit("time", sweep)
-        self._times: list[float] = []
-        self._turns = 0
+    def turn(self, last_s: float | None) -> bool | None:
+        return self._tools.pacer.turn(self._sweep, last_s) if self._is_last else None
 
-    def section(self, name: str) -> AbstractContextManager[object]:
-        return self._outer.section(name)
-
-    def agree(self, name: str, wanted: bool) -> bool:
-        return self._outer.agree(name, wanted)
-
-    def turn(self, name: str, last_s: float | None) -> bool | None:
-        if name != self._name:
-            return self._outer.turn(name, last_s)
-        # Another version of the code is compared at one size, the largest.
-        if self._last and (told := self._outer.turn(self._sweep, last_s)) is not None:
-            return told
-        self._turns += 1
-        self._times += [] if last_s is None else [last_s]
-        over = self._limit and self._times and statistics.median(self._times) > self._limit.value
-        rounds, done, spent_s = _ROUNDS_IF_OVER if over else 1, self._turns - 1, sum(self._times)
-        if done >= _CALLS[1] * rounds or (done >= _SLOW_CALLS and spent_s > _SLOW_S * rounds):
+    def goes_on(self, steady: Steady, done: int, elapsed_s: float) -> bool:
+        over = self._limit and steady.count and steady.median_s > self._limit.value
+        rounds = _ROUNDS_IF_OVER if over else 1
+        slow = done >= SLOW_SAMPLES and steady.total_s > SLOW_CALL_S * rounds
+        if slow or done >= _CALLS[1] * rounds:
             return False
-        return done < _CALLS[0] * rounds or spent_s < _ROUND_S * rounds
+        return done < _CALLS[0] * rounds or steady.total_s < _ROUND_S * rounds
 
 
-def run_size(meter: Meter, job: Job, size: Size, sweep: str, *, last: bool) -> Outcome:
+def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bool) -> SizeOutcome:
     __tracebackhide__ = True
+    tools = recording.tools
     try:
         arguments = job.arguments(size)
     except Exception as error:
-        return Outcome(size, fault=explain(error, meter.models.alive(), in_input=True))
-    outcome = Outcome(
+        return SizeOutcome(size, fault=explain(error, tools.models.alive(), in_input=True))
+    outcome = SizeOutcome(
         size, input_bytes=input_bytes(arguments), input_lengths=input_lengths(arguments)
     )
     items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
-    name, pacer = meter.free_name(f"{sweep}[{size}]"), meter.pacer
-    meter.pacer = _Brief(meter, name, sweep, last=last)
+    caller = Caller(tools, job.fn, *arguments, job.setup)
+    run = _SizeRun(recording, caller, job, f"{sweep}[{size}]", sweep, last=last)
     try:
-        measure_forward(meter, job.fn, *arguments, name=name, setup=job.setup, calls=job.calls)
+        run.run()
     except Exception as error:
-        outcome.fault = explain(error, meter.models.alive())
-    finally:
-        meter.pacer = pacer
-        record = next((each for each in meter.records if each.name == name), None)
-        if record is not None:
-            meter.drop(record)
-    if record is not None and outcome.fault is None:
-        outcome.record = record
-        outcome.metrics = record.metrics | by_device(outcome.peaks, record.details.device_copies)
-        if record.metrics.get("time"):
-            outcome.metrics["throughput"] = items / record.metrics["time"]
-    return outcome
+        return replace(outcome, fault=explain(error, tools.models.alive()))
+    seen = run.recorder.finish()
+    metrics = seen.metrics | by_device(seen.peaks, seen.copies)
+    if metrics.get("time"):
+        metrics["throughput"] = items / metrics["time"]
+    return replace(outcome, metrics=metrics, peaks=seen.peaks, work=seen.work, seen=seen)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
-from ..._model.units import size as in_bytes
+from ..._model.sweeps import Found, Size, SizeOutcome
 from ..._probes.clock import Clock
 from ..._probes.system import capacity
 from .nearest import Neighbours, approach, neighbours
-from .rows import Outcome, Size
 from .trials import Trials
 
 #: All searches of one sweep share this.
@@ -22,14 +22,14 @@ class _GaveUp(Exception):
     """A size could not be tried, so nothing may be claimed."""
 
 
-class Search:
-    def __init__(self, trials: Trials, good: Sequence[Outcome], *, traced: bool) -> None:
+class SizeSearch:
+    def __init__(self, trials: Trials, good: Sequence[SizeOutcome], *, traced: bool) -> None:
         """`traced` says that tracing is trusted. Otherwise sizes are really run, and undone."""
         self._trials, self.good, self._traced = trials, good, traced
         self._known = {each.size: True for each in good}
         self._deadline = Clock.now() + _PATIENCE_S
 
-    def _trace(self, size: Size) -> Outcome:
+    def _trace(self, size: Size) -> SizeOutcome:
         if Clock.now() > self._deadline:
             raise _GaveUp(f"it took over {_PATIENCE_S:.0f} s")
         outcome = self._trials.trace(size)
@@ -77,15 +77,13 @@ class Search:
                 return {axis: near}
         return found
 
-    def _priced(self, size: Size) -> str:
-        if not self._traced:
-            return str(size)
-        peaks = self._trials.trace(size).peaks
-        shown = [in_bytes(n) + f" on {d}" * (len(peaks) > 1) for d, n in sorted(peaks.items())]
-        return f"{size} (predicted peak_memory {', '.join(shown)})" if shown else str(size)
+    def _priced(self, sizes: Iterable[Size]) -> Found:
+        return Found(
+            tuple((each, self._trials.trace(each).peaks if self._traced else {}) for each in sizes)
+        )
 
-    def nearest(self, bad: Size) -> list[str]:
-        """Lines that give the nearest sizes that work, and the rule if there is one."""
+    def nearest(self, bad: Size) -> Found:
+        """The nearest sizes that work, and the rule if there is one."""
         self._known[bad] = False
         try:
             found = self._by_axis(bad)
@@ -95,16 +93,13 @@ class Search:
                 upper = upper.at(axis, near.above or near.below or bad.dims[axis])
             working = [each for each in dict.fromkeys((lower, upper)) if self._works(each)]
         except _GaveUp as why:
-            return [f"The search for sizes that work was given up: {why}."]
-        if not working:
-            return ["No size near it was found to work."]
-        lines = []
-        for axis, near in found.items():
-            subject = f"size[{axis}]" if len(bad.dims) > 1 else "the size"
-            lines += [f"Rule: {subject} must be {near.rule}."] if near.rule else []
-        return [*lines, f"Nearest that work: {' and '.join(map(self._priced, working))}."]
+            return Found(gave_up=str(why))
+        rules = {axis: near.rule for axis, near in found.items() if near.rule}
+        return replace(self._priced(working), rules=rules)
 
-    def _largest_along(self, over: Size, axis: int, fits: Callable[[Outcome], bool]) -> Size | None:
+    def _largest_along(
+        self, over: Size, axis: int, fits: Callable[[SizeOutcome], bool]
+    ) -> Size | None:
         def holds(value: int) -> bool:
             outcome = self._trace(over.at(axis, value))
             return outcome.works and fits(outcome)
@@ -115,15 +110,14 @@ class Search:
         anchor = next((n for n in (*good, *halves) if n < bad and holds(n)), None)
         return None if anchor is None else over.at(axis, approach(anchor, bad, good, holds))
 
-    def largest(self, over: Size, fits: Callable[[Outcome], bool]) -> list[str]:
-        """A line on the largest size that works and fits, shrinking one number of `over`."""
+    def largest(self, over: Size, fits: Callable[[SizeOutcome], bool]) -> Found:
+        """The largest size that works and fits, shrinking one number of `over`."""
         if not self._traced or not self.good or not self._trials.trace(over).works:
-            return []
+            return Found()
         try:
             if fits(self._trace(over)):  # it ran out for a reason that tracing does not see
-                return []
+                return Found()
             found = [self._largest_along(over, axis, fits) for axis in range(len(over.dims))]
         except _GaveUp as why:
-            return [f"The search for the largest size that fits was given up: {why}."]
-        sizes = [self._priced(each) for each in found if each is not None]
-        return [f"The largest size that fits is {' or '.join(sizes)}."] if sizes else []
+            return Found(gave_up=str(why))
+        return self._priced(filter(None, found))

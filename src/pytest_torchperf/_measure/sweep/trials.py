@@ -13,13 +13,15 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..._checks.sizes import disagreement
+from ..._model.sweeps import Fault, Size, SizeOutcome
+from ..._probes import models
+from ..._probes.instruments import Instruments
+from ..._probes.operators.counted import count
 from ..._probes.operators.inspector import Inspector
 from ..._probes.system import capacity
-from .. import counts
-from ..meter import Meter
 from .faults import explain
 from .rollback import Journal, training_objects
-from .rows import Outcome, Size, by_device
+from .rows import by_device
 from .running import Job, input_bytes, input_lengths
 
 #: The part of free memory that trials may really take, for inputs or for copies of weights.
@@ -49,7 +51,7 @@ def _draws(function: object) -> bool:
     return any(isinstance(each, Iterator) and not isinstance(each, io.IOBase) for each in values)
 
 
-def cut_short(traced: Outcome, good: Sequence[Outcome]) -> str | None:
+def cut_short(traced: SizeOutcome, good: Sequence[SizeOutcome]) -> str | None:
     """A slice past the end of real data is silently shorter, and would be traced as it is."""
     if not good or any(len(each.input_lengths) != len(traced.input_lengths) for each in good):
         return None
@@ -65,14 +67,32 @@ def cut_short(traced: Outcome, good: Sequence[Outcome]) -> str | None:
     return None
 
 
+def _stopped(
+    outcome: SizeOutcome,
+    fault: Fault,
+    limitation: str | None,
+    failed: tuple[str, list[list[int]]] | None,
+) -> SizeOutcome:
+    """A trace has raised: through the size's fault, or through tracing's own."""
+    if limitation is None and fault.kind != "shape error" and not fault.deliberate:
+        limitation = f"tracing {'make_input ' * fault.in_input}raised {fault.text}"
+    if limitation is not None:
+        return replace(outcome, doubt=limitation + (f". {fault.line}" if fault.line else ""))
+    if failed:
+        fault = replace(
+            fault, operator=f"`{failed[0]}` was given {' '.join(map(str, failed[1][:6]))}"
+        )
+    return replace(outcome, fault=fault)
+
+
 class Trials:
-    def __init__(self, meter: Meter, job: Job) -> None:
-        self._meter, self._job = meter, job
+    def __init__(self, tools: Instruments, job: Job) -> None:
+        self._tools, self._job = tools, job
         self._everything: list[object] | None = None
         self._journal: Journal | None = None
         self._has_values = self._has_run = False
         self._draws = any(map(_draws, (job.make_input, job.setup)))
-        self._traced: dict[Size, Outcome] = {}
+        self._traced: dict[Size, SizeOutcome] = {}
         #: Extent and bytes that were really allocated outside torch, in the traces so far.
         self._outside: list[tuple[int, int]] = []
 
@@ -88,25 +108,25 @@ class Trials:
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[Journal]:
-        meter, job = self._meter, self._job
-        with meter.clock:
+        tools, job = self._tools, self._job
+        with tools.clock:
             if self._journal is None:
                 self._journal = Journal([job.fn, job.make_input, job.setup, *self._all()])
         # A loop around the sweep must not take the trial's operators or steps for its own.
-        listener, meter.optimizers.listener = meter.optimizers.listener, None
-        meter.inspector.paused += 1
+        listener, tools.optimizers.listener = tools.optimizers.listener, None
+        tools.inspector.paused += 1
         try:
             yield self._journal
         finally:
-            meter.inspector.paused -= 1
-            meter.optimizers.listener = listener
-            with meter.clock:
+            tools.inspector.paused -= 1
+            tools.optimizers.listener = listener
+            with tools.clock:
                 self._journal.restore()
 
     def _refusal(self, size: Size) -> str | None:
         if self._draws:
             return "its input is drawn from an iterator, which tracing would use up"
-        parts: list[object] = list(self._meter.models.parts())
+        parts: list[object] = list(self._tools.models.parts())
         # Until a real call has shown which modules take part, any in the process may.
         for part in parts if self._has_run else self._all():
             if any(kind.__name__ in _PARALLEL for kind in type(part).__mro__):
@@ -119,64 +139,66 @@ class Trials:
                 return "its input is made outside torch, so it would really be allocated"
         return None
 
-    def trace(self, size: Size) -> Outcome:
+    def trace(self, size: Size) -> SizeOutcome:
         if size not in self._traced:
-            outcome = Outcome(size, predicted=True)
+            outcome = SizeOutcome(size, predicted=True)
             try:
-                outcome.doubt = self._refusal(size)
-                if outcome.doubt is None:
-                    self._trace(outcome)
+                refusal = self._refusal(size)
+                outcome = replace(outcome, doubt=refusal) if refusal else self._trace(outcome)
             except Exception as error:
-                outcome.doubt = f"fake tensors failed ({type(error).__name__}: {error})"[:200]
+                doubt = f"fake tensors failed ({type(error).__name__}: {error})"[:200]
+                outcome = replace(outcome, doubt=doubt)
             self._traced[size] = outcome
         return self._traced[size]
 
-    def _trace(self, outcome: Outcome) -> None:
+    def _trace(self, outcome: SizeOutcome) -> SizeOutcome:
         from . import fake_tensors
 
-        meter, job, tally, in_input = self._meter, self._job, None, True
-        inspector = Inspector(meter.listening, meter.calls)
+        tools, job, tally, in_input = self._tools, self._job, None, True
+        inspector = Inspector(tools.listening, tools.calls)
         with (
             self._undone() as journal,
             contextlib.closing(inspector),
-            fake_tensors.faking(journal.note_tensor, meter.thread) as shadows,
+            fake_tensors.faking(journal.note_tensor, tools.thread) as shadows,
         ):
             try:
                 with shadows:
                     args, kwargs = job.prepared(job.arguments(outcome.size))
-                outcome.input_bytes, in_input = input_bytes((args, kwargs)), False
-                outcome.input_lengths = input_lengths((args, kwargs))
+                given, in_input = (args, kwargs), False
+                outcome = replace(
+                    outcome, input_bytes=input_bytes(given), input_lengths=input_lengths(given)
+                )
                 with inspector.inspecting(force=True) as tally, shadows:
                     job.fn(*args, **kwargs)
             except Exception as error:
-                fault = explain(error, meter.models.alive(), in_input=in_input)
-                outcome.doubt = fake_tensors.limitation(error)
-                if outcome.doubt is None and fault.kind != "shape error" and not fault.deliberate:
-                    outcome.doubt = f"tracing {'make_input ' * in_input}raised {fault.text}"
-                if outcome.doubt is not None:
-                    outcome.doubt += f". {fault.line}" if fault.line else ""
-                elif shadows.failed:
-                    name, shapes = shadows.failed
-                    given = f"`{name}` was given {' '.join(map(str, shapes[:6]))}"
-                    outcome.fault = replace(fault, operator=given)
-                else:
-                    outcome.fault = fault
+                fault = explain(error, tools.models.alive(), in_input=in_input)
+                outcome = _stopped(outcome, fault, fake_tensors.limitation(error), shadows.failed)
         self._outside.append((outcome.size.extent, shadows.real_bytes))
-        outcome.guessed = shadows.guesses > 0
         # A training step may log its loss. Any other value that work goes on from may steer it.
         if shadows.went_on and not shadows.trained:
-            outcome.fault, outcome.doubt = None, "it reads a tensor's value"
-        outcome.counted = counted = None if tally is None else counts.count(meter, tally)
-        if counted is not None:
-            outcome.metrics = counted.metrics | by_device(counted.peaks, counted.copies)
-            outcome.metrics.pop("syncs")
-            outcome.metrics["ops"] += shadows.guesses
-        elif outcome.works:
-            outcome.doubt = "its operators could not be counted"
+            outcome = replace(outcome, fault=None, doubt="it reads a tensor's value")
+        for model in models.roots(tally.modules.values()) if tally else ():
+            tools.models.add(model)
+        if (counted := count(tools, tally) if tally else None) is None:
+            return (
+                replace(outcome, doubt="its operators could not be counted")
+                if outcome.works
+                else outcome
+            )
+        metrics = counted.metrics | by_device(counted.peaks, counted.copies)
+        del metrics["syncs"]
+        metrics["ops"] += shadows.guesses
+        return replace(
+            outcome,
+            metrics=metrics,
+            peaks=counted.peaks,
+            work=counted.work,
+            guessed=shadows.guesses > 0,
+        )
 
-    def distrust(self, ran: Sequence[Outcome]) -> str | None:
+    def distrust(self, ran: Sequence[SizeOutcome]) -> str | None:
         """Why traces are not to be believed, going by sizes that really ran; smallest first."""
-        good = [each for each in ran if each.record is not None]
+        good = [each for each in ran if each.seen is not None]
         for real in [*good[:-_CHECKED_SIZES][:1], *good[-_CHECKED_SIZES:]]:
             traced = self.trace(real.size)
             if traced.doubt:

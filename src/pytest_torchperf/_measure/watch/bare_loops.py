@@ -9,24 +9,26 @@ import torch
 from torch import nn
 
 from ..._probes.models import Models
-from ..loop import Loop
-from ..meter import Meter
-from ..succession import Succession
+from ..._probes.operators.tally import values_in
+from .. import plans
+from ..recorder import Recorder
+from ..recording import Recording
 
 #: Fewer calls are checks in a row, not a loop.
 _LEAST_STEPS = 5
 _MOST_LOOPS = 4
 
 
-class Repeats:
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
-        self._loops: list[tuple[weakref.ref[nn.Module], bool, Loop]] = []
-        self._current: tuple[weakref.ref[nn.Module], bool, Loop] | None = None
+class BareLoops:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._tools = tools = recording.tools
+        self._loops: list[tuple[weakref.ref[nn.Module], bool, Recorder]] = []
+        self._current: tuple[weakref.ref[nn.Module], bool, Recorder] | None = None
         self._calls: Counter[int] = Counter()
-        self._backwards = meter.graphs.backward_calls
+        self._backwards = tools.graphs.backward_calls
         self._refused = 0
-        self._succession, self._repeated = Succession.of(meter), Models()
+        self._succession, self._repeated = tools.succession, Models()
         #: Whether it has seen a call since it was last stopped.
         self.is_following = False
 
@@ -34,41 +36,40 @@ class Repeats:
         self.is_following = True
         if self._current is not None and self._current[0]() is module:
             self._calls.clear()
-            self._current[2].end_step()
-            self._current[2].leaks.takes_input(inputs)
+            self._current[2].advance()
+            self._current[2].step.size = values_in(inputs)
             return
         if len(self._calls) > 64:
             self._calls.clear()
         self._calls[id(module)] += 1
         if self._calls[id(module)] == 1 and self._current is None:
-            self._backwards = self._meter.graphs.backward_calls
+            self._backwards = self._tools.graphs.backward_calls
         elif self._calls[id(module)] >= (2 if self._current is None else 3):
             self.stop()
             self.is_following = True
             self._begin(module)
 
     def _begin(self, module: nn.Module) -> None:
-        meter, grad = self._meter, torch.is_grad_enabled()
+        tools, grad = self._tools, torch.is_grad_enabled()
         known = (each for each in self._loops if each[0]() is module and each[1] == grad)
         self._current = next(known, None)
         if self._current is None:
             if self._repeated.add(module):
-                meter.errors.guard("reading memory between loops", self._succession.begin_loop)
+                tools.errors.guard("reading memory between loops", self._succession.begin_loop)
             if len(self._loops) >= _MOST_LOOPS or self._refused > 2 * _MOST_LOOPS:
                 for _ in range(2):  # it is asked again at every second call
                     self._succession.step()
                 return
-            kind = "train" if meter.graphs.backward_calls > self._backwards else "eval"
-            # Anything may lie between the calls, so their first gap says nothing of warm-up.
-            loop = Loop(meter, meter.record(kind), inspect_from=_LEAST_STEPS, warms_up=False)
-            loop.scans.used.add(module)
-            loop.leaks.sampler.after_first_backward()
+            kind = "train" if tools.graphs.backward_calls > self._backwards else "eval"
+            loop = self._recording.record(plans.bare_loop(kind, tools.settings, _LEAST_STEPS))
+            loop.scope.models.add(module)
             self._current = (weakref.ref(module), grad, loop)
             self._loops.append(self._current)
         loop = self._current[2]
-        loop.begin_pass(meter.clock.mark())
+        loop.open()
+        loop.begin(tools.clock.mark())
         loop.interrupt(foreign=False)
-        loop.end_step()  # the call before this one
+        loop.advance()  # the call before this one
 
     def interrupt(self) -> None:
         if self._current is not None:
@@ -81,9 +82,9 @@ class Repeats:
         if current is None:
             return
         loop = current[2]
-        if loop.steps + 1 < _LEAST_STEPS or (trained and current[1]):
+        if loop.scope.steps + 1 < _LEAST_STEPS or (trained and current[1]):
             self._refused += 1
             self._loops.remove(current)
-            loop.discard()
+            self._recording.discard(loop)
         else:
-            loop.cut_short()
+            loop.close(cut_short=True)

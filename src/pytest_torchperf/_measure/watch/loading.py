@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import sys
@@ -15,14 +16,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._model.record import Record
+from ..._model.evidence import Loaded
+from ..._model.observation import Evidence
 from ..._probes import dynamo, models
 from ..._probes.clock import Mark
 from ..._probes.patching import RAISED
+from .. import once, plans
 from ..checkpoint import loading as checkpoint
-from ..meter import Meter
-from ..once import OneOff
-from .loops import Loops
+from ..recorder import Recorder
+from ..recording import Recording
+from .loops import LoopFinder
 
 _MOST_CONSTRUCTIONS = 400
 #: These have no weights, and loops build them anew at each step.
@@ -79,24 +82,39 @@ class _Building:
     left: Mark | None = None
 
 
-class Loading:
+class LoadFinder:
     """All of a test's constructions are one measurement, and so are all its loads."""
 
-    def __init__(self, meter: Meter, loops: Loops) -> None:
-        self._meter, self._loops = meter, loops
-        self._construct = OneOff(meter, Record("construct", "construct"))
-        self._load = OneOff(meter, Record("load", "load"))
+    def __init__(self, recording: Recording, loops: LoopFinder) -> None:
+        self._recording, self._tools, self._loops = recording, recording.tools, loops
+        self._parts_s: dict[str, float] = {}
+        #: Of the largest checkpoint.
+        self._weighed = Evidence()
         self._building: _Building | None = None
         self._built = models.Models()
-        self._constructions = 0
+        self._constructions, self._built_s = 0, 0.0
         self._has_weights = self._overwritten = False
         #: Whether a read or a copy is running.
         self._busy = False
         #: The note of a copy that matched nothing, until one does: shards match only in part.
-        self._unmatched: list[str] | None = None
+        self._unmatched: Loaded | None = None
+        self._matched = False
+
+    def _once(self, kind: str) -> Recorder:
+        return Recorder(
+            self._tools, plans.once(kind, kind, self._tools.settings, exclusive=False), kind
+        )
+
+    @functools.cached_property
+    def _construct(self) -> Recorder:
+        return self._once("construct")
+
+    @functools.cached_property
+    def _load(self) -> Recorder:
+        return self._once("load")
 
     def install(self, taps: contextlib.ExitStack) -> None:
-        tap = self._meter.listening.tap
+        tap = self._tools.listening.tap
         taps.enter_context(tap(nn.Module, "__init__", self._on_init))
         taps.enter_context(tap(nn.Module, "load_state_dict", self._on_copy, self._on_copied))
         taps.enter_context(tap(torch, "load", self._on_load, self._on_has_read))
@@ -104,7 +122,7 @@ class Loading:
             taps.enter_context(tap(safetensors, "load_file", self._on_load, self._on_has_read))
 
     def _is_aside(self) -> bool:
-        return bool(self._meter.calls.depth or self._loops.fetching or dynamo.is_tracing())
+        return bool(self._tools.calls.depth or self._loops.fetching or dynamo.is_tracing())
 
     def _on_init(self, args: tuple[Any, ...], _: object) -> None:
         if self._building is not None:
@@ -112,25 +130,25 @@ class Loading:
             if token is not None and _is_running(token):
                 return
             self._on_built(self._building)
-        meter, module = self._meter, args[0]
+        tools, module = self._tools, args[0]
         if self._is_aside() or type(module).__module__ in _STATELESS:
             return
-        meter.models.add(module)
+        tools.models.add(module)
         self._constructions += 1
         frame = _building_frame(module) if self._constructions <= _MOST_CONSTRUCTIONS else None
         if frame is None:
             return
-        meter.find_frame()
-        meter.read_lows()
+        tools.frame.find()
+        tools.succession.read_lows()
         building = self._building = _Building(module)
 
         def on_exit() -> None:
             # The stack sampler's thread may be the last to hold the frame; it is not listened to.
-            building.left = meter.clock.mark()
-            meter.listening.tell("watching construction", self._on_built, building, True)
+            building.left = tools.clock.mark()
+            tools.listening.tell("watching construction", self._on_built, building, True)
 
         building.token = weakref.ref(_Exit(frame, on_exit))
-        self._construct.begin(section=False)
+        once.begin_stretch(self._construct)
 
     def _on_built(self, building: _Building, just_now: bool = False) -> None:
         if building is not self._building:
@@ -138,7 +156,9 @@ class Loading:
         self._building, module = None, building.module
         del building.module
         # A frame that is never freed has raised, and a traceback keeps it.
-        spent = self._construct.end(None if just_now else building.left or self._construct.start)
+        left = None if just_now else building.left or self._construct.started
+        spent = once.end_stretch(self._construct, left)
+        self._built_s += spent.net_s
         if models.is_built(module):
             self._built.add(module)
             self._has_weights = self._has_weights or any(True for _ in module.parameters())
@@ -148,17 +168,16 @@ class Loading:
     def _on_load(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
         if self._busy or self._is_aside():
             return None
-        self._meter.find_frame()
-        self._load.begin(section=False)
+        self._tools.frame.find()
+        once.begin_stretch(self._load)
         self._busy = True
         return (next(iter((*args, *kwargs.values())), None),)
 
     def _end_load(self, metric: str, *, counts: bool = True) -> None:
         self._busy = False
-        spent = self._load.end(None if counts else self._load.start)
+        spent = once.end_stretch(self._load, None if counts else self._load.started)
         if counts:
-            metrics = self._load.record.metrics
-            metrics[metric] = metrics.get(metric, 0.0) + spent.net_s
+            self._parts_s[metric] = self._parts_s.get(metric, 0.0) + spent.net_s
         if spent.net_s > _NOTABLE_S:
             self._loops.interrupt()
 
@@ -167,34 +186,32 @@ class Loading:
         is_checkpoint = isinstance(content, (nn.Module, Mapping))
         self._end_load("read_time", counts=is_checkpoint)
         if isinstance(content, nn.Module):
-            self._meter.models.add(content)
+            self._tools.models.add(content)
         if is_checkpoint:
             files = [each for each in token if isinstance(each, (str, os.PathLike))]
-            checkpoint.weigh(self._meter, self._load.record, content, files)
+            weighed = (self._weighed, checkpoint.weigh(content, files))
+            self._weighed = max(weighed, key=lambda each: each.metrics.get("checkpoint_size", 0))
 
     def _on_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
-        self._loops.loads += 1
+        self._tools.loads += 1
         return self._on_load(args, kwargs)
 
     def _on_copied(self, token: tuple[nn.Module], result: object) -> None:
         self._end_load("copy_time")
         if result is not RAISED:
-            self._meter.models.add(token[0])
+            self._tools.models.add(token[0])
             self._overwritten |= self._building is not None or token[0] in self._built
-            if self._unmatched != []:
+            if not self._matched:
                 self._unmatched = checkpoint.unmatched(token[0], result)
+                self._matched = self._unmatched is None
 
     def end(self) -> None:
         if self._building is not None:
             self._on_built(self._building)
-        construct, load = self._construct, self._load
-        if load.record.metrics:
-            self._meter.records.insert(1, load.record)
-            load.settle()
-            checkpoint.explain(load.record)
-            checkpoint.remark_on_copy(self._meter, load.record, self._unmatched or ())
-        if self._has_weights or construct.net_s > _NOTABLE_S:
-            self._meter.records.insert(1, construct.record)
-            construct.settle()
-            if self._overwritten:
-                construct.note_overwritten()
+        if self._parts_s:
+            self._load.supply(Evidence(self._parts_s, loaded=self._unmatched))
+            self._load.supply(self._weighed)
+            self._recording.insert(1, self._load)
+        if self._has_weights or self._built_s > _NOTABLE_S:
+            self._construct.supply(Evidence(overwritten=self._overwritten))
+            self._recording.insert(1, self._construct)

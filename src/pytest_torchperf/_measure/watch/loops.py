@@ -14,44 +14,43 @@ from torch.utils.data import dataloader
 from ..._checks.growth.rules import MIN_STEPS
 from ..._probes import dynamo
 from ..._probes.clock import Mark, lap
-from ..._probes.operators.tally import signature
 from ..._probes.patching import RAISED
+from .. import plans
 from ..batches import book_workers
-from ..loop import Loop
-from ..meter import Meter
-from ..succession import Succession
-from .bare_loops import Repeats
+from ..recorder import Recorder
+from ..recording import Recording
+from .bare_loops import BareLoops
 from .passes import Feeding, Pass, Source
 from .training import Training
 
 _MOST_LOADERS = 8
 
 
-class Loops:
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
-        #: Whether a loader is at work, and how many times weights have been loaded.
+class LoopFinder:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._tools = tools = recording.tools
+        #: Whether a loader is at work.
         self.fetching = False
-        self.loads = 0
         self._sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
         self._by_dataset: dict[tuple[int, int | None], Source] = {}
         self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
         self._stepping: list[Pass] = []
         self._loader_loops = 0
         self._feeding = Feeding()
-        self._succession = Succession.of(meter)
-        self._training, self._repeats = Training(meter), Repeats(meter)
+        self._succession = tools.succession
+        self._training, self._bare = Training(recording), BareLoops(recording)
         self._backwards = 0
         self._longest_cycle = 1
-        self._limits_warmup = meter.settings.limits_any("warmup", kind="eval")
+        self._limits_warmup = tools.settings.limits_any("warmup", kind="eval")
 
     def install(self, taps: contextlib.ExitStack) -> None:
-        meter = self._meter
-        meter.optimizers.listener = self._on_update
-        meter.graphs.wanted = True
-        taps.callback(setattr, meter.optimizers, "listener", None)
-        taps.callback(setattr, meter.graphs, "wanted", False)
-        tap = meter.listening.tap
+        tools = self._tools
+        tools.optimizers.listener = self._on_update
+        tools.graphs.wanted = True
+        taps.callback(setattr, tools.optimizers, "listener", None)
+        taps.callback(setattr, tools.graphs, "wanted", False)
+        tap = tools.listening.tap
         taps.enter_context(tap(dataloader.DataLoader, "__iter__", self._on_iter, self._on_iterator))
         taps.enter_context(
             tap(dataloader._BaseDataLoaderIter, "__next__", self._on_next, self._on_batch)
@@ -59,16 +58,16 @@ class Loops:
 
     def interrupt(self) -> None:
         """Something that is no part of a step has happened."""
-        self._meter.calls.quiet = 0
+        self._tools.calls.quiet = 0
         self._training.interrupt(foreign=True)
-        self._repeats.interrupt()
+        self._bare.interrupt()
         for each in self._stepping:
             if each.loop is not None:
                 each.loop.interrupt(foreign=True)
 
     def _set_fetching(self, fetching: bool) -> None:
         self.fetching = fetching
-        self._meter.inspector.paused += 1 if fetching else -1
+        self._tools.inspector.paused += 1 if fetching else -1
 
     def _close_abandoned(self) -> None:
         for each in [each for each in self._stepping if each.over]:
@@ -79,28 +78,28 @@ class Loops:
         if loop is None:
             return
         self._stepping.remove(current)
-        if not loop.steps:  # only a batch was taken
+        if not loop.scope.steps:  # only a batch was taken
             self._discard(current.source, loop)
         elif exhausted:
-            loop.end_pass()
+            loop.close()
         else:
-            loop.cut_short()
+            loop.close(cut_short=True)
 
-    def _discard(self, source: Source, loop: Loop) -> None:
-        loop.discard()
+    def _discard(self, source: Source, loop: Recorder) -> None:
+        self._recording.discard(loop)
         source.loop = None
         self._loader_loops -= 1
 
     def _on_iter(self, args: tuple[Any, ...], _: object) -> tuple[Any, Mark, bool] | None:
-        if self.fetching or self._meter.calls.depth or dynamo.is_tracing():
+        if self.fetching or self._tools.calls.depth or dynamo.is_tracing():
             return None
-        loader, self._meter.calls.quiet = args[0], 0
-        self._meter.find_frame()
+        loader, self._tools.calls.quiet = args[0], 0
+        self._tools.frame.find()
         self._close_abandoned()
         if not self._source(loader).passes:
-            self._meter.errors.guard("reading memory between loops", self._succession.begin_loop)
+            self._tools.errors.guard("reading memory between loops", self._succession.begin_loop)
         starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
-        mark = self._meter.mark()
+        mark = self._tools.mark()
         self._set_fetching(True)
         return loader, mark, starts_workers
 
@@ -132,23 +131,24 @@ class Loops:
         self._training.interrupt(foreign=not current.trains)
 
     def _start_stepping(self, current: Pass) -> None:
-        meter, source = self._meter, current.source
+        tools, source = self._tools, current.source
         if source.loop is None:
             if self._loader_loops >= _MOST_LOADERS:
                 return
             self._loader_loops += 1
-            source.loop = Loop(meter, meter.record("eval"))
-        self._backwards = meter.graphs.backward_calls
+            source.loop = self._recording.record(plans.loop("eval", tools.settings))
+        self._backwards = tools.graphs.backward_calls
         current.loop = source.loop
         self._stepping.append(current)
-        current.loop.begin_pass()
+        current.loop.open()
+        current.loop.begin()
 
     def _on_next(self, args: tuple[Any, ...], _: object) -> tuple[Pass, Mark | None] | None:
         current = self._passes.get(args[0])
         if current is None or current.exhausted or self.fetching:
             return None
-        if self._repeats.is_following:
-            self._repeats.stop()
+        if self._bare.is_following:
+            self._bare.stop()
         if (
             current.trains
             and current.unclaimed > 2 * self._longest_cycle + 2
@@ -159,28 +159,22 @@ class Loops:
             self._start_stepping(current)
         elif current.loop is not None:
             self._name_by_backward(current.loop)
-            current.loop.end_step()
+            current.loop.advance()
             self._step_ended(current.loop)
         elif not current.fetched and not current.trains:
             self._start_stepping(current)
         loop = self._training.loop if current.trains else current.loop
         self._set_fetching(True)
-        if loop is not None and not loop.timed and current.fetched:
+        if loop is not None and not loop.step.timed and current.fetched:
             return current, None
         if loop is not None:
             loop.fetching()
-        return current, self._meter.clock.mark()
+        return current, self._tools.clock.mark()
 
-    def _name_by_backward(self, loop: Loop) -> None:
-        meter, record = self._meter, loop.record
-        if (
-            record.kind == "eval"
-            and not loop.steps
-            and meter.graphs.backward_calls > self._backwards
-        ):
-            record.kind = "train"
-            meter.rename(record, "train")
-            loop.account.profile.name = record.name
+    def _name_by_backward(self, loop: Recorder) -> None:
+        trains = self._tools.graphs.backward_calls > self._backwards
+        if trains and loop.scope.plan.kind == "eval" and not loop.scope.steps:
+            self._recording.rename(loop, "train")
 
     def _on_batch(self, token: tuple[Pass, Mark | None], batch: object) -> None:
         self._set_fetching(False)
@@ -188,10 +182,10 @@ class Loops:
         if start is not None:
             self._time_fetch(current, start, batch)
         if batch is RAISED:
-            current.exhausted, self._meter.calls.quiet = True, 0
+            current.exhausted, self._tools.calls.quiet = True, 0
             self._stop_stepping(current, exhausted=True)
             if current.claimed and self._training.loop is not None:
-                self._training.loop.checkpoint()
+                self._training.loop.end_pass()
             return
         if current.loop is None and not current.trains:  # one loop too many to be measured
             self._succession.step()
@@ -206,28 +200,25 @@ class Loops:
         first = not current.fetched
         restarted = first and current.starts_workers and current.source.passes > 0
         if first and current.starts_workers and not restarted:
-            book_workers(self._meter, current.began)
-        now = self._meter.clock.mark()
+            book_workers(self._tools, current.began)
+        now = self._tools.clock.mark()
         current.first_batch = current.first_batch or now
         self._training.step_may_start(now)
         loop = self._training.loop if current.trains else current.loop
         if loop is None:
             return
-        loop.fetched(lap(start, now), first=first)
+        loop.fetched(batch, lap(start, now), first=first)
         if current.fetched < 4 and current.source.dataset is not None:
-            loop.leaks.reads_from(current.source.dataset())
+            loop.scope.reads_from(current.source.dataset())
         if restarted:
-            loop.waits.restarted(lap(current.began, now).net_s)
+            loop.scope.restarts.append(lap(current.began, now).net_s)
         if first and current.loop is not None:
-            loop.account.add(current.began, start)
-        loop.leaks.takes_input(batch)
-        if loop.schedule.inspecting and not loop.schedule.inputs:
-            loop.schedule.inputs = signature(batch)
+            loop.include(current.began, start)
 
-    def _step_ended(self, loop: Loop | None) -> None:
+    def _step_ended(self, loop: Recorder | None) -> None:
         """In a step that is not timed, as many calls as the last step made go unreported."""
-        calls = self._meter.calls
-        calls.quiet = 0 if loop is None or loop.timed else calls.outermost
+        calls = self._tools.calls
+        calls.quiet = 0 if loop is None or loop.step.timed else calls.outermost
         calls.outermost = 0
 
     def on_forward(self, module: nn.Module, inputs: object) -> None:
@@ -238,11 +229,12 @@ class Loops:
         training.on_forward(module, None if feeding.open else inputs)
         for each in self._stepping:
             if each.loop is not None:
-                each.loop.scans.used.add(module)
+                each.loop.scope.models.add(module)
                 # The call's own warm-up is judged, and the rest of a first step may be anything.
-                each.loop.warms_up = self._limits_warmup
+                if not self._limits_warmup:
+                    each.loop.leave_out("warmup")
         if not feeding.open and not (training.goes_on and torch.is_grad_enabled()):
-            self._repeats.on_forward(module, inputs)
+            self._bare.on_forward(module, inputs)
 
     def _claim(self, current: Pass) -> None:
         """An optimizer's steps measure this pass better than its batches do."""
@@ -251,18 +243,14 @@ class Loops:
         if current.loop is not None:
             current.loop = None
             self._stepping.remove(current)
-        if (
-            loop is not None
-            and loop.leaks.sampler.pass_count <= 1
-            and loop.steps <= current.fetched
-        ):
+        if loop is not None and loop.passes <= 1 and loop.scope.steps <= current.fetched:
             self._discard(current.source, loop)
         elif loop is not None:
-            loop.end_pass(checkpoint=False)
+            loop.close(end_pass=False)
 
     def _on_update(self, optimizer: Optimizer) -> None:
-        if self._repeats.is_following:
-            self._repeats.stop(trained=True)
+        if self._bare.is_following:
+            self._bare.stop(trained=True)
         self._feeding.worked()
         new = []
         for each in self._feeding.passes:
@@ -278,5 +266,5 @@ class Loops:
     def end(self) -> None:
         for each in list(self._stepping):
             self._stop_stepping(each, exhausted=False)
-        self._repeats.stop()
+        self._bare.stop()
         self._training.end()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._probes.clock import Mark
-from ..loop import Loop
+from ..recorder import Recorder
 
 
 @dataclass(eq=False)
@@ -16,7 +16,7 @@ class Source:
     """What is known of one loader."""
 
     #: Its own measurement, for passes that no optimizer has claimed.
-    loop: Loop | None = None
+    loop: Recorder | None = None
     trains: bool = False
     passes: int = 0
     dataset: Callable[[], object] | None = None
@@ -31,7 +31,7 @@ class Pass:
     first_batch: Mark | None = None
     starts_workers: bool = False
     #: Set while its batches are steps of their own.
-    loop: Loop | None = None
+    loop: Recorder | None = None
     fetched: int = 0
     #: Batches since an optimizer last stepped.
     unclaimed: int = 0

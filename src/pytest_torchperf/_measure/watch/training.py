@@ -12,10 +12,11 @@ from ..._checks.growth.rules import MIN_STEPS
 from ..._probes import models
 from ..._probes.clock import Mark
 from ..._probes.operators.storages import storage_of
+from ..._probes.operators.tally import values_in
 from ..._probes.timing.stacks import Profile
-from ..loop import Loop
-from ..meter import Meter
-from ..succession import Succession
+from .. import plans
+from ..recorder import Recorder
+from ..recording import Recording
 from .passes import Pass
 
 _MOST_LOOPS = 8
@@ -28,22 +29,25 @@ def _first_storage(optimizer: Optimizer) -> object:
 
 
 class Training:
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._tools = tools = recording.tools
         #: The loop of the optimizer that stepped last.
-        self.loop: Loop | None = None
+        self.loop: Recorder | None = None
         #: None for an optimizer whose steps are part of another's, as a GAN's second one.
-        self._loops: weakref.WeakKeyDictionary[Optimizer, Loop | None] = weakref.WeakKeyDictionary()
+        self._loops: weakref.WeakKeyDictionary[Optimizer, Recorder | None] = (
+            weakref.WeakKeyDictionary()
+        )
         self._count = 0
-        self._succession = Succession.of(meter)
+        self._succession = tools.succession
         self._latest: Callable[[], Optimizer | None] = lambda: None
-        self._latest_loop: Loop | None = None
+        self._latest_loop: Recorder | None = None
         self._leading: Pass | None = None
         self._called, self._calls_seen = models.Models(), False
         # A loop is known only when its first step ends, so where one may have begun is kept.
         self._start: Mark | None = None
         self._calls = self._most_calls = 0
-        self._by_weights: dict[int, tuple[weakref.ref[object], Loop]] = {}
+        self._by_weights: dict[int, tuple[weakref.ref[object], Recorder]] = {}
         self._lead_in = Profile("train")
         self._sampling = False
 
@@ -56,7 +60,7 @@ class Training:
         self._lead_in.seconds = {}
         if not self._sampling and self.loop is None:
             self._sampling = True
-            self._meter.sampler.open(self._lead_in, quiet=True)
+            self._tools.sampler.open(self._lead_in, quiet=True)
 
     @property
     def goes_on(self) -> bool:
@@ -67,28 +71,25 @@ class Training:
         self._called.add(module)
         self._calls_seen = True
         self._calls += 1
-        self.step_may_start(self._meter.clock.mark())
+        self.step_may_start(self._tools.clock.mark())
         if self.loop is not None and self._calls == 1:
-            self.loop.leaks.takes_input(inputs)
+            self.loop.step.size = values_in(inputs)
 
-    def _begin(self, passes: list[Pass]) -> Loop:
-        meter = self._meter
+    def _begin(self, passes: list[Pass]) -> Recorder:
+        tools = self._tools
         self._count += 1
-        loop = Loop(meter, meter.record("train"))
-        loop.scans.trained_from(meter.optimizers.steps - 1)
-        loop.schedule.trains_already()
-        loop.leaks.sampler.after_first_backward()
-        loop.begin_pass(self._start or meter.clock.mark())
+        loop = self._recording.record(plans.training(tools.settings))
+        loop.open()
+        loop.begin(self._start or tools.clock.mark())
         if self._start is None:
             loop.interrupt(foreign=False)
-        loop.account.profile.seconds["step"] = self._lead_in.seconds.pop("all", {})
-        loop.began_at(meter.began)
+        loop.scope.profile.seconds["step"] = self._lead_in.seconds.pop("all", {})
         for each in passes[:1]:
             if each.first_batch is not None:
-                loop.account.add(each.began, each.first_batch)
+                loop.include(each.began, each.first_batch)
         return loop
 
-    def _switch(self, optimizer: Optimizer, passes: list[Pass]) -> Loop | None:
+    def _switch(self, optimizer: Optimizer, passes: list[Pass]) -> Recorder | None:
         earlier = self.loop
         weights = None if optimizer in self._loops else _first_storage(optimizer)
         known = self._by_weights.get(id(weights))
@@ -96,14 +97,14 @@ class Training:
             self._loops[optimizer] = earlier  # an optimizer built anew for the same model
         if optimizer not in self._loops:
             if not any(each.source.passes <= 1 for each in passes):  # else its loader has told
-                self._meter.errors.guard(
+                self._tools.errors.guard(
                     "reading memory between loops", self._succession.begin_loop
                 )
             if self._count >= _MOST_LOOPS:
                 self._loops[optimizer] = None
                 return None
             if earlier is not None:
-                earlier.end_pass()
+                earlier.close()
             self.loop = self._loops[optimizer] = self._begin(passes)
             self._leading = next(iter(passes), None)
             if weights is not None:
@@ -111,24 +112,25 @@ class Training:
             return self.loop
         loop = self._loops[optimizer]
         if loop is not None and earlier is not None and loop is not earlier:
-            resumed = earlier.steps >= MIN_STEPS
+            resumed = earlier.scope.steps >= MIN_STEPS
             if resumed:
-                earlier.end_pass()
+                earlier.close()
             else:
                 self._count -= 1
-                earlier.discard()
+                self._recording.discard(earlier)
                 for other in [key for key, each in self._loops.items() if each is earlier]:
                     self._loops[other] = None
             self.loop = loop
-            loop.begin_pass(self._meter.clock.mark(), new=resumed)
+            loop.open(new_pass=resumed)
+            loop.begin(self._tools.clock.mark())
             loop.interrupt(foreign=False)
         return loop
 
     def step(self, optimizer: Optimizer, passes: list[Pass]) -> bool:
         """Returns whether it ended a step. `passes` have fed an optimizer for the first time."""
-        meter = self._meter
+        tools = self._tools
         if optimizer is not self._latest():
-            meter.find_frame()
+            tools.frame.find()
             self._latest, self._latest_loop = (
                 weakref.ref(optimizer),
                 self._switch(optimizer, passes),
@@ -136,7 +138,7 @@ class Training:
         loop = self._latest_loop
         if self._sampling:
             self._sampling = False
-            meter.sampler.close(self._lead_in)
+            tools.sampler.close(self._lead_in)
         start, self._start = self._start, None
         self._calls, self._most_calls = 0, max(self._calls, self._most_calls)
         if loop is None:
@@ -149,17 +151,17 @@ class Training:
             follows = leading is None or leading.over or leading.source is first.source
             if first is not leading and follows:
                 self._leading = first
-                loop.leaks.sampler.begin_pass()
-        if loop.steps < 4:
+                loop.begin_pass()
+        if loop.scope.steps < 4:
             for module in self._called.alive():
-                loop.scans.used.add(module)
+                loop.scope.models.add(module)
         if self._calls_seen:
             self._called, self._calls_seen = models.Models(), False
         # What a test does between its first steps is no warm-up.
-        loop.end_step(work_began=start)
+        loop.advance(work_began=start)
         return True
 
     def end(self) -> None:
-        self._meter.sampler.close(self._lead_in)
+        self._tools.sampler.close(self._lead_in)
         if self.loop is not None:
-            self.loop.end_pass(checkpoint=False)
+            self.loop.close(end_pass=False)

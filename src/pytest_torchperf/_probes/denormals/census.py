@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -31,12 +32,10 @@ def _census(
         return None
     share = sum(found.values()) / sum(totals.values())
     places = tuple((name, n, totals[name]) for name, n in found.most_common(_MOST_PLACES) if n)
-    harmless = None
-    if share > NOTABLE_SHARE and off_cpu:
-        harmless = "they are on a GPU"
-    elif share > NOTABLE_SHARE and denormals.every_thread_flushes():
-        harmless = "every thread flushes them to zero"
-    return DenormalCount(group, share, places, harmless)
+    counted = DenormalCount(group, share, places)
+    if share > NOTABLE_SHARE and (off_cpu or denormals.every_thread_flushes()):
+        return replace(counted, harmless="on a GPU" if off_cpu else "flushed")
+    return counted
 
 
 def named_tensors(owners: list[nn.Module]) -> Iterator[tuple[str, Tensor]]:
@@ -106,14 +105,6 @@ def of_optimizers(
     return _census("optimizer state", counts, off_cpu)
 
 
-def likely_reason(group: Group, optimizers: list[torch.optim.Optimizer]) -> str | None:
-    """Why denormals came about while these optimizers trained."""
-    if group == "optimizer state":
-        return "Likely reason: running averages decay towards zero where gradients have stopped."
-    decays = [each.get("weight_decay") or 0 for o in optimizers for each in o.param_groups]
-    if group == "weights" and any(decays):
-        return (
-            f"Likely reason: weight decay ({float(max(decays)):g}) keeps shrinking the weights of "
-            "dead units, which get no gradient."
-        )
-    return None
+def weight_decay(optimizers: list[torch.optim.Optimizer]) -> float:
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return max((float(group.get("weight_decay") or 0) for group in groups), default=0.0)

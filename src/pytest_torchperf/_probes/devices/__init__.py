@@ -6,11 +6,13 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ..._model.evidence import Disturbance
+from ..._model.evidence import CudaSetup, Disturbance
+from ..._model.observation import Evidence
 from ..clock import Clock
 from ..system.unpatched import system
 from . import binaries, nvml
@@ -129,11 +131,6 @@ class Devices:
         levels = {each.label(index): each.allocated(index) for each, index in self._usage.used}
         return {label: level for label, level in levels.items() if level is not None}
 
-    def unreadable(self) -> list[str]:
-        """The devices in use whose allocator keeps no statistics."""
-        used = self._in_use()
-        return [each.label(index) for each, index in used if each.allocated(index) is None]
-
     def free(self, device: str) -> int | None:
         """Bytes that work on this device could still take."""
         found = self._find(device)
@@ -151,16 +148,6 @@ class Devices:
     def _cards(self) -> list[tuple[Cuda, int]]:
         return [(each, index) for each, index in self._in_use() if isinstance(each, Cuda)]
 
-    def startup_causes(self) -> list[str]:
-        """Lines that explain a slow start, such as a build with no binary for the card."""
-        cards = self._cards()
-        lines = [line for _, index in cards for line in binaries.explain(index)]
-        if cards and os.environ.get("CUDA_MODULE_LOADING", "").upper() == "EAGER":
-            lines.append(
-                "CUDA_MODULE_LOADING=EAGER loads every kernel at once. Fix: set it to LAZY."
-            )
-        return list(dict.fromkeys(lines))
-
     def disturbances(self) -> tuple[Disturbance, ...]:
         """Throttling, and other processes on the devices in use."""
         return tuple(
@@ -170,27 +157,23 @@ class Devices:
             if (found := ask(cuda.label(index), cuda.uuid(index)))
         )
 
-    def advice(self, *, shapes_change: bool) -> list[str]:
-        """Notes on settings that cost time on the devices in use."""
-        if not self._cards():
-            return []
-        notes, cudnn = [], torch.backends.cudnn
-        if cudnn.benchmark and not cudnn.enabled:
-            notes.append(
-                "cudnn.benchmark is on, but cuDNN is disabled, so convolutions use slower kernels "
-                "and nothing is tuned. Fix: set torch.backends.cudnn.enabled = True."
-            )
-        elif cudnn.benchmark and shapes_change:
-            notes.append(
-                "cudnn.benchmark is on and the input shapes change, so cuDNN searches again for "
-                "each new shape. Fix: set torch.backends.cudnn.benchmark = False, or pad the "
-                "inputs to a few sizes."
-            )
-        if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
-            notes.append(
-                "CUDA_LAUNCH_BLOCKING=1 makes the host wait for each kernel. Fix: unset it."
-            )
-        return notes
+    def evidence(self) -> Evidence:
+        used, cards, cudnn = self._in_use(), self._cards(), torch.backends.cudnn
+        found = Evidence(
+            unreadable=tuple(each.label(i) for each, i in used if each.allocated(i) is None)
+        )
+        if not cards:
+            return found
+        setup = CudaSetup(
+            tuple(binaries.card(index) for _, index in cards),
+            str(torch.__version__),
+            tuple(torch.cuda.get_arch_list()),
+            {key: os.environ[key] for key in binaries.SETTINGS if key in os.environ},
+            str(binaries.cache_folder()),
+            bool(cudnn.enabled),
+            bool(cudnn.benchmark),
+        )
+        return replace(found, cuda=setup)
 
     def describe(self) -> dict[str, str]:
         """Names of the devices in use, and the driver settings that affect them."""

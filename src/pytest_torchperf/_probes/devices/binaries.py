@@ -6,13 +6,11 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import torch
 
+from ..._model.evidence import Card, Support
 from ..system.unpatched import WINDOWS, system
-
-Support = Literal["binary", "compiled", "none"]
 
 _ARCHITECTURE = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 #: Embedded chips run only binaries made for them, and no other card runs theirs.
@@ -73,24 +71,6 @@ def cache_stamp() -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-def explain(index: int) -> list[str]:
-    """Why kernels for this card are slow to start, and the cure. Empty if they are not."""
-    found = _support_of(index)
-    if found == "binary":
-        forced = "CUDA_FORCE_PTX_JIT=1 makes the driver compile every kernel. Fix: unset it."
-        return [forced] if _is_set("CUDA_FORCE_PTX_JIT") else []
+def card(index: int) -> Card:
     major, minor = torch.cuda.get_device_capability(index)
-    built = ", ".join(torch.cuda.get_arch_list())
-    effect = "the driver compiles kernels from PTX" if found == "compiled" else "no kernel can run"
-    lines = [
-        f"torch {torch.__version__} has no binary for {torch.cuda.get_device_name(index)} "
-        f"(sm_{major}{minor}; it was built for {built}), so {effect}.",
-        f"Fix: install a build of torch for sm_{major}{minor}.",
-    ]
-    if found == "compiled" and _is_set("CUDA_CACHE_DISABLE"):
-        lines.append("CUDA_CACHE_DISABLE=1 makes every process compile them again.")
-    elif found == "compiled":
-        lines.append(
-            f"Until then keep {cache_folder()} between runs, and raise CUDA_CACHE_MAXSIZE."
-        )
-    return lines
+    return Card(torch.cuda.get_device_name(index), f"sm_{major}{minor}", _support_of(index))

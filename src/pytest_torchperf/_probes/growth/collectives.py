@@ -8,13 +8,9 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
-
-from ..._checks.growth.rules import LEAK_BYTES_PER_STEP
-from ..._model.evidence import Growth
 
 #: The latest of a measurement are kept, which are past its warm-up.
 _KEPT = 400
@@ -75,14 +71,5 @@ class FlightRecorder:
         grouped = groups is not None and groups.WORLD is not None
         self._before = _recorded() if grouped else None
 
-    def excuse(self, growth: Growth) -> Growth:
-        """`growth` by the default rule, as a note if it would pass without the recorder."""
-        if self._before is None or (growth.verdict, growth.source) != ("fail", "heap"):
-            return growth
-        taken = (_recorded() - self._before) * _ENTRY_BYTES
-        if taken <= 0 or growth.rate - taken / growth.steps > LEAK_BYTES_PER_STEP:
-            return growth
-        reason = (
-            "torch's record of collectives may explain it; TORCH_FR_BUFFER_SIZE=0 rules that out"
-        )
-        return replace(growth, verdict="note", reason=reason)
+    def taken(self) -> int:
+        return 0 if self._before is None else (_recorded() - self._before) * _ENTRY_BYTES

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..._model.errors import ProbeErrors
-from ..._model.evidence import Levels, Series
+from ..._model.growth import Levels, Series
 from ..clock import Clock
 from ..devices import Devices
 from ..models import Models
@@ -210,11 +210,11 @@ class LevelSampler:
             trace.gain() > handles for trace in self._handles.values()
         )
 
-    def levels(self, *, other_steps: int = 0, calls: bool = False) -> Levels:
-        """What has been read, with the present levels as the final ones."""
+    def levels(self, *, ended: bool) -> Levels:
+        """What has been read, with the present levels as the final ones if the work has `ended`."""
         final: Reading = {}
         on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
-        for read in (*on_host, self._devices.allocated):
+        for read in (*on_host, self._devices.allocated) if ended else ():
             final.update(self._errors.guard("reading memory and handles", read) or {})
         return Levels(
             steps=self.steps,
@@ -225,7 +225,5 @@ class LevelSampler:
             final={name: min(value, self._low.get(name, value)) for name, value in final.items()},
             graph_steps=self.longest_streak,
             graph_nodes=self._graph_nodes,
-            other_steps=other_steps,
-            calls=calls,
             each_worker=tuple(trace.series() for trace in self._each_worker.values()),
         )

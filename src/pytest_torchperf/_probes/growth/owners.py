@@ -9,13 +9,14 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 from unittest.mock import NonCallableMock
 
 import numpy
 import torch
 from torch.utils.data import Dataset
 
+from ..._model.growth import Holding, Owner
 from ..clock import Clock
 from ..operators.storages import storage_of
 from . import graphs
@@ -35,31 +36,8 @@ _HEAVY_BYTES = 8192
 _SAME_SIZE = 0.05
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
 
-Holding = Literal["an autograd graph", "tensors", "arrays", "Python objects"]
 #: Bytes and graph nodes of the large objects, by `id` and by name.
 Sizes = dict[int | str, tuple[float, int]]
-
-
-@dataclass(frozen=True)
-class Owner:
-    #: As the user would write it, and where that is.
-    name: str
-    place: str
-    holds: Holding
-    items: int = 0
-    size: int = 0
-    #: The most items that it will take, if it is bounded.
-    capacity: int | None = None
-    in_dataset: bool = False
-    memoized: bool = False
-    #: It is a module's own attribute.
-    in_module: bool = False
-    #: Its size matches the growth only roughly.
-    guessed: bool = False
-    #: Its items are models.
-    of_models: bool = False
-    #: Why what it holds is no fault.
-    excuse: str | None = None
 
 
 @dataclass(slots=True)

@@ -33,6 +33,23 @@ class Root(NamedTuple):
     value: Any
 
 
+class TestFrame:
+    """A frame that is held keeps its variables after it returns, so they can be searched."""
+
+    def __init__(self, code: types.CodeType | None) -> None:
+        self.held: types.FrameType | None = None
+        # Work that runs outside the test's body, as in a fixture, never finds it.
+        self._code, self._searches = code, 200
+
+    def find(self) -> None:
+        if self.held is None and self._code is not None and self._searches:
+            self._searches -= 1
+            frame: types.FrameType | None = sys._getframe(1)
+            while frame is not None and frame.f_code is not self._code:
+                frame = frame.f_back
+            self.held = frame
+
+
 def is_cache(value: object) -> bool:
     return type(value) is _CACHE
 

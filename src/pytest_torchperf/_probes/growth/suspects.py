@@ -1,78 +1,83 @@
-"""Explains hooks, descriptors, threads and processes that keep rising."""
+"""Finds who holds what has risen. What that means is for `_checks.growth.causes` to say."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
-from ..._model.units import count, plural
+from torch import nn
+
+from ..._checks.growth import excuses
+from ..._checks.growth.rules import Growth
+from ..._model.growth import Holder, Scene
 from .. import models
+from ..system import host
 from . import handles
-from .causes import FEW, Explanation, Scene, named
+from .owners import Search, uncollected
 
-_SHARED = "Each tensor from a loader's worker keeps a file descriptor open."
-_CLONE = "Fix: clone() what you keep of a batch."
-
-
-def _least(scene: Scene) -> float:
-    """Fewer handles than this on one holder are not the growth."""
-    return max(2.0, scene.growth.rate * scene.growth.steps / 4)
+Searcher = Callable[[str | None], Search]
 
 
-def _hooks(scene: Scene) -> Explanation:
-    parts = [part for model in scene.models for part in model.modules()]
-    module = max(parts, key=handles.hooks_on, default=None)
-    cure = "Fix: register each hook once, or call remove() on its handle."
-    most = handles.hooks_on(module) if module is not None else 0
-    if handles.global_hooks() > max(most, 1):
-        text = f"{plural(handles.global_hooks(), 'global module hook')} are registered."
-        return Explanation([text, cure], culprit="global hooks")
-    if scene.levels.across and most <= FEW:
-        return Explanation([], "each loop's model has hooks of its own")
-    if module is None or most < 2:
-        return Explanation([cure])
-    name = models.paths([module], scene.models)[id(module)]
-    text = f"`{name}` ({type(module).__name__}) has {most} hooks, and each runs at every call."
-    return Explanation([text, cure], culprit=name)
+def _hooks(scene: Scene, known: list[nn.Module]) -> Scene:
+    parts = (part for model in known for part in model.modules())
+    module, holder = max(parts, key=handles.hooks_on, default=None), Holder()
+    if module is not None:
+        name = models.paths([module], known)[id(module)]
+        holder = Holder(name, handles.hooks_on(module), type(module).__name__)
+    return replace(scene, holder=holder, shared=handles.global_hooks())
 
 
-def _descriptors(scene: Scene) -> Explanation:
-    targets = handles.descriptor_targets()
-    shared = sum(times for target, times in targets.items() if "/torch_" in target)
-    if shared >= _least(scene):
-        owner = scene.search(None).shared_owner(shared // 2)
-        kept = [f"{named(owner)} keeps {count(owner.items)} of them."] if owner else []
-        return Explanation([_SHARED, *kept, _CLONE], culprit="batches")
-    kinds: Counter[str] = Counter()
+def _commonest(names: Counter[str]) -> Holder:
+    return Holder(*names.most_common(1)[0]) if names else Holder()
+
+
+def _descriptors(growth: Growth, scene: Scene, search: Searcher) -> Scene:
+    targets, kinds = handles.descriptor_targets(), Counter[str]()
     for target, times in targets.items():
         kinds[target if times > 1 else os.path.dirname(target) or target.partition(":")[0]] += times
-    for target, times in kinds.most_common(1):
-        if times >= _least(scene):
-            lines = [f"{count(times)} descriptors are open on `{target}`.", "Fix: close them."]
-            return Explanation(lines, culprit=target)
-    if "workers" in scene.levels.host:
-        return Explanation([_SHARED, _CLONE])
-    return Explanation(["Fix: close each file or socket that a step opens."])
+    shared = sum(times for target, times in targets.items() if "/torch_" in target)
+    many = shared >= excuses.least_handles(growth)
+    owner = search(None).shared_owner(shared // 2) if many else None
+    return replace(scene, holder=_commonest(kinds), shared=shared, owner=owner)
 
 
-def _threads(scene: Scene) -> Explanation:
+def _threads(scene: Scene) -> Scene:
     names = Counter(
         getattr(getattr(thread, "_target", None), "__name__", type(thread).__name__)
         for thread in threading.enumerate()
     )
-    name, times = names.most_common(1)[0]
-    cure = "Fix: join each thread, or start one pool before the loop."
-    if times < _least(scene):
-        return Explanation([cure])
-    return Explanation([f"{count(times)} threads are running `{name}`.", cure], culprit=name)
+    return replace(scene, holder=_commonest(names))
 
 
-def _processes(_: Scene) -> Explanation:
-    cure = "Fix: join each child process, and do not keep unfinished loader iterators."
-    return Explanation([cure], culprit="processes")
+def _memory(growth: Growth, scene: Scene, search: Search) -> Scene:
+    rise = excuses.Rise(growth, scene)
+    if growth.source == "workers":
+        return replace(scene, owner=search.longest_in_dataset())
+    if growth.source == "graph":
+        return replace(scene, graph=search.graph_owner(rise.least_nodes))
+    owner = search.memory_owner([(max(rise.rate * steps, 1.0), steps) for steps in rise.spans])
+    graph = search.graph_owner(rise.least_nodes, grown=True)
+    scene = replace(scene, owner=owner, graph=graph, weighed=search.compares)
+    # A collection and a trim both change the process, so they are a last resort.
+    if excuses.Rise(growth, scene).is_unexplained:
+        name, instances, garbage = uncollected()
+        scene = replace(scene, garbage=Holder(name, instances), garbage_bytes=garbage)
+    rise = excuses.Rise(growth, scene)
+    if growth.source == "resident" and rise.holder == "none" and not excuses.excuse(rise):
+        scene = replace(scene, trimmed=host.trim())
+    return scene
 
 
-def explain(scene: Scene) -> Explanation:
-    by_kind = {"hooks": _hooks, "descriptors": _descriptors, "threads": _threads}
-    return by_kind.get(scene.growth.source, _processes)(scene)
+def find(
+    metric: str, growth: Growth, scene: Scene, search: Searcher, known: list[nn.Module]
+) -> Scene:
+    if metric != "handle_growth":
+        return _memory(growth, scene, search(growth.source if metric == "device_growth" else None))
+    if growth.source == "hooks":
+        return _hooks(scene, known)
+    if growth.source == "descriptors":
+        return _descriptors(growth, scene, search)
+    return _threads(scene) if growth.source == "threads" else scene

@@ -9,8 +9,8 @@ from types import CodeType
 
 import torch
 
-from ..._model.units import seconds
-from .instructions import in_stdlib
+from ..._model.evidence import Hotspot
+from .instructions import file_name, in_stdlib
 from .stacks import ON_HOST, Stack
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -26,9 +26,9 @@ def _is_plumbing(code: CodeType) -> bool:
     return code.co_filename.startswith((_TORCH, "<")) or in_stdlib(code)
 
 
-def _name(code: CodeType) -> str:
+def _function(code: CodeType) -> tuple[str, str]:
     name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return f"`{name}` ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+    return name, f"{file_name(code)}:{code.co_firstlineno}"
 
 
 def _path(stack: Stack) -> Stack:
@@ -37,21 +37,20 @@ def _path(stack: Stack) -> Stack:
     return (*stack[:1], *list(dict.fromkeys(callers))[:_CALLERS])
 
 
-def hotspots(samples: Mapping[Stack, float] | None, total_s: float) -> list[str]:
-    """Lines for the functions that took most of `total_s`."""
+def hotspots(samples: Mapping[Stack, float] | None, total_s: float) -> tuple[Hotspot, ...]:
+    """The functions that took most of `total_s`."""
     sampled_s = sum(samples.values()) if samples else 0.0
     if not samples or sampled_s < _LEAST_S:
-        return []
+        return ()
     by_path: Counter[Stack] = Counter()
     for stack, spent in samples.items():
         if stack:
             by_path[_path(stack)] += round(1000 * spent / sampled_s)
-    lines: list[str] = []
-    for path, thousandths in by_path.most_common(_SHOWN):
-        if thousandths >= 1000 * _NOTABLE_SHARE or not lines:
-            spent = min(total_s, sampled_s) * thousandths / 1000
-            lines.append(f"About {seconds(spent)} in {', from '.join(map(_name, path))}")
-    return lines
+    return tuple(
+        Hotspot(min(total_s, sampled_s) * thousandths / 1000, tuple(map(_function, path)))
+        for rank, (path, thousandths) in enumerate(by_path.most_common(_SHOWN))
+        if thousandths >= 1000 * _NOTABLE_SHARE or not rank
+    )
 
 
 def on_host_s(samples: Mapping[Stack, float]) -> float:

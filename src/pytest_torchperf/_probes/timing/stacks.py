@@ -112,7 +112,10 @@ class Sampler:
         profile.opened_at = Clock.now()
         profile.announce_at = float("inf") if quiet else profile.opened_at + _PROGRESS_S
         self._open = [*self._open, profile]
-        if self._absence is None:
+        self.resume()
+
+    def resume(self) -> None:
+        if self._open and self._absence is None:
             self._start()
             self._absence = forks.Absence(self._end, self._start)
 

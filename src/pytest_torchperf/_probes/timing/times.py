@@ -64,6 +64,7 @@ class Times:
     #: Calls up to this number may count as warm-up; the first `cold` are never steady.
     early_calls: int
     cold: int = 1
+    count: int = 0
     steady: Steady = field(default_factory=Steady)
     _early: list[tuple[int, Lap]] = field(default_factory=list)
     _unsteady: Steady = field(default_factory=Steady)
@@ -73,11 +74,12 @@ class Times:
 
     def add(
         self, number: int, spent: Lap, *, whole: bool = True, work_s: float | None = None
-    ) -> bool:
-        """Returns whether it was steady. One that is not `whole` had other work in it.
+    ) -> None:
+        """One that is not `whole` had other work in it.
 
         `work_s` is the part of it that can be warming up, if not all of it can.
         """
+        self.count += 1
         if number > _LONGEST_WARMUP or (number > self.early_calls and not whole):
             self._later_slowest_s = max(self._later_slowest_s, work_s or spent.net_s)
         elif whole:
@@ -90,7 +92,6 @@ class Times:
         elif number > 1:
             self._unsteady.add(number, spent.net_s)
             self._inspected_ops = max(self._inspected_ops, spent.inspected_ops)
-        return is_steady
 
     def add_untimed(self, seconds: float, steps: int) -> None:
         """Steps that were timed only together. One of them may have been slow."""

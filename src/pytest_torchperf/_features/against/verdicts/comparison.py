@@ -7,18 +7,14 @@ import statistics
 from dataclasses import dataclass, field, replace
 
 from ...._checks.references.comparable import new_inputs
-from ...._model.evidence import Snapshot
-from ...._model.metrics import Tolerance
+from ...._model.metrics import METRICS, Tolerance
+from ...._model.observation import Observation
 from ...._model.settings import Settings
 from .intervals import Decision, Reading, Round, decide, read_rounds
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
-#: `benchmarks/one_off_noise.py` measures what they and their neighbours cost and catch.
 ONE_OFF_TOLERANCES = {
-    "time": Tolerance(relative=0.25, absolute=0.01),
-    "warmup": Tolerance(relative=0.25, absolute=0.05),
-    "compile_time": Tolerance(relative=0.5, absolute=0.05),
-    "startup": Tolerance(relative=0.5, absolute=0.05),
+    name: row.once_tolerance for name, row in METRICS.items() if row.once_tolerance
 }
 #: With fewer rounds a loop is too short to interleave, and counts as a one-off.
 LEAST_ROUNDS = 3
@@ -30,7 +26,7 @@ class PairRun:
     """What one pair of processes measured in one test. The reference comes first throughout."""
 
     rounds: dict[str, list[Round]] = field(default_factory=dict)
-    snapshots: tuple[dict[str, Snapshot], dict[str, Snapshot]] = field(
+    snapshots: tuple[dict[str, Observation], dict[str, Observation]] = field(
         default_factory=lambda: ({}, {})
     )
     #: Both ran the test to its end, so their one-offs are whole.
@@ -199,7 +195,7 @@ class TestComparison:
         return {name for name, _ in waiting} or None
 
 
-def _mismatch(before: Snapshot, after: Snapshot) -> str | None:
+def _mismatch(before: Observation, after: Observation) -> str | None:
     """Why the two sides did not time the same thing."""
     if before.kind != after.kind:
         return f"it was a `{before.kind}` and is now a `{after.kind}`"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ...._checks.references.counts import compare_counts, counts_of
 from ...._model.metrics import Tolerance
@@ -133,14 +133,13 @@ def _add_way_out(case: TestComparison, name: str, judged: Additions) -> None:
     }
     last = judged.findings[failed[-1]]
     lines = [
-        last.message,
         f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
         "and take that out after the merge.",
     ]
     others = [other for other, metric in case.questions if metric in wider and other != name]
     if others:
         lines.append(f"Until then it also loosens `{'`, `'.join(sorted(set(others)))}`.")
-    judged.findings[failed[-1]] = replace(last, message="\n".join(lines))
+    judged.findings[failed[-1]] = last.noting(*lines)
 
 
 def conclude(

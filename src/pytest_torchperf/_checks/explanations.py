@@ -1,0 +1,162 @@
+"""What lies behind a metric's figure, and the cure. It is shown wherever the figure is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from .._model.evidence import Cost, Hotspot, Work
+from .._model.observation import Observation
+from .._model.sweeps import SizeOutcome, Sweep
+from .._model.units import plural, seconds, show, size
+from . import cuda
+from .case import Explanation
+from .denormals import explain_slowdown
+from .references.checkpoint_parts import largest
+
+_SHOWN, _LINES_SHOWN = 3, 5
+_AMOUNTS: dict[str, Callable[[float], str]] = {"flops": "{:,.0f}".format, "ops": "{:g}".format}
+#: Each exponent, and the metric whose growth it gives.
+EXPONENTS = {"memory_exponent": "peak_memory", "flops_exponent": "flops"}
+
+
+def _tables(work: Work) -> dict[str, Mapping[str, Cost]]:
+    return {"modules": work.modules, "operators": work.operators}
+
+
+def largest_parts(work: Work | None, metric: str) -> list[str]:
+    lines, amount = [], _AMOUNTS.get(metric, size)
+    for title, table in _tables(work).items() if work else ():
+        parts = sorted(((getattr(cost, metric), n) for n, cost in table.items() if n), reverse=True)
+        if shown := [f"`{name}` {amount(part)}" for part, name in parts[:_SHOWN] if part]:
+            lines.append(f"Largest {title}: {', '.join(shown)}")
+    return lines
+
+
+def _path(hotspot: Hotspot) -> str:
+    return ", from ".join(f"`{name}` ({place})" for name, place in hotspot.path)
+
+
+def _hotspots(seen: Observation, metric: str, cure: str = "") -> Explanation:
+    found = seen.hotspots.get(metric, ())
+    causes = [f"About {seconds(each.seconds)} in {_path(each)}" for each in found]
+    return Explanation(causes, cure, places=[place for each in found for _, place in each.path])
+
+
+def _time(seen: Observation, metric: str) -> Explanation:
+    why = _hotspots(seen, "time")
+    if metric != "time" or not {"read_time", "copy_time"} <= seen.metrics.keys():
+        return why
+    read, copied = (seconds(seen.metrics[part]) for part in ("read_time", "copy_time"))
+    return why.after(f"Reading took {read}, and copying into the model {copied}.")
+
+
+def _warmup(seen: Observation, metric: str) -> Explanation:
+    cure = "Fix: do that work when the model is built or loaded, or warm it up before serving."
+    culprit = next(map(_path, seen.hotspots.get(metric, ())), "")
+    return replace(_hotspots(seen, metric, cure), culprit=culprit)
+
+
+def _startup(seen: Observation, _: str) -> Explanation:
+    parts = [f"{seconds(cost)} {what}" for cost, what in seen.startups]
+    return Explanation(parts + (cuda.startup_causes(seen.cuda) if seen.cuda else []))
+
+
+def _data_wait(seen: Observation, metric: str) -> Explanation:
+    if seen.waiting and seen.waiting.in_workers:
+        cure = "Fix: raise num_workers, or do less for each sample."
+        return Explanation(["The loader's workers do not keep up."], cure)
+    return _hotspots(
+        seen, metric, "Fix: load in workers (num_workers), or prepare the data beforehand."
+    )
+
+
+def _graph_breaks(seen: Observation, _: str) -> Explanation:
+    breaks = seen.compiling.breaks[:_LINES_SHOWN] if seen.compiling else ()
+    return Explanation([f"Break at {text}" for _, text in breaks], places=[at for at, _ in breaks])
+
+
+def _recompiles(seen: Observation, metric: str) -> Explanation:
+    again = seen.compiling.recompiled[:_SHOWN] if seen.compiling else ()
+    if not again:
+        return Explanation()
+    causes = [
+        f"{each.function} was compiled again {plural(each.times, 'time')}"
+        f"{', then left uncompiled' if each.hit_limit else ''}. The guard that failed: {each.guard}"
+        for each in again
+    ]
+    cure = "Fix: pass what changes as a tensor, mark it dynamic, or keep it outside."
+    culprit = again[0].function if metric == "recompiles" else ""
+    return Explanation(causes, cure, culprit=culprit, places=[each.place for each in again])
+
+
+def _syncs(seen: Observation, _: str) -> Explanation:
+    syncs = seen.work.syncs if seen.work else {}
+    lines = sorted(syncs, key=lambda line: -syncs[line])[:_LINES_SHOWN]
+    return Explanation(
+        [f"{syncs[line]:g} at {line}" for line in lines], places=list(map(Work.place_of, lines))
+    )
+
+
+def _count(seen: Observation, metric: str) -> Explanation:
+    return Explanation(largest_parts(seen.work, metric))
+
+
+_ISOLATE = "It is the whole process's, earlier tests included; isolate=True gives it a fresh one."
+_EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
+    **dict.fromkeys(("time", "read_time", "copy_time"), _time),
+    **dict.fromkeys(("peak_memory", "allocated", "flops", "ops"), _count),
+    **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
+    "warmup": _warmup,
+    "startup": _startup,
+    "data_wait": _data_wait,
+    "graph_breaks": _graph_breaks,
+    "syncs": _syncs,
+    "denormal_slowdown": lambda seen, _: explain_slowdown(seen),
+    "peak_ram": lambda *_: Explanation([_ISOLATE]),
+    "checkpoint_size": lambda seen, _: Explanation(largest(seen.checkpoint)),
+}
+
+
+def _listing(sweep: Sweep, metric: str) -> str:
+    return ", ".join(
+        f"{show(metric, each.metrics[metric])} at {each.size}" for each in sweep.ran(metric)
+    )
+
+
+def _steepest(small: SizeOutcome, large: SizeOutcome, of: str) -> list[str]:
+    """The module and the operator whose part grew most from one size to the other."""
+    lines = []
+    for title in ("modules", "operators"):
+        before, after = (
+            {
+                name: getattr(cost, of)
+                for name, cost in _tables(work or Work())[title].items()
+                if name
+            }
+            for work in (small.work, large.work)
+        )
+        name = max(after, key=lambda each: after[each] - before.get(each, 0), default=None)
+        if name is not None and after[name] > before.get(name, 0):
+            lines.append(
+                f"Of the {title}, `{name}` grows most: from {show(of, before.get(name, 0))} "
+                f"at {small.size} to {show(of, after[name])} at {large.size}."
+            )
+    return lines
+
+
+def _of_sweep(sweep: Sweep, metric: str) -> Explanation:
+    if of := EXPONENTS.get(metric):
+        *_, small, large = sweep.ran()
+        return Explanation([f"{of} is {_listing(sweep, of)}.", *_steepest(small, large, of)])
+    worst = sweep.worst(metric)
+    if worst is None or worst.seen is None:
+        return Explanation()
+    by_size = f"Highest at size {worst.size}. By size: {_listing(sweep, metric)}."
+    return replace(explain(worst.seen, metric), culprit="").after(by_size)
+
+
+def explain(seen: Observation, metric: str) -> Explanation:
+    if seen.sweep is not None:
+        return _of_sweep(seen.sweep, metric)
+    return _EXPLANATIONS[metric](seen, metric) if metric in _EXPLANATIONS else Explanation()

@@ -1,0 +1,61 @@
+"""The finding on memory or handles that grow: the rule's verdict, unless an excuse holds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._model.growth import Followed
+from ..._model.metrics import METRICS
+from ..._model.results import Finding
+from ..._model.units import plural, size
+from ..case import Case, Explanation
+from .causes import explain, forecast
+from .rules import Growth, assess
+
+
+def _explained(case: Case, growth: Growth, followed: Followed) -> tuple[Growth, Explanation]:
+    metric, scene = case.metric, followed.scenes.get(case.metric)
+    if growth.verdict != "fail" or scene is None:
+        return growth, Explanation()
+    why = explain(metric, assess(metric, scene.levels, case.limit) or growth, scene)
+    if why.harmless and case.limit is None:
+        growth = replace(growth, verdict="note", reason=why.harmless)
+    elif why.harmless and growth.in_reserve:
+        growth = replace(
+            growth, verdict="inconclusive", reason=f"may be over its limit, but {why.harmless}"
+        )
+    elif not why.harmless and metric != "handle_growth":
+        free = followed.free.get(growth.source if metric == "device_growth" else "")
+        why = replace(why, remarks=[*why.remarks, *forecast(growth, followed.levels, free)])
+    return growth, why
+
+
+def judge_growth(case: Case) -> list[Finding]:
+    seen, metric, limit = case.seen, case.metric, case.limit
+    across = seen.across_loops
+    followed = across if across is not None and metric in across.scenes else seen.followed
+    growth = None if followed is None else assess(metric, followed.levels, limit)
+    if followed is None or growth is None:
+        return []
+    growth, why = _explained(case, growth, followed)
+    if growth.verdict == "inconclusive":
+        # One line says that the loop was too short, not one for each metric.
+        asked = metric == "ram_growth" or limit is not None
+        return [Explanation().finding(metric, "inconclusive", f"{metric} {growth.reason}")] * asked
+    step = {"forward": "call", "epochs": "epoch"}.get(seen.kind, "step")
+    amount = size(growth.rate)
+    if metric == "handle_growth":
+        kind = "process" if growth.source == "processes" else growth.source[:-1] or "handle"
+        amount = plural(round(growth.rate, 2), kind)
+    text, unit = f"{amount} per {step} for {plural(growth.steps, step)}", METRICS[metric].unit
+    if limit and limit.basis == "epoch":
+        text, unit = f"{size(growth.value)} per epoch", "B/epoch"
+    elif limit and limit.basis == "total":
+        text, unit = f"{size(growth.value)} in {plural(growth.steps, step)}", "B"
+    if growth.reason:
+        default = limit is None and growth.verdict == "fail"
+        text += f" ({'default rule: ' if default else ''}{growth.reason})"
+    found = why.finding(
+        metric, growth.verdict, f"{metric} {text}", growth.value, limit.value if limit else None
+    )
+    return [replace(found, unit=unit)]

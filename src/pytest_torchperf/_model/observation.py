@@ -1,0 +1,112 @@
+"""One measurement as it was seen: figures and evidence, with no verdict and no prose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from .evidence import (
+    Compiling,
+    CudaSetup,
+    DenormalCount,
+    Environment,
+    Hotspot,
+    Loaded,
+    Timing,
+    Waiting,
+    Work,
+)
+from .growth import Followed
+from .sweeps import Sweep
+
+#: Kinds of measurement that run once; the others repeat.
+ONE_OFFS = ("construct", "load", "phase", "test")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What one `torchperf` method measured. A metric that was not measured is absent."""
+
+    name: str
+    metrics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one probe or source found. Each fills the fields that it knows."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    work: Work | None = None
+    timing: Timing | None = None
+    #: Seconds a call that each module spent in its own code, if they were timed.
+    module_times: dict[str, float] = field(default_factory=dict)
+    #: Bytes of the checkpoint's largest parts.
+    checkpoint: dict[str, int] = field(default_factory=dict)
+
+    #: Seconds of the steady steps; of an even selection, in a long run.
+    samples: tuple[float, ...] = ()
+    #: Number and seconds of the steps that are plotted, and how many of them warmed up.
+    calls: tuple[tuple[int, float], ...] = ()
+    warmup_calls: int = 0
+    #: The circumstances of the early steps, in total.
+    early: Timing | None = None
+    #: The part of `warmup` in which an accelerator may have been loading or tuning kernels.
+    loading_s: float = 0.0
+    #: Where the time went, by metric.
+    hotspots: dict[str, tuple[Hotspot, ...]] = field(default_factory=dict)
+    #: Seconds and name of the largest parts of `startup`.
+    startups: tuple[tuple[float, str], ...] = ()
+    compiling: Compiling | None = None
+    waiting: Waiting | None = None
+    #: Seconds that a construction spent on random weights, and whether a load then replaced them.
+    initializing_s: float = 0.0
+    overwritten: bool = False
+    loaded: Loaded | None = None
+    #: Bytes of a checkpoint's storage that no tensor covers, and the views that dragged it in.
+    unused_bytes: int = 0
+    views: tuple[tuple[int, str], ...] = ()
+
+    #: Peak tensor bytes by device, and bytes copied by route ("cuda:0 -> cuda:1").
+    peaks: dict[str, int] = field(default_factory=dict)
+    copies: dict[str, int] = field(default_factory=dict)
+    #: The work built an autograd graph; the test ran backward at some time.
+    recorded_graph: bool = False
+    ran_backward: bool = False
+    denormals: tuple[DenormalCount, ...] = ()
+    #: The low end of `denormal_slowdown`'s spread.
+    least_slowdown: float | None = None
+    #: Memory and handles over this loop; and over all the test's loops, where this is the last.
+    followed: Followed | None = None
+    across_loops: Followed | None = None
+    cuda: CudaSetup | None = None
+    #: Devices in use whose allocator keeps no statistics.
+    unreadable: tuple[str, ...] = ()
+    sweep: Sweep | None = None
+
+
+_EVIDENCE = tuple(member.name for member in fields(Evidence))
+_COMPARED = ("metrics", "work", "timing", "module_times", "checkpoint")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation(Evidence):
+    name: str
+    #: The method that made it, or "test", "train" or "eval" in a watched test.
+    kind: str
+    environment: Environment
+
+    def plus(self, *more: Evidence) -> Observation:
+        """With the fields that `more` fills. Tables are united, and anything else is replaced."""
+        merged: dict[str, Any] = {}
+        for found in more:
+            for name in _EVIDENCE:
+                if value := getattr(found, name):
+                    known = merged.get(name, getattr(self, name))
+                    merged[name] = known | value if isinstance(value, dict) else value
+        return replace(self, **merged)
+
+    def portable(self) -> Observation:
+        """The part that a later run, or another process, is compared with."""
+        compared = {name: getattr(self, name) for name in _COMPARED}
+        return Observation(name=self.name, kind=self.kind, environment=self.environment, **compared)

@@ -1,0 +1,115 @@
+"""One test's instruments, which all its measurements share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from types import CodeType
+
+import torch
+
+from .._model.errors import ProbeErrors
+from .._model.pacing import Pacer
+from .._model.settings import Settings
+from .clock import Clock, Mark, NetClock
+from .devices import Devices
+from .growth.graphs import Graphs
+from .growth.references import TestFrame
+from .growth.succession import Succession
+from .models import Models
+from .modules import ModuleCalls
+from .operators.inspector import Inspector
+from .operators.tally import python_generators
+from .optimizers import Optimizers
+from .patching import Listening, Thread
+from .system import machine_load
+from .timing.importlib_bootstrap import booking_imports
+from .timing.stacks import Sampler
+
+
+class Instruments:
+    def __init__(
+        self,
+        settings: Settings,
+        pacer: Pacer | None = None,
+        test_code: CodeType | None = None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.settings, self.pacer = settings, pacer or Pacer()
+        self.errors, self.clock, self.thread = ProbeErrors(), NetClock(), Thread()
+        self.listening = Listening(self.clock, self.errors, self.thread)
+        self.calls = ModuleCalls(self.listening)
+        self.inspector = Inspector(self.listening, self.calls)
+        self.devices = Devices(self.clock.book_startup)
+        self.sampler = Sampler(self.listening, announce)
+        self.sampler.keen = settings.limits_any("peak_ram")
+        self.sampler.accelerated = self.devices.running
+        self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
+        self.models, self.frame = Models(), TestFrame(test_code)
+        #: How often weights were loaded, and the `id` of each model scanned since its load.
+        self.loads = 0
+        self.scanned: set[int] = set()
+        self.generators, self.began = python_generators(), machine_load.usage()
+        #: Released when the test ends, however it ends.
+        self.resources = contextlib.ExitStack()
+        self._training_taps = contextlib.ExitStack()
+        #: What each open measurement holds.
+        self.held: dict[object, contextlib.ExitStack] = {}
+        self._started = self.ended = False
+
+    @functools.cached_property
+    def succession(self) -> Succession:
+        return Succession(self)
+
+    @property
+    def closed(self) -> bool:
+        """The test has ended, or this is a forked child."""
+        return self.thread.ident is None
+
+    def start(self) -> None:
+        """Put the taps in place that last for the whole test."""
+        if self._started:
+            return
+        self._started = True
+        for release in (self.sampler.stop, self.inspector.close, self._training_taps.close):
+            self.resources.callback(self.errors.guard, "ending", release)
+        for tap in (booking_imports(self.clock, self.thread), self.devices.watching()):
+            self.errors.guard("timing start-up", self.resources.enter_context, tap)
+        self._tap_training()
+
+    def _tap_training(self) -> None:
+        # Both `backward` and `grad` go through it, however they were imported.
+        backward = self.listening.tap(
+            torch.autograd, "_engine_run_backward", self.graphs.on_backward
+        )
+        for tap in (self.optimizers.watching(), backward):
+            self.errors.guard("watching training", self._training_taps.enter_context, tap)
+
+    @contextlib.contextmanager
+    def withdrawn(self) -> Iterator[None]:
+        """Nothing of ours samples stacks or walks autograd graphs, so another tool can time."""
+        self.sampler.stop()  # even at rest its thread wakes, and takes the GIL
+        self._training_taps.close()
+        try:
+            yield
+        finally:
+            if not self.closed:
+                self._tap_training()
+                self.sampler.resume()
+
+    def mark(self) -> Mark:
+        """The clock once the devices have caught up. Call it inside `with clock`."""
+        started = Clock.now()
+        self.errors.guard("waiting for the devices", self.devices.synchronize)
+        self.clock.give_back(Clock.now() - started)
+        return self.clock.mark()
+
+    def close(self) -> None:
+        self.ended = True
+        try:
+            while self.held:
+                self.held.popitem()[1].close()
+            self.resources.close()
+        finally:
+            self.thread.ident = self.frame.held = None

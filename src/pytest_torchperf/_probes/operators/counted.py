@@ -1,0 +1,109 @@
+"""From inspected steps to a measurement's exact metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ..._checks.references import unevenness
+from ..._model.evidence import Cost, DenormalCount, Work
+from ..denormals import census
+from .tally import Tally, python_generators
+
+if TYPE_CHECKING:
+    from ..instruments import Instruments
+
+_SPREAD = 1.05
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A tally without its references to the user's objects."""
+
+    metrics: dict[str, float]
+    work: Work
+    #: The shapes of the step's inputs, and of all that its outermost modules were given.
+    inputs: str
+    fed: str
+    peaks: dict[str, int]
+    copies: dict[str, int]
+    activations: DenormalCount | None
+    #: GradScaler left out an optimizer's step, so this is no typical work.
+    skipped: bool
+    #: Python drew a random number in it; that, or data, could make the next step differ.
+    drew_lots: bool
+    steered: bool
+    #: Values were read in it, or the test had drawn random numbers before it.
+    exposed: bool
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(*(self.metrics[m] for m in ("ops", "flops", "allocated", "peak_memory")))
+
+
+def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) -> Counted | None:
+    """`inputs` is the arguments' signature; without one, the first module call's is taken."""
+    tools.devices.touch(tally.devices)
+    if tally.spoiled:
+        return None
+    known = tools.models.alive()
+    work, values, drew_lots = tally.work(known, steps), tally.values, tally.drew_lots()
+    return Counted(
+        metrics=tally.metrics(steps),
+        work=work,
+        inputs=inputs or next(iter(tally.inputs), ""),
+        fed=" ".join(tally.inputs),
+        peaks=dict(tally.storages.peaks),
+        copies={route: total // steps for route, total in tally.copies.items()},
+        activations=census.of_activations(values, tally.names(known)) if values else None,
+        skipped=tally.skipped,
+        drew_lots=drew_lots,
+        steered=bool(work.decisions) or drew_lots or (tally.random and bool(work.syncs)),
+        exposed=bool(work.decisions or work.syncs) or python_generators() != tools.generators,
+    )
+
+
+def differ(*steps: Counted) -> bool:
+    """Whether any two of them did different work on inputs of one shape."""
+    return any(
+        one.inputs == other.inputs and one.metrics[metric] > other.metrics[metric] * _SPREAD
+        for one in steps
+        for other in steps
+        for metric in ("ops", "flops", "allocated")
+    )
+
+
+def is_uneven(inspected: Sequence[Counted]) -> bool:
+    """A first step that still set something up does not count, unless chance may steer them."""
+    return differ(*(inspected if any(each.steered for each in inspected) else inspected[-2:]))
+
+
+def _shows_chance(course: Sequence[Counted]) -> bool:
+    """Whether something other than the step's number may have made them differ."""
+    costs = [each.cost for each in course]
+    if unevenness.rises(costs):
+        return False
+    if any(each.drew_lots for each in course):
+        return True
+    reshaped = len({(each.inputs, each.fed) for each in course}) > 1
+    return (reshaped or any(each.exposed for each in course)) and not unevenness.alternates(costs)
+
+
+def typical(inspected: Sequence[Counted], later: Sequence[Counted]) -> Counted:
+    """The middle one, which leaves out a step that also logged, or still set something up."""
+    ranked = sorted(inspected, key=lambda each: (each.metrics["ops"], each.metrics["flops"]))
+    middle, course = ranked[(len(ranked) - 1) // 2], [*inspected, *later]
+    inputs = tuple(sorted({each.inputs for each in inspected}))
+    at_first, at_all = is_uneven(inspected), bool(later) and differ(*course)
+    by_lot = at_all and any(each.drew_lots for each in course)
+    work = replace(
+        middle.work,
+        inputs=inputs,
+        varies=(at_first or by_lot) and _shows_chance(course),
+        steps=tuple(
+            each.cost for each in course if (at_first or at_all) and (each.inputs,) == inputs
+        ),
+        lengthening=unevenness.lengthening([each.inputs for each in course]),
+    )
+    return replace(middle, work=work)

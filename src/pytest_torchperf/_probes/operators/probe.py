@@ -1,0 +1,72 @@
+"""The exact counts: inspects the steps that the schedule picks."""
+
+from __future__ import annotations
+
+from ..._model.observation import Evidence
+from .. import models
+from ..probe import Probe, Scope, Step
+from .counted import count, typical
+from .schedules import schedule_for
+from .tally import Tally
+
+
+class CountProbe(Probe):
+    doing = "counting operators"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self.schedule = schedule_for(scope)
+        self.tally: Tally | None = None
+        self._began, self._inputs, self._learns = 0, "", False
+
+    @property
+    def is_done(self) -> bool:
+        return not self.scope.plan.inspections or (self.tally is None and self.schedule.is_done)
+
+    def begin(self, step: Step) -> None:
+        if self.scope.plan.inspections and self.tally is None and self.schedule.wants(step):
+            scan = self.schedule.scans(step)
+            self.schedule.tries += 1
+            self._began, self._inputs = step.number, ""
+            self.tally = self.scope.tools.inspector.start(scan=scan)
+
+    def step(self, step: Step) -> None:
+        length = step.number - self._began + 1
+        fate = self.schedule.after(step, length)
+        self._inputs = self._inputs or step.inputs
+        if fate == "drop":
+            self.abort()
+        elif fate == "take" and (tally := self._stop()) is not None:
+            step.counted = count(self.scope.tools, tally, self._inputs, length)
+            step.values = tally.values
+            if step.counted is not None:
+                self.schedule.take(step.counted, step, length)
+
+    def _stop(self) -> Tally | None:
+        tally, self.tally, scope = self.tally, None, self.scope
+        if tally is not None:
+            scope.tools.inspector.stop(tally)
+            for model in models.roots(tally.modules.values()):
+                scope.tools.models.add(model)
+                scope.models.add(model)
+                self._learns = self._learns or any(w.requires_grad for w in model.parameters())
+        return tally
+
+    def abort(self) -> None:
+        """Other work has got into the inspection, or the step was left unfinished."""
+        if (tally := self._stop()) is not None and not tally.ops:
+            self.schedule.tries = max(0, self.schedule.tries - 1)
+
+    def finish(self) -> Evidence:
+        if not self.schedule.counted:
+            return Evidence()
+        counted = typical(self.schedule.counted, self.schedule.later)
+        # `forward` knows better, from the call's result.
+        learns = self._learns and self.scope.plan.steps in ("loop", "found calls")
+        return Evidence(
+            counted.metrics,
+            counted.work,
+            peaks=counted.peaks,
+            copies=counted.copies,
+            recorded_graph=learns,
+        )

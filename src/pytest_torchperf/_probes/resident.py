@@ -1,0 +1,38 @@
+"""`peak_ram`: the resident memory of the process and its workers, at its highest."""
+
+from __future__ import annotations
+
+from .._model.observation import Evidence
+from .probe import Probe, Scope, Step
+from .system import host
+
+
+class ResidentProbe(Probe):
+    doing = "reading resident memory"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._peak = 0
+        #: The process's own record, which is exact if this measurement is the one that raised it.
+        self._high_water: int | None = None
+
+    def begin_pass(self) -> None:
+        self._high_water = host.high_water()
+        self._peak = max(self._peak, host.resident_set())
+
+    def step(self, step: Step) -> None:
+        if step.milestone:
+            self.end_pass()
+
+    def end_pass(self) -> None:
+        record = 0 if self._high_water is None else host.high_water()
+        own = record if record != self._high_water else 0
+        self._peak = max(self._peak, self.scope.profile.peak_ram, host.resident_set(), own)
+
+    def finish(self) -> Evidence:
+        scope, workers = self.scope, self.scope.workers_ram
+        if scope.plan.steps == "stretches" and scope.tools.sampler.keen:
+            workers = max(workers, sum(host.worker_memory(pid) or 0 for pid in host.worker_ids()))
+        if scope.plan.kind == "test":
+            workers = max([workers, *(loop.workers_ram for loop in scope.tools.succession.members)])
+        return Evidence({"peak_ram": self._peak + workers} if self._peak else {})

@@ -1,0 +1,222 @@
+"""`time` and `warmup`, with what the machine did meanwhile."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from ..._model.evidence import Timing
+from ..._model.observation import Evidence
+from ..clock import INSPECTION_S_PER_OP
+from ..probe import Probe, Scope, Step
+from ..system import debuggers, machine_load
+from ..system.machine_load import Usage
+from .hotspots import hotspots, initializing_s, on_host_s
+from .times import Steady, Times
+
+#: The machine's readings up to this step cover the warm-up.
+_WARM_STEP = 4
+#: A later call on far smaller inputs, as after a prompt, says nothing of the first one's warm-up.
+_COMPARABLE_SIZE = 0.5
+_RAGGED_STEPS = 3
+
+
+class _Clocked(Probe):
+    doing = "timing"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._yardstick = machine_load.Yardstick()
+        self._tracer: str | None = None
+
+    def _timing(
+        self, start: Usage, end: Usage, mean_s: float, inspected_ops: int, samples: int = 1
+    ) -> Timing:
+        """The circumstances of `mean_s` seconds that lay between two readings."""
+        cpu_s, stalled_s, faults = machine_load.used(start, end)
+        share = min(1.0, mean_s / max(end.wall_s - start.wall_s, 1e-9))
+        tools = self.scope.tools
+        return Timing(
+            samples=samples,
+            fastest_s=mean_s,
+            mean_s=mean_s,
+            cpu_s=cpu_s * share,
+            # One call may have taken all the stall; many share it.
+            stalled_s=stalled_s * share if samples > 1 else min(stalled_s, mean_s),
+            page_faults=faults * share,
+            threads=torch.get_num_threads(),
+            yardstick_s=self._yardstick.least_s,
+            inspected=inspected_ops > 0,
+            inspection_s=inspected_ops * INSPECTION_S_PER_OP,
+            tracer=self._tracer,
+            tracer_s=debuggers.could_explain(self._tracer, mean_s, cpu_s * share),
+            disturbances=tools.errors.guard("asking NVML", tools.devices.disturbances) or (),
+        )
+
+
+class OnceTimer(_Clocked):
+    """Adds up the stretches of work that runs once."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._net_s, self._inspected_ops = 0.0, 0
+        self._usage: list[Usage] = []
+
+    def begin(self, step: Step) -> None:
+        if not self._usage:
+            self._usage, self._tracer = [machine_load.usage()] * 2, debuggers.active()
+
+    def step(self, step: Step) -> None:
+        self._net_s += step.spent.net_s
+        self._inspected_ops += step.spent.inspected_ops
+        if step.milestone:
+            self._usage[1] = machine_load.usage()
+
+    def finish(self) -> Evidence:
+        (start, end), stacks = self._usage, self.scope.profile.seconds.get("step", {})
+        return Evidence(
+            {"time": self._net_s},
+            timing=self._timing(start, end, self._net_s, self._inspected_ops),
+            early=self._timing(start, end, end.wall_s - start.wall_s, 0),
+            hotspots={"time": hotspots(stacks, self._net_s)},
+            initializing_s=min(initializing_s(stacks), self._net_s),
+        )
+
+
+class StepTimer(_Clocked):
+    """Tells the steady time of repeated steps from what the early ones cost above it."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        plan = scope.plan
+        #: By group, the first step's first; and all steps of about the first one's size.
+        self._groups: dict[str, Times] = {}
+        self._any_group, self._first_size = Times(early_calls=1), 0
+        self._device_s = Steady()
+        self._first = scope.tools.began if plan.trains else machine_load.usage()
+        self._warm = self._last = self._first
+        #: When the round of timing that stands began, where there are rounds.
+        self._round: Usage | None = None
+        self._best: tuple[Steady, Usage | None, Usage] | None = None
+        self._span_s, self._frozen = 0.0, False
+
+    def _times(self, group: str = "") -> Times:
+        if group not in self._groups:
+            self._groups[group] = Times(self.scope.plan.early, self.scope.plan.cold)
+        return self._groups[group]
+
+    @property
+    def steady(self) -> Steady:
+        return self._times().steady
+
+    def begin_round(self) -> None:
+        """A later round replaces the earlier one only if it turns out better."""
+        if self._round is None:
+            self._warm = self._round = machine_load.usage()
+        else:
+            self._best = self.steady, self._round, self._last
+            self._times().steady, self._round = Steady(), machine_load.usage()
+
+    def end_round(self, least_samples: int) -> None:
+        self._last, (best, self._best) = machine_load.usage(), (self._best, None)
+        if best and (self.steady.count < least_samples or self.steady.median_s > best[0].median_s):
+            self._times().steady, self._round, self._last = best
+
+    def freeze(self) -> None:
+        """Later steps are made for other ends, and are not timed."""
+        self._frozen = True
+
+    def step(self, step: Step) -> None:
+        if self._frozen:
+            return
+        plan, spent = self.scope.plan, step.spent
+        times = self._times(step.group)
+        self._take_untimed()
+        times.add(
+            times.count + 1 if step.group else step.number,
+            spent,
+            whole=step.whole,
+            work_s=step.work_s,
+        )
+        if step.group:
+            self._first_size = self._first_size or step.size
+            if step.size >= _COMPARABLE_SIZE * self._first_size:
+                self._any_group.add(step.number, spent)
+        if step.number > 1 and not (spent.inspected_ops or spent.compile_s):
+            self._span_s += spent.net_s * step.calls
+        if step.steady and step.device_s is not None:
+            self._device_s.add(step.number, step.device_s)
+        if stacks := self.scope.profile.seconds.pop("step", None):
+            for part, holds in (("early", step.number <= plan.early), ("steady", step.steady)):
+                if holds:
+                    self.scope.profile.merge(part, stacks)
+        self._yardstick.read()
+        if step.number == 1:
+            self._tracer = debuggers.active()
+        if step.milestone:
+            self.end_pass()
+
+    def end_pass(self) -> None:
+        if self._round is None:
+            self._last = machine_load.usage()
+            self._warm = self._last if self.scope.steps <= _WARM_STEP else self._warm
+
+    def _take_untimed(self) -> None:
+        while self.scope.untimed:
+            seconds, steps = self.scope.untimed.pop()
+            self._times().add_untimed(seconds, steps)
+            self._span_s += seconds
+
+    def finish(self) -> Evidence:
+        self._take_untimed()
+        times = max(self._groups.values(), key=lambda each: each.steady.count, default=None)
+        if times is None or not (best := times.best())[0].count:
+            return Evidence()
+        (samples, inspected_ops), scope = best, self.scope
+        start = self._round or (self._warm if self._last is not self._warm else self._first)
+        timing = self._timing(
+            start, self._last, samples.total_s / samples.count, inspected_ops, samples.count
+        )
+        span_s = scope.steps * timing.mean_s if scope.plan.steps == "loop" else self._span_s
+        timing = replace(timing, fastest_s=samples.fastest_s, span_s=span_s)
+        if scope.plan.steps == "calls" and scope.steps > 1:  # the repeats ran with tracers paused
+            timing = replace(timing, tracer=None, tracer_s=0.0)
+        warm = self._warmup()
+        on_device = {"device_time": self._device_s.median_s} if self._device_s.count else {}
+        where = hotspots(scope.profile.seconds.get("steady"), samples.median_s)
+        return replace(
+            warm,
+            metrics={"time": samples.median_s, **on_device, **warm.metrics},
+            timing=timing,
+            samples=tuple(samples.seconds),
+            calls=tuple(times.plotted()),
+            hotspots={"time": where, **warm.hotspots},
+        )
+
+    def _warmup(self) -> Evidence:
+        """It is reckoned against steps like the first, or against any if that one is unique."""
+        scope, times = self.scope, next(iter(self._groups.values()))
+        if times.count == 1 and self._any_group.steady.count > _RAGGED_STEPS:
+            times = self._any_group
+        samples, _ = times.best()
+        wanted = samples.count and "warmup" not in scope.plan.without
+        seconds, last, ops = (times.warmup(samples.median_s) if wanted else None) or (None, 0, 0)
+        early = self._timing(self._first, self._warm, self._warm.wall_s - self._first.wall_s, ops)
+        early = replace(
+            early, disturbances=()
+        )  # throttling under load says nothing of a cold start
+        if seconds is None:
+            return Evidence(early=early)
+        stacks, loading_s = scope.profile.seconds.get("early", {}), 0.0
+        if scope.tools.devices.in_use():
+            # Compiling and the steady work were sampled too, and may be all that was on the host.
+            own_s = on_host_s(stacks) - max(0.0, times.early_s() - seconds)
+            loading_s = seconds - min(max(own_s, 0.0), seconds)
+        return Evidence(
+            {"warmup": seconds},
+            early=early,
+            warmup_calls=last,
+            loading_s=loading_s,
+            hotspots={"warmup": hotspots(stacks, seconds)},
+        )
