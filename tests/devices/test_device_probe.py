@@ -146,8 +146,7 @@ def test_a_start_from_cpp_is_booked(pytester):
         f"""
         import sys; sys.path.insert(0, {os.path.dirname(__file__)!r})
         import contextlib, pytest, standin, torch
-        from pytest_torchperf._checks import cuda
-from pytest_torchperf._probes.devices import Devices
+        from pytest_torchperf._probes.devices import Devices
         standin.Driver(pytest.MonkeyPatch(), init_s=0.02)
         with Devices(lambda seconds, what: print(what)).watching(), contextlib.suppress(Exception):
             torch.empty(1, device="cuda")  # starts CUDA, then finds that this build has no kernel

@@ -3,7 +3,7 @@
 import made_up
 import pytest
 
-from pytest_torchperf._model.results import Details, SizeResult, finding
+from pytest_torchperf._model.results import NO_PAIRS, Details, SizeResult, finding
 from pytest_torchperf._reports import terminal
 from pytest_torchperf._reports.document import Report
 from pytest_torchperf._reports.page import to_html

@@ -292,6 +292,7 @@ class Recorder:
             self.close(end_pass=False)
             self.scope.ended = True
             self._seen = self.observe()
-            self.scope.roots.clear()
+            # These lead to the user's objects.
+            self.scope.roots, self.scope.profile.status = [], None
             self._keep([])
         return self._seen
