@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..._model.codec import ShapeError
-from ..._model.files import TooLarge, read_at_most
+from ..._model.files import UNFINISHED, TooLarge, read_at_most, replace_file
 from .entry import Tests
 from .format import MOST_BYTES, BaselineError, NewerFormat, dump, parse
 
 DIRECTORY = ".torchperf"
 _SUFFIX = ".json"
-_UNFINISHED = ".unfinished"
 
 
 def shown(source: str) -> str:
@@ -98,7 +96,7 @@ class Store:
                     from filelock import FileLock
 
                     stack.enter_context(FileLock(self._directory / ".lock"))
-                for leftover in self._directory.rglob(f"*{_SUFFIX}{_UNFINISHED}"):
+                for leftover in self._directory.rglob(f"*{UNFINISHED}"):
                     leftover.unlink()
             except OSError as error:
                 raise BaselineError(f"{DIRECTORY}/ cannot be written: {error}") from None
@@ -106,32 +104,19 @@ class Store:
 
     def write(self, source: str, tests: Tests) -> None:
         """Replaces the file in one step, or removes it if no test is left. Hold the lock."""
+        path = self._path(source)
         try:
-            if tests:
-                self._replace(self._path(source).resolve(), dump(tests))
-            else:
-                self._remove(self._path(source))
+            if not tests:
+                return self._remove(path)
+            if len(data := dump(tests)) > MOST_BYTES:
+                raise TooLarge(MOST_BYTES)
+            path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path.resolve(), data)
         except (TooLarge, ShapeError) as error:
             cause = f"{getattr(error, 'strerror', error)}. Split the test file."
             raise BaselineError(f"{shown(source)} cannot be written: {cause}") from None
         except OSError as error:
             raise BaselineError(f"{shown(source)} cannot be written: {error}") from None
-
-    def _replace(self, path: Path, data: bytes) -> None:
-        if len(data) > MOST_BYTES:
-            raise TooLarge(MOST_BYTES)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(path.name + _UNFINISHED)
-        try:
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            with contextlib.suppress(OSError):
-                shutil.copymode(path, draft)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)
