@@ -1,7 +1,6 @@
 """Readings of the machine: under control groups, on other systems, and past a test's mocks."""
 
 import os
-import sys
 import warnings
 from types import SimpleNamespace
 
@@ -158,13 +157,10 @@ def test_rocm_is_another_environment_than_cuda(monkeypatch):
     assert (environment(card).backends, environment({}).backends) == ((*cuda, "rocm"), host)
 
 
-def test_fx_tracing_is_recognized_by_the_function_alone(monkeypatch):
+def test_fx_tracing_is_recognized():
     seen = []
     torch.fx.symbolic_trace(lambda x: seen.append(dynamo.is_tracing()) or x)
-    seen.append(dynamo.is_tracing())
-    newer = SimpleNamespace(is_fx_symbolic_tracing=lambda: True)
-    monkeypatch.setitem(sys.modules, "torch.fx._symbolic_trace", newer)
-    assert [*seen, dynamo.is_tracing()] == [True, False, True]
+    assert [*seen, dynamo.is_tracing()] == [True, False]
 
 
 @pytest.mark.parametrize(

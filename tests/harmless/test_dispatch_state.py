@@ -59,7 +59,7 @@ def test_a_kernel_sees_each_devices_autocast(inspector, library, device, enabled
 
 
 def test_each_device_has_its_own_autocast_kernels():
-    cpu, cuda = (keys._AUTOCAST[f"Autocast{name}"] for name in ("CPU", "CUDA"))
+    cpu, cuda = (keys.bits(f"Autocast{name}") for name in ("CPU", "CUDA"))
     left_on = {
         func: (bool(keys.unspent(func) & cpu), bool(keys.unspent(func) & cuda))
         for func in (aten.mm.default, aten.exp.default, aten.pinverse.default, aten.gru.input)

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from pytest_torchperf._measure.buffer_copies import Copy
 from pytest_torchperf._model.errors import ProbeErrors
 from pytest_torchperf._probes.clock import NetClock
-from pytest_torchperf._probes.patching import Listening, Thread
+from pytest_torchperf._probes.patching import Listening, Patch, Thread
 
 
 def tapped(owner, name):
-    return Listening(NetClock(), ProbeErrors(), Thread()).tap(owner, name, lambda *_: None)
+    patch = next(each for each in Patch if each.path.endswith((f":{name}", f".{name}")))
+    return Listening(NetClock(), ProbeErrors(), Thread()).tap(patch, lambda *_: None)
 
 
 @pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])

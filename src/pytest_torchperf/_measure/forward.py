@@ -196,6 +196,8 @@ class Forward:
                 kept = guard("keeping the result", replays.lasting, result)
                 result, kept = result if kept is None else kept, None
                 saved = guard("saving buffers", self._save_state, nearby)
+                if saved is None:  # further calls could not be undone
+                    self._most_calls = 1
             debuggers.run_untraced(self._repeat)
             return result
         finally:

@@ -14,6 +14,7 @@ from numpy.random import get_state, set_state
 from torch import default_generator, nn
 from torch.backends.mps import is_available as has_mps
 
+from .._probes import torch_private as private
 from .._probes.denormals.bits import is_plain
 from .._probes.devices.reading import own_copies
 from .buffer_copies import Copy
@@ -33,26 +34,29 @@ def _generators() -> list[Callable[[], object]]:
 
 
 def _restore(module: nn.Module, name: str, buffer: torch.Tensor, saved: Copy, version: int) -> None:
-    module._buffers[name] = buffer
+    getattr(module, private.module.buffers)[name] = buffer
     with torch.inference_mode(buffer.is_inference()), torch.no_grad():
         saved.put_back(buffer)
     # With the values goes their version, so that backward on the first result still works.
     if not buffer.is_inference():
-        torch._C._autograd._unsafe_set_version_counter((buffer,), (version,))
+        private.autograd.set_versions((buffer,), (version,))
 
 
 class SavedState:
     @own_copies()
     def __init__(self, modules: Iterable[nn.Module], arguments: Iterable[object] = ()) -> None:
+        # A call that cannot be undone is not to be repeated.
+        _ = private.autograd.set_versions, private.module.children
         self._restores = _generators()
         own = (each for each in arguments if type(each) is torch.Generator)
         self._restores += [partial(each.set_state, each.get_state()) for each in own]
         if has_mps() and torch.mps.current_allocated_memory():
             self._restores.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
         for module in modules:
-            for name, buffer in module._buffers.items():
+            for name, buffer in getattr(module, private.module.buffers).items():
                 if buffer is not None and is_plain(buffer):
-                    saved = Copy(buffer), 0 if buffer.is_inference() else buffer._version
+                    version = 0 if buffer.is_inference() else private.autograd.version(buffer)
+                    saved = Copy(buffer), version
                     self._restores.append(partial(_restore, module, name, buffer, *saved))
 
     @own_copies()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._model.evidence import Compiling, Recompiled
+from .torch_private import COMPILER, MissingName, compiler_logs
 
 _PHASES = ("entire_frame_compile", "entire_backward_compile")
 #: These guards fail when other models share the code, or a test tries each of the few dtypes.
@@ -54,21 +55,23 @@ class Compilations:
         self._breaks.clear()
 
     def seconds(self) -> float:
-        logs: Any = sys.modules.get("torch._dynamo.utils")
-        spent = getattr(logs, "cumulative_time_spent_ns", None)
-        if spent:
+        if COMPILER not in sys.modules:
+            return self._total_s
+        try:
+            spent = compiler_logs.spent_ns
             total_ns = spent.get(_PHASES[0], 0.0) + spent.get(_PHASES[1], 0.0)
-            if total_ns != self._last_ns:
+            if spent and total_ns != self._last_ns:
                 # The user may have reset the log.
                 gained = total_ns - self._last_ns if total_ns > self._last_ns else total_ns
                 self._total_s += gained / 1e9
                 self._last_ns = total_ns
-                self._read(logs)
+                self._read()
+        except MissingName:
+            pass  # it is reported when the test ends
         return self._total_s
 
-    def _read(self, logs: Any) -> None:
-        metrics = _after(list(getattr(logs, "get_compilation_metrics", list)()), self._last_metrics)
-        for each in metrics:
+    def _read(self) -> None:
+        for each in _after(list(compiler_logs.compilations()), self._last_metrics):
             self._last_metrics = each
             if getattr(each, "is_forward", None) is False or getattr(each, "is_runtime", False):
                 continue
@@ -82,7 +85,7 @@ class Compilations:
                     hit_limit="recompile limit" in (each.fail_reason or "").lower(),
                 )
             )
-        for each in _after(list(getattr(logs, "graph_break_reasons", ())), self._last_break):
+        for each in _after(list(compiler_logs.breaks), self._last_break):
             self._last_break = each
             reason = each.reason.strip().partition("\n")[0]
             where = each.user_stack[-1] if each.user_stack else None

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
+from .torch_private import MissingName, autograd, frames, tracing
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _skip(function: _F, callees: str) -> _F:
-    with contextlib.suppress(AttributeError):
-        frames: Any = torch._C._dynamo.eval_frame
-        action = frames._FrameAction
-        strategy = frames._FrameExecStrategy(action.SKIP, getattr(action, callees))
-        frames.set_code_exec_strategy(function.__code__, strategy)
+    with contextlib.suppress(MissingName):  # it runs at import
+        strategy = frames.Strategy(frames.Action.SKIP, getattr(frames.Action, callees))
+        frames.set_strategy(function.__code__, strategy)
     return function
 
 
@@ -33,15 +32,7 @@ def see_through(function: _F) -> _F:
 
 def is_busy() -> bool:
     """Whether the compiler is at work in this thread."""
-    guards = sys.modules.get("torch._guards")
-    return guards is not None and guards.CompileContext.try_get() is not None
-
-
-def _in_fx() -> bool:
-    """Newer versions of torch have only the function, and older ones only the flag."""
-    fx = sys.modules.get("torch.fx._symbolic_trace")
-    ask = getattr(fx, "is_fx_symbolic_tracing", None)
-    return bool(ask() if ask else getattr(fx, "_is_fx_tracing_flag", False))
+    return tracing.compilation() is not None
 
 
 def is_tracing() -> bool:
@@ -49,11 +40,11 @@ def is_tracing() -> bool:
     return bool(
         is_busy()
         or torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._are_functorch_transforms_active()
-        or _in_fx()
+        or tracing.by_jit()
+        or tracing.by_functorch()
+        or tracing.by_fx()
     )
 
 
 def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return autograd.task() != -1  # type: ignore[no-any-return]

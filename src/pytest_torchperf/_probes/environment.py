@@ -11,6 +11,7 @@ from .._model.evidence import Environment
 from .system import procfs
 from .system.machine_load import usable_cores
 from .system.unpatched import WINDOWS, system
+from .torch_private import build
 
 _PACKAGES = (
     *("accelerate", "diffusers", "lightning", "peft", "pytorch_lightning", "timm"),
@@ -43,11 +44,8 @@ def _machine() -> tuple[str, str, str]:
 
 
 def _backends(on_accelerator: bool) -> tuple[str, ...]:
-    enabled = []
-    if torch._C._has_mkldnn and torch._C._get_mkldnn_enabled():
-        enabled.append("mkldnn")
-    if on_accelerator and torch._C._has_cudnn and torch._C._get_cudnn_enabled():
-        enabled.append("cudnn")
+    names = ("mkldnn", "cudnn") if on_accelerator else ("mkldnn",)
+    enabled = [n for n in names if build.now(n, False) and build.now(f"{n}_is_on", bool)()]
     # ROCm builds say "cuda" and "cudnn" too, but choose other kernels.
     if on_accelerator and torch.version.hip:
         enabled.append("rocm")

@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable, Iterator
 from types import CodeType
 
-import torch
-
 from .._model.errors import ProbeErrors
 from .._model.pacing import Pacer
 from .._model.settings import Settings
@@ -22,10 +20,11 @@ from .modules import ModuleCalls
 from .operators.inspector import Inspector
 from .operators.tally import python_generators
 from .optimizers import Optimizers
-from .patching import Listening, Thread
+from .patching import Listening, Patch, Thread
 from .system import machine_load
 from .timing.importlib_bootstrap import booking_imports
 from .timing.stacks import Sampler
+from .torch_private import MISSED
 
 
 class Instruments:
@@ -36,6 +35,7 @@ class Instruments:
         test_code: CodeType | None = None,
         announce: Callable[[str], None] = lambda _: None,
     ) -> None:
+        MISSED.clear()
         self.settings, self.pacer = settings, pacer or Pacer()
         self.errors, self.clock, self.thread = ProbeErrors(), NetClock(), Thread()
         self.listening = Listening(self.clock, self.errors, self.thread)
@@ -80,9 +80,7 @@ class Instruments:
 
     def _tap_training(self) -> None:
         # Both `backward` and `grad` go through it, however they were imported.
-        backward = self.listening.tap(
-            torch.autograd, "_engine_run_backward", self.graphs.on_backward
-        )
+        backward = self.listening.tap(Patch.BACKWARD, self.graphs.on_backward)
         for tap in (self.optimizers.watching(), backward):
             self.errors.guard("watching training", self._training_taps.enter_context, tap)
 
@@ -104,6 +102,10 @@ class Instruments:
         self.errors.guard("waiting for the devices", self.devices.synchronize)
         self.clock.give_back(Clock.now() - started)
         return self.clock.mark()
+
+    def note_missed_names(self) -> None:
+        for error in MISSED.values():
+            self.errors.note("looking up a private name", error)
 
     def close(self) -> None:
         self.ended = True

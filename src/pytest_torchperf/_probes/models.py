@@ -9,18 +9,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from . import torch_private as private
 
 _MOST_OBJECTS = 2000
 
 
 def clean(path: str) -> str:
     """A path without the wrapper that torch.compile adds."""
-    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+    return ".".join(part for part in path.split(".") if part != private.COMPILED_CHILD)
 
 
 def label(model: nn.Module) -> str:
-    inner = dict(model.named_children()).get("_orig_mod", model) if is_built(model) else model
+    children = dict(model.named_children()) if is_built(model) else {}
+    inner = children.get(private.COMPILED_CHILD, model)
     scripted = isinstance(inner, torch.jit.ScriptModule)
     return (
         str(getattr(inner, "original_name", "ScriptModule")) if scripted else type(inner).__name__
@@ -28,7 +31,16 @@ def label(model: nn.Module) -> str:
 
 
 def is_built(module: nn.Module) -> bool:
-    return "_modules" in vars(module)
+    try:
+        return private.module.children in vars(module)
+    except private.MissingName:  # too much asks this for each caller to guard it
+        return False
+
+
+def own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Its parameters and buffers, without the public methods, which wrappers override."""
+    for table in (private.module.parameters, private.module.buffers):
+        yield from (item for item in getattr(module, table).items() if item[1] is not None)
 
 
 def roots(modules: Iterable[nn.Module]) -> list[nn.Module]:
@@ -43,9 +55,10 @@ def roots(modules: Iterable[nn.Module]) -> list[nn.Module]:
 
 def prefixes(models: list[nn.Module]) -> list[str]:
     """What goes before each model's paths: nothing, unless several models have parts."""
-    if sum(bool(model._modules) for model in models) <= 1:
+    has_parts = [bool(getattr(model, private.module.children)) for model in models]
+    if sum(has_parts) <= 1:
         alone = len(models) == 1
-        return ["" if model._modules or alone else f"{label(model)}." for model in models]
+        return ["" if has_parts[i] or alone else f"{label(m)}." for i, m in enumerate(models)]
     labels = [label(model) for model in models]
     ranks = [labels[: index + 1].count(name) for index, name in enumerate(labels)]
     return [f"{n}{f'#{rank}' if rank > 1 else ''}." for n, rank in zip(labels, ranks, strict=True)]

@@ -11,7 +11,8 @@ from torch import nn
 from torch.compiler import is_compiling
 
 from . import dynamo
-from .patching import RAISED, Listening, replaced
+from . import torch_private as private
+from .patching import RAISED, Listening, Patch, replaced
 
 
 class ModuleListener(Protocol):
@@ -39,7 +40,7 @@ class ModuleCalls:
     def held(self) -> Iterator[None]:
         """The tap is in place while anyone holds it."""
         if not self._holders:
-            self._install()
+            self._listening.errors.guard("watching modules", self._install)
         self._holders += 1
         try:
             yield
@@ -58,10 +59,10 @@ class ModuleCalls:
                 self.followers.remove(follower)
 
     def _install(self) -> None:
-        if hasattr(nn.Module, "_compiled_call_impl"):
-            _CURRENT.append(self)
-            self._installed.callback(_CURRENT.remove, self)
-            self._installed.enter_context(replaced(nn.Module, "_compiled_call_impl", _call))
+        _ = private.module.call  # `_call` spells it out, since a look-up would slow every module
+        self._installed.enter_context(replaced(Patch.MODULE_CALL, _call))
+        _CURRENT.append(self)
+        self._installed.callback(_CURRENT.remove, self)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if not self.depth and self.top is not None:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from torch.compiler import is_compiling
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.optim.optimizer import Optimizer
 
 from . import dynamo
-from .patching import Listening
+from .patching import Listening, Patch
+from .torch_private import training
 
 _NESTING_FRAMES = 16
 
@@ -25,7 +26,7 @@ def _is_nested() -> bool:
         if frame is None:
             break
         code = frame.f_code
-        steps += code.co_name == "wrapper" and "_global_optimizer_post_hooks" in code.co_names
+        steps += code.co_name == "wrapper" and training.step_hooks in code.co_names
         frame = frame.f_back
     return steps > 1
 
@@ -50,7 +51,7 @@ class Optimizers:
             if not is_compiling():
                 self._listening.tell("watching optimizers", self._stepped, optimizer)
 
-        with register_optimizer_step_post_hook(after_step):
+        with Patch.STEP_HOOK.find()(after_step):
             yield
 
     def _stepped(self, optimizer: Optimizer) -> None:

@@ -1,8 +1,9 @@
-"""Listening to calls of torch's functions, without changing what they do."""
+"""All that the plugin patches or hooks, and listening to calls without changing what they do."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import os
 import weakref
@@ -14,6 +15,7 @@ from torch.compiler import is_compiling
 
 from .._model.errors import ProbeErrors
 from . import dynamo
+from . import torch_private as private
 from .clock import NetClock
 from .stand_ins import standing_in
 
@@ -21,6 +23,59 @@ _ABSENT = object()
 #: What `after` gets in place of a result.
 RAISED = object()
 _THREADS: weakref.WeakSet[Thread] = weakref.WeakSet()
+
+_TEST, _WATCHED, _COUNTING = "while a test measures", "in a watched test", "while counting"
+_COUNTED = "from a test's first count to its end"
+
+
+class Patch(enum.Enum):
+    """Where, when and why. The manual shows this table."""
+
+    IMPORT = "importlib._bootstrap:_find_and_load", _TEST, "books lazy imports as `startup`"
+    RUNTIME = private.RUNTIME_START, "until its first call", "books a GPU's start as `startup`"
+    DRIVER = private.DRIVER_START, "until its first call", "books its driver's start likewise"
+    BACKWARD = private.BACKWARD, _TEST, "counts backward passes, and tags their graphs"
+    MODULE_CALL = private.MODULE_CALL, "while watching or counting", "tells which module runs"
+    CONSTRUCT = "torch.nn:Module.__init__", _WATCHED, "finds `construct`"
+    LOAD = "torch:load", _WATCHED, "finds `load`"
+    LOAD_FILE = "safetensors.torch:load_file", _WATCHED, "finds `load`, if it is imported"
+    LOAD_STATE = "torch.nn:Module.load_state_dict", _WATCHED, "finds `load`"
+    PASS = "torch.utils.data:DataLoader.__iter__", _WATCHED, "finds loops over a loader"
+    BATCH = private.NEXT_BATCH, _WATCHED, "finds steps, and times `data_wait`"
+    TOLIST = "torch:Tensor.tolist", _COUNTING, "counts a read that calls no operator"
+    NUMPY = "torch:Tensor.numpy", _COUNTING, "counts a read that calls no operator"
+    INFERENCE = "torch:inference_mode.__exit__", _COUNTED, "keeps torch's dispatch state right"
+    AUTOCAST = "torch:autocast.__enter__", _COUNTED, "notices autocast"
+    SET_AUTOCAST = "torch:set_autocast_enabled", _COUNTED, "notices autocast"
+    PROFILER = private.PROFILER_START, _COUNTED, "stops counting, so that a profile stays true"
+    # These are not replaced: something is registered with them, or set on one object.
+    STEP_HOOK = (
+        "torch.optim.optimizer:register_optimizer_step_post_hook",
+        _TEST,
+        "a hook finds optimizer steps",
+    )
+    MODE = private.modes.paths["Mode"], _COUNTING, "a dispatch mode sees each operator"
+    KERNELS = (
+        private.dispatcher.paths["scoped_library"],
+        "while counting under autocast",
+        "kernels keep composite operators from being cast twice",
+    )
+    FORK = "os:register_at_fork", "always", "hooks keep measuring out of a forked child"
+    TRACER = "sys:settrace", "in `forward`'s repeats", "coverage and debuggers are paused"
+    CALL_PROFILER = "sys:setprofile", "in `forward`'s repeats", "profilers are paused"
+    FINDER = "sys:meta_path", "in a child process", "it finds the right copy of the code"
+    BENCHMARK = (
+        "pytest_benchmark.fixture:BenchmarkFixture",
+        "in a marked test that uses `benchmark`",
+        "that one fixture's calls are measured too",
+    )
+
+    def __init__(self, path: str, when: str, why: str) -> None:
+        self.path, self.when, self.why = path, when, why
+
+    def find(self, kind: str = "") -> Any:
+        """What stands in its place now. `kind` is that of a device."""
+        return private.resolve(self.path.format(kind))
 
 
 class Thread:
@@ -38,11 +93,30 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    Patch.FORK.find()(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager
-def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
+def replaced(
+    patch: Patch, replacement: Any, kind: str = "", importers: tuple[str, ...] = ()
+) -> Iterator[None]:
+    """The only way to patch. `importers` are submodules that may have taken the function too."""
+    original = patch.find(kind)
+    module, _, chain = patch.path.format(kind).partition(":")
+    holder, _, name = chain.rpartition(".")
+    owner = private.resolve(f"{module}:{holder}")
+    others = [getattr(owner, each, None) for each in importers]
+    with contextlib.ExitStack() as undo:
+        if original is not None:
+            functools.update_wrapper(replacement, original)
+            undo.enter_context(standing_in(replacement, owner, name))
+        for each in (owner, *(each for each in others if getattr(each, name, None) is original)):
+            undo.enter_context(_set(each, name, replacement))
+        yield
+
+
+@contextlib.contextmanager
+def _set(owner: object, name: str, replacement: object) -> Iterator[None]:
     """If the user patches over it meanwhile, their patch is left in place."""
     original = vars(owner).get(name, _ABSENT)
     setattr(owner, name, replacement)
@@ -76,14 +150,13 @@ class Listening:
     @contextlib.contextmanager
     def tap(
         self,
-        owner: object,
-        name: str,
+        patch: Patch,
         before: Callable[[tuple[Any, ...], dict[str, Any]], Any],
         after: Callable[[Any, Any], object] | None = None,
     ) -> Iterator[None]:
         """`before(args, kwargs)`; then `after(token, result)` if that returned a token."""
-        original = getattr(owner, name)
-        doing = f"watching {name}"
+        doing = f"watching {patch.path.replace(':', '.').rpartition('.')[2]}"
+        original: Any = self.errors.guard(doing, patch.find)
         # Code that took a reference to the wrapper keeps it, so it has to go quiet.
         listeners: list[Any] = [self.tell, before, after]
 
@@ -103,9 +176,8 @@ class Listening:
             finally:
                 tell(doing, last, token, result)
 
-        functools.update_wrapper(tapped, original)
         try:
-            with standing_in(tapped, owner, name), replaced(owner, name, tapped):
+            with contextlib.nullcontext() if original is None else replaced(patch, tapped):
                 yield
         finally:
             listeners.clear()

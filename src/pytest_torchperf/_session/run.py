@@ -76,6 +76,7 @@ class TestRun:
         observations = self.recording.finish()
         self.recording.close()
 
+        tools.note_missed_names()
         met = tools.errors.first
         judged = judge(observations, settings, met, crowded=self._pacer.crowded, strict=strict)
         errors = ProbeErrors({} if judged else met)

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from ..._model.codec import decode, encode
 from ..._model.results import Judged
 from ..._probes.growth.collectives import arrivals
+from ..._probes.torch_private import distributed
 from ..._session.results import attach, payload_of
 from .pacer import Lockstep
 from .store import PATIENCE_S, Board, polls
@@ -43,7 +44,7 @@ def _group_store(rank: int, size: int) -> Any:
     """The default group's, if that group is the one that the environment describes."""
     if not (dist.is_available() and dist.is_initialized()):
         return None
-    find = getattr(dist.distributed_c10d, "_get_default_store", None)
+    find = distributed.now("store", None)
     return find() if find and (dist.get_rank(), dist.get_world_size()) == (rank, size) else None
 
 

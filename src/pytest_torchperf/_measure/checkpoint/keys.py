@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from ..._probes import models
+from ..._probes import torch_private as private
+
 #: What DDP, Lightning and torch.compile put before every name, alone or on top of each other.
 _WRAPPER = re.compile(r"(?:module|model|_orig_mod)\.")
 _MOST_WRAPPERS = 4
@@ -25,9 +28,9 @@ def _rebuilt(
 ) -> Mapping[str, Any]:
     """Keeps the modules' versions, which `load_state_dict` reads from an attribute."""
     whole = OrderedDict(items)
-    if versions := getattr(like, "_metadata", None):
+    if versions := getattr(like, private.STATE_VERSIONS, None):
         renamed = {rename(f"{name}." if name else "")[:-1]: it for name, it in versions.items()}
-        whole._metadata = renamed  # type: ignore[attr-defined]
+        setattr(whole, private.STATE_VERSIONS, renamed)
     return whole
 
 
@@ -104,8 +107,10 @@ def matched_nothing(model: nn.Module, result: object) -> bool:
     saved = (
         f"{path}.{name}".lstrip(".")
         for path, module in model.named_modules()
-        for name, tensor in (*module._parameters.items(), *module._buffers.items())
-        if tensor is not None
-        and name not in ("num_batches_tracked", *module._non_persistent_buffers_set)
+        for name, _ in models.own_tensors(module)
+        if name not in ("num_batches_tracked", *getattr(module, private.module.unsaved))
     )
-    return missing.issuperset(saved)
+    try:
+        return missing.issuperset(saved)
+    except private.MissingName:  # this runs inside the user's load
+        return False

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..._checks.references.checkpoint_parts import parts_of
 from ..._model.evidence import Loaded
 from ..._model.observation import Evidence
-from ..._probes.operators.storages import storage_of
+from ..._probes.operators.storages import key_of, storage_of
 from .files import CheckpointError, read_files
 from .keys import best_prefixes, matched_nothing, names_of, with_ties
 
@@ -98,15 +98,15 @@ def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str,
 
 def weigh(content: object, files: Sequence[File]) -> Evidence:
     """`checkpoint_size`, and the views that dragged their whole storage in."""
-    stored: dict[int, tuple[int, int, str]] = {}
+    stored: dict[int | None, tuple[int, int, str]] = {}
     # By the bytes that each tensor covers, since many may lie in one storage. Tied ones count once.
-    parts: dict[tuple[int, int], tuple[str, int]] = {}
+    parts: dict[tuple[int | None, int], tuple[str, int]] = {}
     for name, tensor in _tensors(content):
         if (storage := storage_of(tensor)) is not None:
-            _, used, first = stored.get(storage._cdata, (0, 0, name[1:]))
+            _, used, first = stored.get(key_of(tensor), (0, 0, name[1:]))
             own = tensor.numel() * tensor.element_size()
-            stored[storage._cdata] = (storage.nbytes(), used + own, first)
-            place = storage._cdata, int(tensor.storage_offset())
+            stored[key_of(tensor)] = (storage.nbytes(), used + own, first)
+            place = key_of(tensor), int(tensor.storage_offset())
             parts.setdefault(place, (name[1:], min(own, storage.nbytes())))
     total = sum(held for held, _, _ in stored.values())
     with contextlib.suppress(OSError):  # a file system that the test has faked

@@ -10,15 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import fake_tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
 from ..._probes import dynamo
 from ..._probes.operators.calls import describe, is_dense, tensors
+from ..._probes.operators.stack import new_mode
 from ..._probes.operators.storages import key_of
 from ..._probes.patching import Thread
+from ..._probes.torch_private import fake, tree
 
 _READS = ("item", "_local_scalar_dense")
 #: Operators whose result holds the values that they were given.
@@ -35,27 +33,22 @@ def limitation(error: BaseException) -> str | None:
     """Why this error is tracing's own, if it is known to be."""
     if isinstance(error, Untraceable):
         return str(error)
-    if isinstance(error, fake_tensor.DataDependentOutputException):
+    if isinstance(error, fake.ReadsValue):
         return "it reads a tensor's value"
-    if isinstance(error, fake_tensor.DynamicOutputShapeException):
+    if isinstance(error, fake.SizedByValues):
         return f"the shape that {describe(error.func).name} gives depends on values"
-    if isinstance(error, fake_tensor.UnsupportedOperatorException):
+    if isinstance(error, fake.Unsupported):
         return f"{describe(error.func).name} has no fake implementation"
     return None
 
 
-class Shadows(TorchDispatchMode):
+class Shadows:
     """Gives each operator fake twins of the real tensors, which are thus never written to.
 
     The fake mode's own conversion really runs `step += 1`, and hides a view's base from counting.
     """
 
-    supports_higher_order_operators = True
-
-    def __init__(
-        self, mode: FakeTensorMode, on_real: Callable[[Tensor], None], thread: Thread
-    ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+    def __init__(self, mode: Any, on_real: Callable[[Tensor], None], thread: Thread) -> None:
         self._mode, self._on_real, self._thread = mode, on_real, thread
         self._twins: dict[int, tuple[Tensor, Tensor]] = {}
         #: By storage, the values of each `arange`: positions, which are known without data.
@@ -69,28 +62,27 @@ class Shadows(TorchDispatchMode):
         #: The operator that raised, and the shapes that it was given.
         self.failed: tuple[str, list[list[int]]] | None = None
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
+    def mode(self) -> Any:
+        return new_mode(self._dispatch)
 
-    def _twin(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, FakeTensor):
+    def _twin(self, tensor: Tensor) -> Any:
+        if isinstance(tensor, fake.Tensor):
             return tensor
         if id(tensor) not in self._twins:
             if not is_dense(tensor) or type(tensor).__torch_dispatch__ != Tensor.__torch_dispatch__:
                 raise Untraceable("it uses a sparse, quantized, nested or subclassed tensor")
             self._on_real(tensor)
-            with _disable_current_modes():
+            with fake.no_modes():
                 self._twins[id(tensor)] = tensor, self._make(tensor)
         return self._twins[id(tensor)][1]
 
-    def _make(self, tensor: Tensor) -> Tensor:
+    def _make(self, tensor: Tensor) -> Any:
         if tensor.numel() == 1 and not tensor.requires_grad and not tensor.is_meta:
             # Step counters and flags keep their value, in a copy.
             convert = self._mode.fake_tensor_converter.from_real_tensor
             return convert(self._mode, tensor.detach().clone(), make_constant=True)
         meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-        return FakeTensor(self._mode, meta, tensor.device)
+        return fake.Tensor(self._mode, meta, tensor.device)
 
     def _positions(self, indices: object) -> range | None:
         """The values of a tensor that holds all of an `arange`, and not just a slice of it."""
@@ -127,29 +119,26 @@ class Shadows(TorchDispatchMode):
             for tensor in tensors(out):
                 self._ranges.pop(key_of(tensor), None)
 
-    @dynamo.hidden
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def _dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operator = describe(func)
         name = operator.name
         if name.startswith("prim::"):
-            return func(*args, **kwargs or {})
+            return func(*args, **kwargs)
         if self._thread.importing:  # a module's constants outlive the trace
-            with _disable_current_modes():
-                return func(*args, **kwargs or {})
+            with fake.no_modes():
+                return func(*args, **kwargs)
         if "c10d" in name:
             raise Untraceable("it communicates with other ranks")
         if name.startswith("lift_fresh"):
             self.real_bytes += args[0].numel() * args[0].element_size()
             return func(*args)
-        args, kwargs = tree_map_only(Tensor, self._twin, (args, kwargs or {}))
+        args, kwargs = tree.map_only(Tensor, self._twin, (args, kwargs))
         self.went_on |= self.guesses > 0 and operator.counted and name not in _READS
         self.trained |= dynamo.in_backward()
         try:
             self._check_lookup(name, args)
             out = func(*args, **kwargs)
-        except fake_tensor.DataDependentOutputException:
+        except fake.ReadsValue:
             if name not in _READS or not args[0].is_floating_point():
                 raise
             self.guesses += 1
@@ -164,10 +153,11 @@ class Shadows(TorchDispatchMode):
 
 @contextlib.contextmanager
 def faking(on_real: Callable[[Tensor], None], thread: Thread) -> Iterator[Shadows]:
-    """New tensors are fake. Enter the result too, inside any mode that counts."""
+    """New tensors are fake. Enter the result's `mode` too, inside any mode that counts."""
+    fake.require(), tree.require()
     # A fallback kernel would allocate its arguments for real.
-    mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
-    log = logging.getLogger(fake_tensor.__name__)
+    mode = fake.Mode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    log = logging.getLogger(fake.Mode.__module__)
     disabled, log.disabled = log.disabled, True
     try:
         with warnings.catch_warnings(), torch.compiler.set_stance("force_eager"), mode:

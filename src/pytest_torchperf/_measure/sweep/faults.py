@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import re
@@ -13,10 +14,11 @@ from torch import nn
 
 from ..._model.sweeps import Fault, FaultKind
 from ..._probes import models
+from ..._probes import torch_private as private
 from ..._probes.operators.tally import signature
+from ..._probes.timing.instructions import TORCH
 from ..._probes.timing.stacks import is_ours
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|cannot allocate memory|bad_alloc"
     r"|_ALLOC_FAILED|storage size calculation overflowed|invalid buffer size",
@@ -53,10 +55,11 @@ def explain(error: BaseException, known: Iterable[nn.Module], *, in_input: bool 
         if isinstance(owner, nn.Module) and models.is_built(owner):
             if not called or called[-1] is not owner:
                 called, given = [*called, owner], ""
-            if frame.f_code.co_name == "_call_impl":
-                given = signature(frame.f_locals.get("args"), frame.f_locals.get("kwargs"))
+            if frame.f_code.co_name == private.module.now("call", None):
+                with contextlib.suppress(private.MissingName):
+                    given = signature(frame.f_locals.get("args"), frame.f_locals.get("kwargs"))
         deliberate = False
-        if not path.startswith(_TORCH):
+        if not path.startswith(TORCH):
             source = linecache.getline(path, number).strip()[:120]
             place = f"{os.path.basename(path)}:{number}"
             line = f"At {place}: {source}"

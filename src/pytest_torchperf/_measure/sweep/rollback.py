@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from ..._probes.torch_private import autograd
 from ..saved_state import SavedState
 
 _TRAINING = (nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
@@ -81,8 +82,8 @@ def _put_attribute(owner: object, name: str, value: object) -> None:
 
 def _put_version(tensor: Tensor, version: int) -> None:
     # Otherwise backward on a result from before the trial would refuse to run.
-    if tensor._version != version:
-        torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+    if autograd.version(tensor) != version:
+        autograd.set_versions((tensor,), (version,))
 
 
 def _put_values(tensor: Tensor, saved: Tensor) -> None:
@@ -117,7 +118,7 @@ class Journal:
             return
         self.tensors[id(tensor)] = tensor
         if not tensor.is_inference():
-            self._undo.append(partial(_put_version, tensor, tensor._version))
+            self._undo.append(partial(_put_version, tensor, autograd.version(tensor)))
         if tensor.is_leaf:
             self._undo.append(partial(_put_attribute, tensor, "grad", tensor.grad))
             self._undo.append(

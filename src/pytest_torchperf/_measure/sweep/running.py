@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..._model.sweeps import Size, SizeOutcome
 from ..._probes.operators.storages import storage_of
 from ..._probes.timing.times import Steady
+from ..._probes.torch_private import tree
 from .. import plans
 from ..caller import Arguments, Caller, spread
 from ..forward import SLOW_CALL_S, SLOW_SAMPLES, Forward
@@ -47,7 +47,7 @@ class Job:
 
 
 def _tensors(arguments: Arguments) -> list[Tensor]:
-    leaves = tree_leaves((arguments[0], dict(arguments[1])))
+    leaves = tree.now("leaves", lambda _: [])((arguments[0], dict(arguments[1])))
     return [each for each in leaves if isinstance(each, Tensor)]
 
 
@@ -95,9 +95,8 @@ def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bo
         arguments = job.arguments(size)
     except Exception as error:
         return SizeOutcome(size, fault=explain(error, tools.models.alive(), in_input=True))
-    outcome = SizeOutcome(
-        size, input_bytes=input_bytes(arguments), input_lengths=input_lengths(arguments)
-    )
+    taken = tools.errors.guard("weighing the input", input_bytes, arguments) or {}
+    outcome = SizeOutcome(size, input_bytes=taken, input_lengths=input_lengths(arguments))
     items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
     caller = Caller(tools, job.fn, *arguments, job.setup)
     run = _SizeRun(recording, caller, job, f"{sweep}[{size}]", sweep, last=last)

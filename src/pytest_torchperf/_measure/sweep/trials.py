@@ -162,13 +162,13 @@ class Trials:
             fake_tensors.faking(journal.note_tensor, tools.thread) as shadows,
         ):
             try:
-                with shadows:
+                with shadows.mode():
                     args, kwargs = job.prepared(job.arguments(outcome.size))
                 given, in_input = (args, kwargs), False
                 outcome = replace(
                     outcome, input_bytes=input_bytes(given), input_lengths=input_lengths(given)
                 )
-                with inspector.inspecting(force=True) as tally, shadows:
+                with inspector.inspecting(force=True) as tally, shadows.mode():
                     job.fn(*args, **kwargs)
             except Exception as error:
                 fault = explain(error, tools.models.alive(), in_input=in_input)

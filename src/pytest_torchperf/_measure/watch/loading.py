@@ -13,14 +13,13 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import nn
 
 from ..._model.evidence import Loaded
 from ..._model.observation import Evidence
 from ..._probes import dynamo, models
 from ..._probes.clock import Mark
-from ..._probes.patching import RAISED
+from ..._probes.patching import RAISED, Patch
 from .. import once, plans
 from ..checkpoint import loading as checkpoint
 from ..recorder import Recorder
@@ -115,11 +114,11 @@ class LoadFinder:
 
     def install(self, taps: contextlib.ExitStack) -> None:
         tap = self._tools.listening.tap
-        taps.enter_context(tap(nn.Module, "__init__", self._on_init))
-        taps.enter_context(tap(nn.Module, "load_state_dict", self._on_copy, self._on_copied))
-        taps.enter_context(tap(torch, "load", self._on_load, self._on_has_read))
-        if hasattr(safetensors := sys.modules.get("safetensors.torch"), "load_file"):
-            taps.enter_context(tap(safetensors, "load_file", self._on_load, self._on_has_read))
+        taps.enter_context(tap(Patch.CONSTRUCT, self._on_init))
+        taps.enter_context(tap(Patch.LOAD_STATE, self._on_copy, self._on_copied))
+        taps.enter_context(tap(Patch.LOAD, self._on_load, self._on_has_read))
+        if hasattr(sys.modules.get("safetensors.torch"), "load_file"):
+            taps.enter_context(tap(Patch.LOAD_FILE, self._on_load, self._on_has_read))
 
     def _is_aside(self) -> bool:
         return bool(self._tools.calls.depth or self._loops.fetching or dynamo.is_tracing())

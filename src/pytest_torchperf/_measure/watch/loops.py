@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.data import dataloader
 
 from ..._checks.growth.rules import MIN_STEPS
 from ..._probes import dynamo
 from ..._probes.clock import Mark, lap
-from ..._probes.patching import RAISED
+from ..._probes.patching import RAISED, Patch
+from ..._probes.torch_private import training
 from .. import plans
 from ..batches import book_workers
 from ..recorder import Recorder
@@ -51,10 +51,8 @@ class LoopFinder:
         taps.callback(setattr, tools.optimizers, "listener", None)
         taps.callback(setattr, tools.graphs, "wanted", False)
         tap = tools.listening.tap
-        taps.enter_context(tap(dataloader.DataLoader, "__iter__", self._on_iter, self._on_iterator))
-        taps.enter_context(
-            tap(dataloader._BaseDataLoaderIter, "__next__", self._on_next, self._on_batch)
-        )
+        taps.enter_context(tap(Patch.PASS, self._on_iter, self._on_iterator))
+        taps.enter_context(tap(Patch.BATCH, self._on_next, self._on_batch))
 
     def interrupt(self) -> None:
         """Something that is no part of a step has happened."""
@@ -98,7 +96,9 @@ class LoopFinder:
         self._close_abandoned()
         if not self._source(loader).passes:
             self._tools.errors.guard("reading memory between loops", self._succession.begin_loop)
-        starts_workers = loader.num_workers > 0 and getattr(loader, "_iterator", None) is None
+        starts_workers = (
+            loader.num_workers > 0 and getattr(loader, training.kept_iterator, None) is None
+        )
         mark = self._tools.mark()
         self._set_fetching(True)
         return loader, mark, starts_workers

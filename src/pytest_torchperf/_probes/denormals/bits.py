@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from .. import torch_private as private
 from ..devices.reading import on_host
 
 #: Bytes and mantissa bits. float16 is exempt: it is widened before any arithmetic.
@@ -35,7 +36,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
         and not torch.nn.parameter.is_lazy(tensor)
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_meta)
-        and torch._C._has_storage(tensor)
+        and private.tensor.has_storage(tensor)
     )
 
 
@@ -91,7 +92,7 @@ def _count_on_host(bits: Any, mantissa: int, rough: bool) -> Count:
 
 def count(tensor: torch.Tensor, *, rough: bool = False) -> Count | None:
     """None for a tensor that cannot hold costly denormals, or cannot be read."""
-    with torch._C.DisableTorchFunction():
+    with private.tensor.no_overrides():
         if tensor.dtype not in _FORMATS or not is_plain(tensor) or not tensor.numel():
             return None
         width, mantissa = _FORMATS[tensor.dtype]

@@ -41,9 +41,8 @@ def _census(
 def named_tensors(owners: list[nn.Module]) -> Iterator[tuple[str, Tensor]]:
     for model, prefix in zip(owners, models.prefixes(owners), strict=True):
         for path, part in model.named_modules():
-            for name, tensor in (*part._parameters.items(), *part._buffers.items()):
-                if tensor is not None:
-                    yield prefix + models.clean(f"{path}.{name}".lstrip(".")), tensor
+            for name, tensor in models.own_tensors(part):
+                yield prefix + models.clean(f"{path}.{name}".lstrip(".")), tensor
 
 
 def _written(count: Count) -> Count:

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from ..torch_private import build
+
 
 class Backend:
     """`torch.xpu`, and what `torch.cuda` has in common with it."""
@@ -95,7 +97,7 @@ class Backend:
 class Cuda(Backend):
     def __init__(self) -> None:
         super().__init__("cuda")
-        self._has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+        self._has_context = build.now("has_context", None)
 
     @property
     def shows_contexts(self) -> bool:
@@ -212,13 +214,13 @@ class Other(Backend):
 def built_in() -> list[Backend]:
     """The backends that this build of torch has. Asking does not start a driver."""
     backends: list[Backend] = []
-    if getattr(torch._C, "_has_cuda", False):
+    if build.now("cuda", False):
         backends.append(Cuda())
-    if getattr(torch._C, "_has_xpu", False):
+    if build.now("xpu", False):
         backends.append(Backend("xpu"))
-    if getattr(torch._C, "_has_mps", False):
+    if build.now("mps", False):
         backends.append(Mps())
-    other = torch._C._accelerator_getAccelerator()
+    other = build.now("accelerator", lambda: None)()
     if other and other.type not in ("cuda", "xpu", "mps") and hasattr(torch, other.type):
         backends.append(Other(other.type))
     return backends

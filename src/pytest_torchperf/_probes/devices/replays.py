@@ -6,7 +6,8 @@ import sys
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+
+from .. import torch_private as private
 
 _CUDA: Any = torch.cuda
 
@@ -21,18 +22,18 @@ def _graph_pools() -> list[range]:
 
 
 def _is_on_card(value: object) -> bool:
-    return type(value) is torch.Tensor and value.is_cuda and torch._C._has_storage(value)
+    return type(value) is torch.Tensor and value.is_cuda and private.tensor.has_storage(value)
 
 
 def lasting(result: Any) -> Any:
     """`result`, with copies in place of the tensors that the next call would overwrite."""
-    if "torch._inductor.cudagraph_trees" not in sys.modules or not _CUDA.is_initialized():
+    if private.GRAPH_REPLAYS not in sys.modules or not _CUDA.is_initialized():
         return result
     pools = _graph_pools() if _CUDA.get_allocator_backend() == "native" else []
 
     def fleeting(value: Any) -> bool:
         return _is_on_card(value) and any(value.data_ptr() in pool for pool in pools)
 
-    if not any(map(fleeting, tree_leaves(result))):
+    if not any(map(fleeting, private.tree.leaves(result))):
         return result
-    return tree_map(lambda value: value.clone() if fleeting(value) else value, result)
+    return private.tree.map_only(fleeting, torch.Tensor.clone, result)

@@ -10,16 +10,15 @@ the work wants is not known, and a context takes hundreds of megabytes of it.
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 from ..clock import Clock
+from ..patching import Patch, replaced
 from ..system.unpatched import system
 from ..timing.stacks import other_threads
+from ..torch_private import MissingName
 from . import binaries
 from .backends import Backend, Cuda
 
@@ -54,7 +53,7 @@ class Starts:
         self._backends, self._book, self._found = backends, book, found
         self._cuda = next((each for each in backends if isinstance(each, Cuda)), None)
         self._process, self._test_thread = system.getpid(), threading.get_ident()
-        self._wrapped: list[tuple[Any, str, object, object]] = []
+        self._patches = contextlib.ExitStack()
         self._inside = self._posted = False
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -74,25 +73,23 @@ class Starts:
             self._post_lookout()
             yield
         finally:
-            self._unwrap(*(wrapper for *_, wrapper in self._wrapped))
+            self._patches.close()
             self._closed.set()
             if self._lookout is not None and system.getpid() == self._process:
                 self._lookout.join()
             self._awaited, self._compiles = [], False
 
     def _wrap_runtime(self, backend: Backend) -> None:
-        name, module = backend.kind.upper(), backend.module
-        # Operators look `_lazy_init` up on the module, from C++; two submodules import it by name.
-        owners = [module, getattr(module, "memory", None), getattr(module, "random", None)]
-        self._wrap(owners, "_lazy_init", f"initializing {name}")
-        self._wrap([torch._C], f"_{backend.kind}_getDeviceCount", f"starting the {name} driver")
+        kind, name = backend.kind, backend.kind.upper()
+        # Operators look the first up on the module, from C++; two submodules import it by name.
+        with contextlib.suppress(MissingName):
+            self._wrap(Patch.RUNTIME, kind, f"initializing {name}", "memory", "random")
+        with contextlib.suppress(MissingName):
+            self._wrap(Patch.DRIVER, kind, f"starting the {name} driver")
 
-    def _wrap(self, owners: Sequence[Any], name: str, what: str) -> None:
-        original = getattr(owners[0], name, None)
-        if original is None:
-            return
+    def _wrap(self, patch: Patch, kind: str, what: str, *importers: str) -> None:
+        original, in_place = patch.find(kind), self._patches.enter_context(contextlib.ExitStack())
 
-        @functools.wraps(original)
         def timed() -> Any:
             __tracebackhide__ = True
             if self._inside or self._closed.is_set() or system.getpid() != self._process:
@@ -104,20 +101,12 @@ class Starts:
                 self._inside = False
             if (spent := Clock.now() - began) >= _NOTHING_S:
                 self._book(spent, what)
-            self._unwrap(timed)
+            in_place.close()
             self._due_until = Clock.now() + _DUE_S
             self._post_lookout()
             return result
 
-        for owner in owners:
-            if getattr(owner, name, None) is original:
-                setattr(owner, name, timed)
-                self._wrapped.append((owner, name, original, timed))
-
-    def _unwrap(self, *wrappers: object) -> None:
-        for owner, name, original, wrapper in self._wrapped:
-            if wrapper in wrappers and getattr(owner, name) is wrapper:
-                setattr(owner, name, original)
+        in_place.enter_context(replaced(patch, timed, kind, importers))
 
     def _post_lookout(self) -> None:
         cuda = self._cuda

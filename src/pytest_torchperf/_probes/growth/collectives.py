@@ -5,12 +5,15 @@ Collectives hold every rank to the pace of the slowest, so their own times canno
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+
+from ..torch_private import distributed
 
 #: The latest of a measurement are kept, which are past its warm-up.
 _KEPT = 400
@@ -22,10 +25,11 @@ _UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 def _dumps(*, entries: bool) -> Iterator[Any]:
     """Gloo and NCCL have a recorder each."""
-    library = getattr(torch._C, "_distributed_c10d", None)
-    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
+    has = torch.distributed
+    built = has.is_available() and (has.is_gloo_available(), has.is_nccl_available())
+    for name in itertools.compress(("gloo_record", "nccl_record"), built or ()):
         try:
-            yield json.loads(getattr(library, name)(entries, False))
+            yield json.loads(distributed.now(name, None)(entries, False))
         except _UNREADABLE:
             continue
 

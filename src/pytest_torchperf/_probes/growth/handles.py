@@ -12,26 +12,26 @@ import psutil
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from .. import torch_private as private
 from ..system import procfs
 
 _DESCRIPTORS = "/proc/self/fd"
 #: Bound now, so that a test's mock of it sees none of these calls.
 _waitid = getattr(os, "waitid", None)
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def hooks_on(module: nn.Module) -> int:
     """Hooks on the module itself and on its own parameters."""
     state = vars(module)
-    own = sum(len(state.get(name, ())) for name in _MODULE_HOOKS)
-    weights = state.get("_parameters", {})
+    own = sum(len(state.get(name, ())) for name in private.module_hooks.require())
+    weights = state.get(private.module.parameters, {})
     weights = weights.values() if isinstance(weights, dict) else ()
-    return own + sum(len(getattr(w, name, None) or ()) for w in weights for name in _TENSOR_HOOKS)
+    names = private.tensor_hooks.require()
+    return own + sum(len(getattr(w, name, None) or ()) for w in weights for name in names)
 
 
 def global_hooks() -> int:
-    return sum(len(getattr(nn.modules.module, f"_global{name}", ())) for name in _MODULE_HOOKS)
+    return sum(map(len, private.global_hooks.require()))
 
 
 class Hooks:

@@ -17,8 +17,9 @@ import torch
 from torch.utils.data import Dataset
 
 from ..._model.growth import Holding, Owner
+from .. import torch_private as private
 from ..clock import Clock
-from ..operators.storages import storage_of
+from ..operators.storages import key_of, storage_of
 from . import graphs
 from .references import Root, is_cache, references
 
@@ -75,10 +76,10 @@ class Search:
         self._device = device
         self._nodes: list[_Node] = []
         self._seen: set[int] = set()
-        self._storages: set[int] = set()
+        self._storages: set[int | None] = set()
         self._earlier: list[Sizes] = []
         self._deadline = Clock.now() + _BUDGET_S
-        with torch._C.DisableTorchFunction():
+        with private.tensor.no_overrides():
             for group in roots:
                 self._explore(group)
             self._weigh_graphs()
@@ -117,8 +118,8 @@ class Search:
         if issubclass(kind, torch.Tensor):
             storage = storage_of(value)
             wanted = str(value.device) == (self._device or "cpu")
-            if storage is not None and wanted and storage._cdata not in self._storages:
-                self._storages.add(storage._cdata)
+            if storage is not None and wanted and (key := key_of(value)) not in self._storages:
+                self._storages.add(key)
                 node.tensors = storage.nbytes() * node.weight
         elif self._device is not None:
             return

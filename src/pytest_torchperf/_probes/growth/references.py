@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy
 from torch import Tensor, nn
 
+from .. import torch_private as private
 from ..timing.stacks import is_ours
 
 Children = list[tuple[str, Any]]
@@ -61,7 +62,7 @@ def _is_installed(path: str) -> bool:
 
 def _of_module(module: nn.Module) -> Children:
     state = vars(module)
-    tables = ("_modules", "_buffers", "_parameters")
+    tables = private.module.children, private.module.buffers, private.module.parameters
     named = [item for table in tables for item in state.get(table, {}).items()]
     named += [item for item in state.items() if item[0] not in tables]
     return [(f"[{name}]" if name.isdigit() else f".{name}", value) for name, value in named]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import gc
 import sys
 
-import torch
 from torch import Tensor, nn
 
+from .. import torch_private as private
 from ..operators.storages import storage_of
 
 _KINDS = (Tensor, nn.Parameter)
@@ -20,11 +20,11 @@ def _instances() -> int:
 
 def _live_bytes() -> int:
     sizes = {}
-    with torch._C.DisableTorchFunction():
+    with private.tensor.no_overrides():
         for each in gc.get_referrers(*_KINDS):
             on_host = type(each) in _KINDS and each.is_cpu
             if on_host and (storage := storage_of(each)) is not None:
-                sizes[storage._cdata] = storage.nbytes()
+                sizes[private.tensor.storage_key(storage)] = storage.nbytes()
     return sum(sizes.values())
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+from ..torch_private import dispatcher
+
 #: These appear only because a dispatch mode is listening, or do no work.
 _BOOKKEEPING = frozenset(
     ("detach", "alias", "lift_fresh", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset")
@@ -41,6 +42,8 @@ class Operator:
     #: The size of its result depends on values.
     dynamic: bool
     random: bool
+    #: Runs one key's kernel. `decompose` prefers Python's, whose results differ in the last bits.
+    call_kernel: Any = None
 
 
 class Call(NamedTuple):
@@ -53,7 +56,7 @@ class Call(NamedTuple):
 
 def has_kernel(func: Any, key: Any) -> bool:
     try:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key))
+        return bool(dispatcher.has_kernel(func.name(), key))
     except RuntimeError:
         return False
 
@@ -62,7 +65,7 @@ def has_kernel(func: Any, key: Any) -> bool:
 def describe(func: Any) -> Operator:
     packet = getattr(func, "overloadpacket", func)
     name, namespace = packet.__name__, getattr(func, "namespace", "")
-    if not hasattr(func, "_schema"):  # a higher-order operator
+    if not hasattr(func, dispatcher.schema):  # a higher-order operator
         return Operator(name, packet, True, False, False, False, False)
     idle = getattr(func, "is_view", False) or name == "_unsafe_view"
     blind = "empty" in name or name.endswith("_like") or name.startswith(_WRITES_ONLY)
@@ -71,16 +74,17 @@ def describe(func: Any) -> Operator:
         name=name if namespace == "aten" else f"{namespace}::{name}",
         packet=packet,
         counted=counted,
-        composite=counted and has_kernel(func, _COMPOSITE),
+        composite=counted and has_kernel(func, "CompositeImplicitAutograd"),
         computes=counted and not idle and not blind,
         dynamic=torch.Tag.dynamic_output_shape in func.tags,
         random=torch.Tag.nondeterministic_seeded in func.tags,
+        call_kernel=getattr(func, dispatcher.call_kernel),
     )
 
 
 @functools.cache
 def _has_own_kernel(func: Any, device_type: str) -> bool:
-    keys = (torch._C._dispatch_key_for_device(device_type), "CompositeExplicitAutograd")
+    keys = (dispatcher.key_for_device(device_type), "CompositeExplicitAutograd")
     return any(has_kernel(func, key) for key in keys)
 
 
@@ -93,11 +97,6 @@ def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool
     if any(kind.__name__ != "FakeTensor" for kind in types) or not all(map(is_dense, inputs)):
         return False
     return not _has_own_kernel(func, inputs[0].device.type if inputs else "cpu")
-
-
-def run_parts(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # `func.decompose` prefers Python decompositions, whose results differ in the last bits.
-    return func._op_dk(_COMPOSITE, *args, **kwargs)
 
 
 def tensors(value: Any) -> list[Tensor]:

@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
+from .. import torch_private as private
+
 Arguments = tuple[Any, ...]
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -36,7 +38,7 @@ def _rows(tensor: Tensor) -> int:
 def _lengths(tokens: Tensor) -> list[int]:
     """Sequence lengths of a batch, which is ragged under a padding mask."""
     if tokens.is_nested:
-        return [int(size[0]) for size in tokens._nested_tensor_size().tolist()]
+        return [int(size[0]) for size in private.tensor.nested_sizes(tokens).tolist()]
     return [tokens.size(-2)] * math.prod(tokens.shape[:-2])
 
 

@@ -7,84 +7,22 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode
-
 from .. import dynamo
+from .. import torch_private as private
 from ..clock import Clock
 from ..modules import ModuleCalls
-from ..patching import Listening
-from . import keys
-from .calls import Call, decomposes, describe, run_parts, tensors
+from ..patching import Listening, Patch
+from ..torch_private import dispatcher, modes
+from . import keys, stack
+from .calls import Call, decomposes, describe, tensors
 from .tally import Tally
-
-_C: Any = torch._C
-_PYTHON_KEYS = (_C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot)
-
-
-class _Mode(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __init__(self, inspector: Inspector) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._inspector = inspector
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        # Otherwise a compiled function that is called under the mode stays eager for good.
-        return True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # torch's way imports the whole compiler; `hidden` does the same job without.
-        return False
-
-    @dynamo.hidden
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        __tracebackhide__ = True
-        return self._inspector.dispatch(func, types, args, kwargs or {})
-
-
-def _settle_keys(*_: object) -> None:
-    """Leaving `inference_mode` restores the keys from before a push or pop that happened inside."""
-    for key in _PYTHON_KEYS:
-        _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
-
-
-def _modes() -> list[Any]:
-    return [_C._get_dispatch_stack_at(i) for i in range(_C._len_torch_dispatch_stack())]
-
-
-# `with mode` also saves and restores global flags, which only works in strict order.
-def _insert(mode: _Mode, beneath: list[Any]) -> None:
-    """Below the modes that have been entered since. torch's own keep their fixed places."""
-    above = [each for each in _modes() if each not in beneath and not hasattr(each, "_mode_key")]
-    for _ in above:
-        _C._pop_torch_dispatch_stack(None)
-    for each in (mode, *above):
-        _C._push_on_torch_dispatch_stack(each)
-
-
-def _remove(mode: _Mode) -> list[Any] | None:
-    """Returns the modes beneath it, or None if it was not on in this thread."""
-    modes = _modes()
-    if mode not in modes:
-        return None
-    place = modes.index(mode)
-    for _ in modes[place:]:
-        _C._pop_torch_dispatch_stack(None)
-    for each in modes[place + 1 :]:
-        _C._push_on_torch_dispatch_stack(each)
-    return modes[:place]
 
 
 class Inspector:
     def __init__(self, listening: Listening, calls: ModuleCalls) -> None:
         self._listening, self._calls = listening, calls
         self._clock, self._errors = listening.clock, listening.errors
-        self._mode = _Mode(self)
+        self._mode: object = None
         self._tallies: dict[Tally, contextlib.ExitStack] = {}
         self._while_active = contextlib.ExitStack()
         self._until_closed: contextlib.ExitStack | None = None
@@ -106,9 +44,9 @@ class Inspector:
         if self._tallies and bool(before) != bool(depth):
             with self._clock:
                 if depth:
-                    self._beneath = _remove(self._mode)
+                    self._beneath = stack.remove(self._mode)
                 elif self._beneath is not None:
-                    _insert(self._mode, self._beneath)
+                    stack.insert(self._mode, self._beneath)
                     self._beneath = None
 
     @property
@@ -117,16 +55,21 @@ class Inspector:
 
     def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
         """None where inspecting could change the work. `force` inspects under another mode."""
-        others = any(mode is not self._mode for mode in _modes())
+        # What is missing must show here, and not inside the user's operator or with the mode on.
+        for names in (modes, dispatcher, private.tensor, private.tracing):
+            names.require()
+        Patch.INFERENCE.find(), Patch.PROFILER.find()
+        self._mode = self._mode or stack.new_mode(self.dispatch)
+        others = any(mode is not self._mode for mode in stack.entered())
         # A profiler would see each operator twice.
-        busy = others or _C._autograd._profiler_enabled()
+        busy = others or modes.is_profiling()
         if not force and (busy or dynamo.is_tracing() or dynamo.in_backward()):
             return None
         tally, resources = Tally(scan=scan), contextlib.ExitStack()
         if not self._tallies:
             self._forced = force
             self._activate()
-        elif self._beneath is None and not self._paused and self._mode not in _modes():
+        elif self._beneath is None and not self._paused and self._mode not in stack.entered():
             return None  # it has made way for a profiler
         resources.enter_context(self._calls.followed_by(tally))
         self._tallies = {**self._tallies, tally: resources}
@@ -134,7 +77,7 @@ class Inspector:
 
     def stop(self, tally: Tally) -> None:
         if tally in self._tallies:
-            listens = _C._dispatch_tls_is_dispatch_key_included(_PYTHON_KEYS[0])
+            listens = dispatcher.is_included(dispatcher.Key.Python)
             tally.spoiled |= not listens and self._beneath is None
             tally.autocast = self._follows_autocast
             self._tallies[tally].close()
@@ -168,25 +111,25 @@ class Inspector:
         if self._until_closed is None:
             self._until_closed = contextlib.ExitStack()
             for each in (
-                tap(torch.inference_mode, "__exit__", lambda *_: True, _settle_keys),
-                tap(torch.autocast, "__enter__", lambda *_: True, self._on_autocast),
-                tap(torch, "set_autocast_enabled", lambda *_: True, self._on_autocast),
-                tap(torch.autograd.profiler, "_run_on_profiler_start", self._make_way),
+                tap(Patch.INFERENCE, lambda *_: True, stack.settle_keys),
+                tap(Patch.AUTOCAST, lambda *_: True, self._on_autocast),
+                tap(Patch.SET_AUTOCAST, lambda *_: True, self._on_autocast),
+                tap(Patch.PROFILER, self._make_way),
             ):
                 self._until_closed.enter_context(each)
         # On a CPU these two read values without calling any operator.
-        for name in ("tolist", "numpy"):
-            self._while_active.enter_context(tap(torch.Tensor, name, self._on_read))
+        for patch in (Patch.TOLIST, Patch.NUMPY):
+            self._while_active.enter_context(tap(patch, self._on_read))
         self._follow_autocast()
         self._while_active.callback(self._switch_off)
         if self._paused:
-            self._beneath = _modes()
+            self._beneath = stack.entered()
         else:
-            _C._push_on_torch_dispatch_stack(self._mode)
+            modes.push(self._mode)
 
     def _switch_off(self) -> None:
         self._beneath = None
-        _remove(self._mode)
+        stack.remove(self._mode)
 
     def _on_autocast(self, *_: object) -> None:
         if self._tallies:
@@ -219,7 +162,7 @@ class Inspector:
         entered, as_called, in_parts = Clock.now(), keys.UNCHANGED, False
         try:
             # Under a mode of the test's own, the keys are lost with or without this one.
-            if self._forced or not is_in_torch_dispatch_mode(include_infra_modes=False):
+            if self._forced or not modes.is_entered(include_infra_modes=False):
                 as_called = keys.restored(func)
             if not unseen:
                 operator = describe(func)
@@ -227,7 +170,7 @@ class Inspector:
                 # Under inference_mode, composites arrive whole. A mode beneath must get them so.
                 in_parts = (
                     operator.composite
-                    and (self._forced or not _C._len_torch_dispatch_stack())
+                    and (self._forced or not modes.depth())
                     and decomposes(func, types, inputs)
                 )
                 clock.own_s += Clock.now() - entered
@@ -236,16 +179,18 @@ class Inspector:
             unseen = True
         if in_parts:
             with as_called:
-                _C._push_on_torch_dispatch_stack(self._mode)
+                modes.push(self._mode)
                 try:
-                    return run_parts(func, args, kwargs)
+                    return operator.call_kernel(
+                        dispatcher.Key.CompositeImplicitAutograd, *args, **kwargs
+                    )
                 finally:
-                    _C._pop_torch_dispatch_stack(None)
+                    modes.pop(None)
         with as_called:
             out = func(*args, **kwargs)
         if unseen:
             return out
-        with self._lock, clock, _C.DisableTorchFunction():
+        with self._lock, clock, private.tensor.no_overrides():
             try:
                 call = Call(operator, args, kwargs, inputs, out)
                 for tally in self._tallies:

@@ -11,39 +11,30 @@ import contextlib
 import functools
 import operator
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .. import dynamo
+from ..patching import Patch
+from ..torch_private import dispatcher
 from .calls import has_kernel
 
-_C: Any = torch._C
-_excluded, _included = _C._dispatch_tls_local_exclude_set, _C._dispatch_tls_local_include_set
-_key_set = _C.DispatchKeySet.from_raw_repr
-
-
-def _bits(names: Iterable[str]) -> int:
-    """Of the keys that this torch has."""
-    keys = filter(None, map(_C._parse_dispatch_key, names))
-    return functools.reduce(operator.or_, (_C.DispatchKeySet(key).raw_repr() for key in keys), 0)
-
-
 #: These are excluded until autocast is switched on, and no other key is.
-_AUTOCAST = {
-    name: _bits([name])
-    for name in (f"Autocast{kind}" for kind in (
-        "CPU", "CUDA", "XPU", "MPS", "HPU", "IPU", "XLA", "MTIA", "MAIA", "PrivateUse1"
-    ))
-    if _bits([name])
-}  # fmt: skip
-_ANY_AUTOCAST = sum(_AUTOCAST.values())
+_AUTOCAST = [
+    f"Autocast{kind}"
+    for kind in ("CPU", "CUDA", "XPU", "MPS", "HPU", "IPU", "XLA", "MTIA", "MAIA", "PrivateUse1")
+]
 #: Properties of single tensors. Their kernels switch nothing off, and may run twice.
-_LAZY = _bits(("Conjugate", "Negative", "ZeroTensor", "Named"))
-_VERSIONS = _bits(["ADInplaceOrView"])
-_AUTOGRAD = _bits(["AutogradOther", "AutogradNestedTensor"])
-_AUTOGRAD |= _C.DispatchKeySet(_C.DispatchKey.AutogradFunctionality).raw_repr()
+_LAZY = ("Conjugate", "Negative", "ZeroTensor", "Named")
+
+
+@functools.cache
+def bits(*names: str) -> int:
+    """Of the keys that this torch has."""
+    keys = filter(None, map(dispatcher.parse_key, names))
+    return functools.reduce(operator.or_, (dispatcher.KeySet(key).raw_repr() for key in keys), 0)
 
 
 class _Enclosing(threading.local):
@@ -57,23 +48,27 @@ UNCHANGED = contextlib.nullcontext()
 
 def autocast_keys(func: Any) -> int:
     """The keys for which it has a kernel, which casts and then switches its own key off."""
-    return sum(bit for name, bit in _AUTOCAST.items() if has_kernel(func, name))
+    return bits(*(name for name in filter(bits, _AUTOCAST) if has_kernel(func, name)))
 
 
 @functools.cache
 def unspent(func: Any) -> int:
     """The keys that nothing switches off on this operator's way to its kernel."""
-    if not hasattr(func, "_schema"):  # a higher-order operator, for which torch changes no key
+    schema = getattr(func, dispatcher.schema, None)
+    if schema is None:  # a higher-order operator, for which torch changes no key
         return 0
-    keys = _LAZY | _ANY_AUTOCAST & ~autocast_keys(func)
+    keys = bits(*_LAZY) | bits(*_AUTOCAST) & ~autocast_keys(func)
     composite = has_kernel(func, "CompositeImplicitAutograd")
     # A custom operator with no derivative of its own leaves autograd to the operators inside.
     bare = func.namespace != "aten" and not any(
         has_kernel(func, key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA")
     )
-    if (composite or bare or func._schema.is_mutable) and not has_kernel(func, "ADInplaceOrView"):
-        keys |= _VERSIONS
-    return keys | _AUTOGRAD if bare and not composite and func.namespace != "prim" else keys
+    if (composite or bare or schema.is_mutable) and not has_kernel(func, "ADInplaceOrView"):
+        keys |= bits("ADInplaceOrView")
+    if bare and not composite and func.namespace != "prim":
+        keys |= bits("AutogradOther", "AutogradNestedTensor")
+        keys |= dispatcher.KeySet(dispatcher.Key.AutogradFunctionality).raw_repr()
+    return keys
 
 
 def restored(func: Any) -> Any:
@@ -81,18 +76,19 @@ def restored(func: Any) -> Any:
     keys = unspent(func)
     if not keys:
         return UNCHANGED
-    with _C._RestorePythonTLSSnapshot():
-        keys &= ~(_excluded().raw_repr() | _ENCLOSING.cast)
-    return _C._ForceDispatchKeyGuard(_included(), _key_set(_excluded().raw_repr() & ~keys))
+    with dispatcher.as_on_entry():
+        keys &= ~(dispatcher.excluded().raw_repr() | _ENCLOSING.cast)
+    excluded = dispatcher.KeySet.from_raw_repr(dispatcher.excluded().raw_repr() & ~keys)
+    return dispatcher.forced(dispatcher.included(), excluded)
 
 
 def autocast_is_on() -> bool:
-    return bool(_ANY_AUTOCAST & ~_excluded().raw_repr())
+    return bool(bits(*_AUTOCAST) & ~dispatcher.excluded().raw_repr())
 
 
 @functools.cache
 def _cast_composites() -> list[Any]:
-    listed = map(_C._dispatch_get_registrations_for_dispatch_key, _AUTOCAST)
+    listed = map(dispatcher.registered_for, filter(bits, _AUTOCAST))
     found = []
     for name in sorted({name for names in listed for name in names if name.startswith("aten::")}):
         packet, _, overload = name.removeprefix("aten::").partition(".")
@@ -125,7 +121,7 @@ def following_autocast() -> Iterator[None]:
     A mode sees only their parts, which must not be cast again. The key that is listened on is
     used only for calls on their way to Python.
     """
-    with torch.library._scoped_library("aten", "IMPL") as library:
+    with Patch.KERNELS.find()("aten", "IMPL") as library:
         for func in _cast_composites():
             library.impl(func, _noting(func), "PythonTLSSnapshot", with_keyset=True)
         yield

@@ -8,13 +8,10 @@ import sys
 from collections import Counter
 from types import FrameType
 
-import torch
-
-from ..timing.instructions import file_name
+from ..timing.instructions import TORCH, file_name
 from ..timing.stacks import is_ours
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_OPTIMIZERS = os.path.join(_TORCH, "optim") + os.sep
+_OPTIMIZERS = os.path.join(TORCH, "optim") + os.sep
 _MOST_OUTCOMES = 64
 
 #: File, line number and source text.
@@ -29,7 +26,7 @@ def _calling_line() -> _Line | None:
     if frame is not None and frame.f_code.co_filename.startswith(_OPTIMIZERS):
         return None
     inner = frame
-    while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
+    while frame is not None and frame.f_code.co_filename.startswith(TORCH):
         frame = frame.f_back
     if frame is None or is_ours(frame.f_code):
         frame = inner

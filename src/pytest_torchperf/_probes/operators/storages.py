@@ -11,20 +11,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import torch_private as private
+
 #: Who made a storage: the module's `id` or a word, and the operator.
 Maker = tuple[int | str, str]
 
 
 def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
     try:
-        return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+        return tensor.untyped_storage() if private.tensor.has_storage(tensor) else None
     except (RuntimeError, NotImplementedError):
         return None
 
 
 def key_of(tensor: Tensor) -> int | None:
     storage = storage_of(tensor)
-    return None if storage is None else int(storage._cdata)
+    return None if storage is None else private.tensor.storage_key(storage)
 
 
 @dataclass(slots=True)
@@ -56,7 +58,7 @@ class Storages:
         storage = storage_of(tensor)
         if storage is None or tensor.device.type == "meta":
             return 0
-        key, size = storage._cdata, storage.nbytes()
+        key, size = private.tensor.storage_key(storage), storage.nbytes()
         block = self._live.get(key)
         if block is None:
             if key in older:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..._model.evidence import Cost, Work
 from .. import models
+from .. import torch_private as private
 from ..denormals.bits import is_plain
 from ..devices.reading import on_host
 from . import formulas
@@ -33,7 +34,7 @@ def signature(*values: Any, depth: int = 3) -> str:
     shapes: list[str] = []
     for value in values:
         if isinstance(value, Tensor):
-            with torch._C.DisableTorchFunction():
+            with private.tensor.no_overrides():
                 shapes.append("ragged" if value.is_nested else str(list(value.shape)))
         elif depth and isinstance(value, Mapping):
             shapes.append(signature(*list(value.values())[:_MOST_INPUTS], depth=depth - 1))
@@ -122,7 +123,7 @@ class Tally:
             self._note_owner()
 
     def _note_owner(self) -> None:
-        number = torch._C._autograd._get_sequence_nr()
+        number = private.autograd.next_number()
         if self._node_numbers and self._node_numbers[-1] >= number:
             self._node_owners[-1] = self._stack[-1] if self._stack else ""
         else:
@@ -133,7 +134,9 @@ class Tally:
         if self._stack:
             return self._stack[-1]
         if node is not None:
-            index = bisect.bisect_right(self._node_numbers, node._sequence_nr())
+            index = bisect.bisect_right(
+                self._node_numbers, getattr(node, private.autograd.number)()
+            )
             return self._node_owners[index - 1] if index else ""
         return OPTIMIZER if any(self._ranges) else ""
 
@@ -146,7 +149,7 @@ class Tally:
                 self._ranges.pop()
         if not operator.counted and name != "lift_fresh":
             return
-        node = torch._C._current_autograd_node()
+        node = private.autograd.running_node()
         maker = (self._owner(node), name)
         if self.values is not None and operator.computes and maker[0] != OPTIMIZER:
             if node is None:

@@ -7,14 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from types import CodeType
 
-import torch
-
 from ..._model.evidence import Hotspot
-from .instructions import file_name, in_stdlib
+from .instructions import TORCH, file_name, in_stdlib
 from .stacks import ON_HOST, Stack
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_INITIALIZERS = os.path.join(_TORCH, "nn", "init.py")
+_INITIALIZERS = os.path.join(TORCH, "nn", "init.py")
 _SHOWN = 3
 _CALLERS = 3
 _NOTABLE_SHARE = 0.1
@@ -23,7 +20,7 @@ _LEAST_S = 0.035
 
 
 def _is_plumbing(code: CodeType) -> bool:
-    return code.co_filename.startswith((_TORCH, "<")) or in_stdlib(code)
+    return code.co_filename.startswith((TORCH, "<")) or in_stdlib(code)
 
 
 def _function(code: CodeType) -> tuple[str, str]:

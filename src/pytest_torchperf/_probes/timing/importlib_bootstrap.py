@@ -7,20 +7,19 @@ so a warning raised during an import still points at the importing line.
 from __future__ import annotations
 
 import contextlib
-import importlib._bootstrap
 from collections.abc import Iterator
 from threading import get_ident
 from typing import Any
 
 from .. import dynamo
 from ..clock import Clock, NetClock
-from ..patching import Thread, replaced
-from ..stand_ins import standing_in
+from ..patching import Patch, Thread, replaced
 
 
 @contextlib.contextmanager
 def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
-    load: Any = getattr(importlib._bootstrap, "_find_and_load", None)
+    load = Patch.IMPORT.find()
+    _compiling()  # if torch cannot tell, that must not come out in the user's import
 
     @dynamo.see_through
     def timed_import(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -37,12 +36,8 @@ def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
         _book(clock, name, Clock.now() - started + accounted)
         return module
 
-    if load is None:
+    with replaced(Patch.IMPORT, timed_import):
         yield
-    else:
-        place = importlib._bootstrap, "_find_and_load"
-        with standing_in(timed_import, *place), replaced(*place, timed_import):
-            yield
 
 
 @dynamo.hidden

@@ -15,7 +15,8 @@ _STDLIB = dis.__file__.rpartition(os.sep)[0]
 #: Triton compiles and tunes a kernel in Python, at its first launch. The others wait for a
 #: thread or a compiler that may be doing so.
 _ELSEWHERE = re.compile(r"[\\/]((triton|asyncio|concurrent)[\\/]|(queue|subprocess)\.py$)")
-_TORCH = torch.__file__.rpartition(os.sep)[0] + os.sep
+#: The folder of torch's source files.
+TORCH = torch.__file__.rpartition(os.sep)[0] + os.sep
 #: Python hands its lock to another thread at these, so a loop of plain code is found there.
 _PLAIN = ("JUMP", "POP_JUMP", "FOR_ITER", "RESUME")
 #: These call whatever they are given, which may be an operator.
@@ -60,7 +61,7 @@ def _launches_nothing(callee: object) -> bool:
 def is_on_host(frame: FrameType, stack: tuple[CodeType, ...]) -> bool:
     """True only where the innermost `frame` is surely not launching a kernel."""
     code = frame.f_code
-    if code.co_filename.startswith(_TORCH) or any(
+    if code.co_filename.startswith(TORCH) or any(
         _ELSEWHERE.search(each.co_filename) for each in stack
     ):
         return False
