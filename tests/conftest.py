@@ -1,8 +1,10 @@
 """Runs a user's test file under the plugin, and reads back what it reported."""
 
+import builtins
 import json
 import sys
 import textwrap
+import threading
 from dataclasses import dataclass
 
 # pytester drops modules first imported during an in-process run, and these cannot load twice.
@@ -16,6 +18,9 @@ from _pytest.pytester import SysModulesSnapshot
 
 import pytest_torchperf._session.fixture
 import pytest_torchperf._session.run  # noqa: F401
+from pytest_torchperf._probes.clock import Clock
+from pytest_torchperf._probes.system import machine_load
+from pytest_torchperf._probes.timing import stacks
 
 PRELUDE = """\
 import time
@@ -78,6 +83,45 @@ def no_error_inside_the_plugin(request, monkeypatch):
     yield
     expected = request.node.get_closest_marker("plugin_errs") is not None
     assert expected or not errors, "\n".join(errors)
+
+
+class FakeClock:
+    """An idle machine on which time passes only in `spend`, which also stands in for the sampler."""
+
+    def __init__(self):
+        self.wall_s = self.processor_s = self.stalled_s = 0.0
+        self.samplers, self.frames = set(), {}
+
+    def spend(self, seconds, *, stalled=False):
+        """The caller computes for so long, or is kept off a processor."""
+        self.wall_s += seconds
+        if stalled:
+            self.stalled_s += seconds
+        else:
+            self.processor_s += seconds
+        self.frames[threading.get_ident()] = sys._getframe(1)
+        for sampler in self.samplers:
+            if seconds and not sampler.resting:
+                sampler._sample(self.wall_s, seconds)
+        self.frames.clear()
+
+    def usage(self):
+        return machine_load.Usage(self.wall_s, self.processor_s, self.stalled_s, page_faults=0)
+
+
+@pytest.fixture
+def spend(monkeypatch):
+    """Puts the plugin on a fake clock. To an in-process inner test, `spend` is a builtin."""
+    fake = FakeClock()
+    monkeypatch.setattr(Clock, "now", staticmethod(lambda: fake.wall_s))
+    monkeypatch.setattr(Clock, "processor", staticmethod(lambda: fake.processor_s))
+    monkeypatch.setattr(machine_load, "usage", fake.usage)
+    monkeypatch.setattr(machine_load.Yardstick, "read", lambda self: setattr(self, "least_s", 1e-5))
+    monkeypatch.setattr(stacks.Sampler, "resume", lambda self: fake.samplers.add(self))
+    monkeypatch.setattr(stacks.Sampler, "stop", lambda self: fake.samplers.discard(self))
+    monkeypatch.setattr(stacks, "other_threads", lambda: fake.frames)
+    monkeypatch.setattr(builtins, "spend", fake.spend, raising=False)
+    return fake.spend
 
 
 @dataclass

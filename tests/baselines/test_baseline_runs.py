@@ -6,8 +6,6 @@ import shutil
 
 import pytest
 
-from pytest_torchperf._probes.system import machine_load
-
 UPDATE, STRICT = "--torchperf-update", "--torchperf-strict"
 FILE = ".torchperf/test_user.py.json"
 HEADER = """
@@ -182,18 +180,17 @@ def test_workers_get_their_baselines_from_the_controller(run, pytester):
     assert done.verdicts("test_a", "flops") == {"fail"}
 
 
-def test_a_much_slower_call_does_not_pass(run, pytester, monkeypatch):
-    monkeypatch.setattr(machine_load, "_stalled_s", lambda: 1.0)  # or a busy machine saves no time
-    source = "def test_a(torchperf): torchperf.using(calls=12).forward(time.sleep, {})"
-    run(source.format(0.0001), UPDATE)
+def test_a_much_slower_call_does_not_pass(run, pytester, spend):
+    source = "def test_a(torchperf): torchperf.using(calls=12).forward(spend, {})"
+    run(source.format(0.002), UPDATE)
     document = json.loads((pytester.path / FILE).read_bytes())
     [saved] = document["tests"]["test_a"]["forward"][0]["times"]
-    saved.update(time=0.0002, fastest=0.0001)
-    (pytester.path / FILE).write_text(json.dumps(document))
-    assert run(source.format(0.02)).verdicts("test_a", "time") in ({"fail"}, {"inconclusive"})
+    assert saved["time"] == pytest.approx(0.002)
+    assert run(source.format(0.002)).verdicts("test_a", "time") == {"pass"}
+    assert run(source.format(0.05)).verdicts("test_a", "time") == {"fail"}
     saved["machine"] = "another"
     (pytester.path / FILE).write_text(json.dumps(document))
-    elsewhere = run(source.format(0.02), STRICT)
+    elsewhere = run(source.format(0.05), STRICT)
     assert elsewhere.verdicts("test_a", "time") == {"not_comparable"}
     elsewhere.result.assert_outcomes(passed=1)
 

@@ -113,14 +113,15 @@ def test_where_denormals_fail_and_where_they_do_not(run):
     assert not bits.this_thread_flushes()
 
 
-def test_slowdown_is_timed_with_and_without_flushing(run):
+def test_slowdown_is_timed_with_and_without_flushing(run, spend):
     done = run("""
         import sys
 
         def test_slow(torchperf):
             def call(x):
-                time.sleep(0.03 if sys.float_info.min / len(x) else 0)
+                spend(0.03 if sys.float_info.min / len(x) else 0.01)
                 return x * 1e-40
             torchperf.forward(call, torch.ones(64))
     """)
     assert done.verdicts("test_slow", "denormal_slowdown") == {"fail"}
+    assert done.metrics("test_slow", "forward")["denormal_slowdown"] == pytest.approx(3)

@@ -1,5 +1,6 @@
 """The fixture's methods, as users call them."""
 
+import queue
 import sys
 
 import pytest
@@ -44,15 +45,15 @@ def test_forward_leaves_what_one_call_leaves(run):
     assert done.message("test_cap[1]", "time") == ""
 
 
-def test_clocks_keep_startup_and_warmup_apart(run):
+def test_clocks_keep_startup_and_warmup_apart(run, spend):
     done = run("""
         import importlib, itertools
 
         def slow_on(number, seconds):
             calls = itertools.count(1)
             def build_table():
-                time.sleep(seconds)
-            return lambda: build_table() if next(calls) == number else None
+                spend(seconds)
+            return lambda: (spend(0.01), next(calls) == number and build_table())
 
         @pytest.mark.torchperf(max_warmup="200ms", max_time="100ms")
         @pytest.mark.parametrize("number", [1, 2, 4, 8])
@@ -61,44 +62,55 @@ def test_clocks_keep_startup_and_warmup_apart(run):
 
         @pytest.mark.torchperf(max_time="300ms")
         def test_import(torchperf, tmp_path, monkeypatch):
-            (tmp_path / "kernels.py").write_text("import time; time.sleep(0.4)")
+            (tmp_path / "slow_to_import.py").write_text("spend(0.4)")
             monkeypatch.syspath_prepend(tmp_path)
             with torchperf.phase("open"):
-                importlib.import_module("kernels")
-
-        @pytest.mark.torchperf(max_time="10ms")
-        def test_mocked_clock(torchperf, monkeypatch):
-            monkeypatch.setattr(time, "perf_counter", lambda: 0.0)
-            torchperf.construct(time.sleep, 0.05)
+                importlib.import_module("slow_to_import")
+                spend(0.1)
 
         @pytest.mark.torchperf(max_time="20ms")
         def test_slow_spell_is_measured_again(torchperf):
             calls = itertools.count(1)
-            torchperf.forward(lambda: time.sleep(0.025) if next(calls) <= 27 else None)
+            torchperf.forward(lambda: spend(0.025 if next(calls) <= 27 else 0.005))
 
         @pytest.mark.torchperf(max_data_wait="50%")
         def test_waiting(torchperf):
             def decode_images():
                 for _ in range(12):
-                    time.sleep(0.03)
+                    spend(0.03)
                     yield torch.ones(2)
             for _ in torchperf.batches(decode_images()):
-                pass
+                spend(0.01)
     """)
     for number in (1, 2, 4, 8):
         test = f"test_warmup[{number}]"
         assert (done.verdicts(test, "warmup"), done.verdicts(test, "time")) == ({"fail"}, {"pass"})
-        assert done.metrics(test, "forward")["warmup"] > 0.35
+        assert done.metrics(test, "forward")["warmup"] == pytest.approx(0.4)
+        assert done.metrics(test, "forward")["time"] == pytest.approx(0.01)
     assert "build_table" in done.message("test_warmup[2]", "warmup")
     assert done.outcome("test_import") == "passed"
-    assert done.metrics("test_import", "open")["startup"] >= 0.4
-    assert done.outcome("test_mocked_clock") == "failed"
+    assert done.metrics("test_import", "open")["startup"] == pytest.approx(0.4)
+    assert done.metrics("test_import", "open")["time"] == pytest.approx(0.1)
     assert done.outcome("test_slow_spell_is_measured_again") == "passed"
+    again = done.metrics("test_slow_spell_is_measured_again", "forward")
+    assert again["time"] == pytest.approx(0.005)
     assert done.outcome("test_waiting") == "failed"
+    assert done.metrics("test_waiting", "batches")["data_wait"] == pytest.approx(0.75)
     assert "decode_images" in done.message("test_waiting", "data_wait")
 
 
-def test_a_tracer_is_paused_for_repeats_and_excuses_a_one_off(run):
+def test_a_mock_of_time_does_not_stop_the_clock(run):
+    done = run("""
+        @pytest.mark.torchperf(max_time="1ns")
+        def test_mocked(torchperf, monkeypatch):
+            monkeypatch.setattr(time, "perf_counter", lambda: 0.0)
+            torchperf.construct(net)
+    """)
+    assert done.outcome("test_mocked") == "failed"
+    assert done.metrics("test_mocked", "construct")["time"] > 0
+
+
+def test_a_tracer_is_paused_for_repeats_and_excuses_a_one_off(run, spend):
     done = run("""
         import sys
 
@@ -108,7 +120,7 @@ def test_a_tracer_is_paused_for_repeats_and_excuses_a_one_off(run):
             def tracer(frame, event, _):
                 if frame.f_code.co_name == "work":
                     seen.append(event)
-                    time.sleep(0.05)
+                    spend(0.05)
             sys.settrace(tracer)
             yield seen
             assert sys.gettrace() is tracer
@@ -197,7 +209,7 @@ def test_checkpoints(run):
     )
 
 
-def test_advice_appears_where_it_matters(run):
+def test_advice_appears_where_it_matters(run, spend):
     done = run("""
         def test_gradients(torchperf):
             torchperf.forward(net(2048), torch.ones(256, 8))
@@ -207,19 +219,19 @@ def test_advice_appears_where_it_matters(run):
 
         def test_overwritten(torchperf, monkeypatch):
             uniform = torch.Tensor.uniform_
-            slow = lambda *args, **kwargs: (time.sleep(0.1), uniform(*args, **kwargs))[1]
+            slow = lambda *args, **kwargs: (spend(0.1), uniform(*args, **kwargs))[1]
             monkeypatch.setattr(torch.Tensor, "uniform_", slow)
             model = torchperf.construct(net)
             torchperf.load(model, model.state_dict())
 
         def test_threads(torchperf, monkeypatch):
             monkeypatch.setattr(torch, "get_num_threads", lambda: 4096)
-            torchperf.forward(lambda x: (time.sleep(0.001), x + 1), torch.ones(2))
+            torchperf.forward(lambda x: (spend(0.001), x + 1), torch.ones(2))
     """)
     done.result.assert_outcomes(passed=4)
     assert "backward never runs" in done.message("test_gradients", "peak_memory")
     assert done.message("test_small_gradients", "peak_memory") == ""
-    assert "random initialization" in done.message("test_overwritten", "time")
+    assert "400 ms went on random initialization" in done.message("test_overwritten", "time")
     assert "4096 threads" in done.message("test_threads", "time")
 
 
@@ -290,19 +302,21 @@ def test_a_long_phase_shows_where_it_stands(run, monkeypatch):
     from pytest_torchperf._probes.timing import stacks
     from pytest_torchperf._session.progress import Progress
 
-    said = []
-    monkeypatch.setattr(stacks, "_PROGRESS_S", 0.2)
-    monkeypatch.setattr(Progress, "say", lambda _, text: said.append(text))
-    run("""
+    said, heard = [], queue.SimpleQueue()
+    monkeypatch.setattr(stacks, "_PROGRESS_S", 0.01)
+    monkeypatch.setattr(Progress, "say", lambda _, text: (said.append(text), heard.put(text)))
+    monkeypatch.setattr("builtins.heard", heard, raising=False)
+    done = run("""
         def unpickle():
-            time.sleep(0.8)
+            while not heard.get(timeout=60).endswith("now in unpickle (test_user.py)"):
+                pass
 
         def test_slow(torchperf):
             with torchperf.phase("weights"):
                 unpickle()
     """)
+    done.result.assert_outcomes(passed=1)
     assert said[0].startswith("test_user.py::test_slow: weights has run for")
-    assert said[0].endswith("now in unpickle (test_user.py)")
 
 
 def test_the_plugins_own_thread_is_no_stall(tmp_path, monkeypatch):

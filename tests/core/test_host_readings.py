@@ -1,8 +1,9 @@
 """Readings of memory and handles: under mocks, and on other systems' stand-ins."""
 
 import multiprocessing
+import os
+import signal
 import sys
-import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -24,7 +25,7 @@ def start():
 
     def start(method):
         context = multiprocessing.get_context(method)
-        started.append(context.Process(target=time.sleep, args=(60,)))
+        started.append(context.Process(target=signal.pause))
         started[-1].start()
         return started[-1]
 
@@ -64,8 +65,7 @@ def test_a_fork_servers_workers_are_seen(start):
 def test_a_worker_that_has_ended_is_left_out(start):
     worker = start("spawn")
     worker.kill()
-    while psutil.Process(worker.pid).status() != psutil.STATUS_ZOMBIE:
-        time.sleep(0.01)
+    os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)  # it stays a zombie
     assert worker.pid not in host.worker_ids()
     assert host.worker_memory(worker.pid) is None
 

@@ -1,6 +1,7 @@
 """Readings of the machine: under control groups, on other systems, and past a test's mocks."""
 
 import os
+import threading
 import warnings
 from types import SimpleNamespace
 
@@ -127,7 +128,7 @@ def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
         import contextlib, os, platform, psutil, sys, time, torch
         from unittest import mock
 
-        truth = platform.system(), platform.python_version()
+        truth, before = (platform.system(), platform.python_version()), time.perf_counter()
         names = '''builtins.open io.FileIO pathlib.Path.read_text os.listdir os.open os.read
             os.cpu_count os.getpid time.perf_counter time.thread_time platform.system
             platform.machine platform.processor platform.python_version psutil.virtual_memory
@@ -140,8 +141,7 @@ def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
             start, here = machine_load.usage(), environment.environment({})
             placement.move_to(placement.processor())
             assert placement.queued_s() >= 0 < capacity.of_host().total
-        time.sleep(0.01)
-        assert machine_load.usage().wall_s - start.wall_s >= 0.009
+        assert before < start.wall_s <= machine_load.usage().wall_s <= time.perf_counter()
         assert (here.system, here.python) == truth
         print([name for name, each in mocks.items() if each.called])
         """
@@ -184,15 +184,15 @@ def test_the_sampler_is_away_during_a_fork_and_then_goes_on(monkeypatch):
         Profile("t"),
         [*warnings.filters],
     )
-    others = set(machine_load.own_threads)
+    others, sampled = set(machine_load.own_threads), threading.Event()
+    profile.add = lambda *_: sampled.set()
     sampler.open(profile, quiet=True)
     try:
         for _ in range(2):
-            while not profile.seconds.pop("all", None):
-                unpatched.time.sleep(0.01)
+            sampled.wait()
             if not (child := os.fork()):
                 os._exit(len(machine_load.own_threads - others))
-            profile.seconds.clear()
+            sampled.clear()
             assert os.waitpid(child, 0)[1] == 0
     finally:
         sampler.stop()

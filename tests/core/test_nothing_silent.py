@@ -15,7 +15,7 @@ LIMITED = """
 
 @pytest.mark.plugin_errs
 @pytest.mark.parametrize("strict", [False, True])
-def test_an_error_in_one_rule_costs_that_metric(run, monkeypatch, strict):
+def test_an_error_in_one_rule_costs_that_metric(run, spend, monkeypatch, strict):
     run(LIMITED, "--torchperf-update")
     monkeypatch.setitem(judge.RULES, "time", lambda case: [][0] if case.metric == "time" else [])
     done = run(LIMITED, *["--torchperf-strict"] * strict)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import queue
 import sys
 import threading
 import time
@@ -21,21 +22,23 @@ MATRIX = torch.ones(600, 600)
 
 def test_sampling_keeps_nothing_of_another_thread_alive():
     """A loader's pinning thread holds batches, which a forked worker must not find as garbage."""
-    done, batches = threading.Event(), []
+    pinned, sampled, done, batches = threading.Event(), threading.Event(), threading.Event(), []
 
     def pin():
         batch = torch.ones(1)
         batches.append(weakref.ref(batch))
+        pinned.set()
         done.wait()
 
     sampler, profile = Instruments(Settings(), announce=print).sampler, Profile("test")
+    profile.add = lambda *_: sampled.set()
     thread = threading.Thread(target=pin)
     gc.disable()
     try:
         thread.start()
+        pinned.wait()
         sampler.open(profile, quiet=True)
-        while not (batches and len(profile.seconds)):
-            time.sleep(0.05)
+        sampled.wait()
         sampler.stop()
         done.set()
         thread.join()
@@ -44,39 +47,39 @@ def test_sampling_keeps_nothing_of_another_thread_alive():
         gc.enable()
 
 
-def sleeps(going):
-    while going:
-        time.sleep(0.01)
+def sleeps(laps):
+    for _ in laps:
+        time.sleep(0.001)
 
 
-def sleeps_by_name(going):
-    while going:
-        sleep(0.01)
+def sleeps_by_name(laps):
+    for _ in laps:
+        sleep(0.001)
 
 
-def computes(going):
+def computes(laps):
     total = 0
-    while going:
+    for _ in laps:
         total += 1
 
 
-def waits(going):
-    while going:
-        threading.Event().wait(0.01)
+def waits(laps):
+    for _ in laps:
+        threading.Event().wait(0.001)
 
 
-def multiplies(going, x=MATRIX):
-    while going:
+def multiplies(laps, x=MATRIX):
+    for _ in laps:
         x @ x / math.sqrt(2)
 
 
-def calls_a_method(going, x=MATRIX):
-    while going:
+def calls_a_method(laps, x=MATRIX):
+    for _ in laps:
         x.matmul(x).add(math.sqrt(2))
 
 
-def calls_torch(going, x=MATRIX):
-    while going:
+def calls_torch(laps, x=MATRIX):
+    for _ in laps:
         torch.addmm(x, x, x, alpha=math.sqrt(2))
 
 
@@ -96,11 +99,13 @@ NAMED = pytest.mark.skipif(sys.version_info < (3, 11), reason="instructions have
     ],
 )
 def test_host_code_is_told_from_operators(work, on_host):
-    going, seen = [True], []
-    thread = threading.Thread(target=work, args=(going,))
+    going, begun, seen = [True], queue.SimpleQueue(), []
+    laps = map(begun.put, iter(going.__len__, 0))  # all in C, so it is in no sample
+    thread = threading.Thread(target=work, args=(laps,))
     thread.start()
     for _ in range(15):
-        time.sleep(0.004)
+        for _ in range(begun.qsize() + 1):  # until a new lap has begun
+            begun.get()
         frame = other_threads()[thread.ident]
         seen.append(is_on_host(frame, (frame.f_code,)))
     going.clear()

@@ -2,6 +2,8 @@
 
 import pytest
 
+from pytest_torchperf._probes.clock import INSPECTION_S_PER_OP
+
 
 def test_measurements_are_named_by_what_ran(run):
     done = run("""
@@ -190,7 +192,7 @@ def test_recompiles_and_breaks_name_their_source(run):
     assert "if (x * 2).sum() > 0:" in done.message("test_break", "graph_breaks")
 
 
-def test_a_limit_by_name_covers_every_model_and_construction(run):
+def test_a_limit_by_name_covers_every_model_and_construction(run, spend):
     done = run("""
         class Slow(nn.Linear):
             def __init__(self):
@@ -198,10 +200,10 @@ def test_a_limit_by_name_covers_every_model_and_construction(run):
                 self.read_metadata()
 
             def read_metadata(self):
-                time.sleep(0.3)
+                spend(0.3)
 
             def forward(self, x):
-                time.sleep(0.3)
+                spend(0.3)
                 return x
 
         @pytest.mark.torchperf(max_time={"construct": "250ms", "forward": "250ms"})
@@ -215,6 +217,8 @@ def test_a_limit_by_name_covers_every_model_and_construction(run):
         if any(found["verdict"] == "fail" for found in each["findings"])
     ]
     assert failed == ["construct", "forward2"]
+    times = [done.metrics("test_second_model", name)["time"] for name in failed]
+    assert times == pytest.approx([0.3, 0.3])
     assert "read_metadata" in done.message("test_second_model", "time")
 
 
@@ -273,7 +277,7 @@ def test_a_probe_that_raises_is_reported_and_spares_the_test(run, monkeypatch, t
     assert "out of order" in done.message("test_watched", "internal_error")
 
 
-def test_warmup_is_the_models_own_not_the_tests_set_up(run):
+def test_warmup_is_the_models_own_not_the_tests_set_up(run, spend):
     done = run("""
         pytestmark = pytest.mark.torchperf(max_warmup="400ms")
 
@@ -282,14 +286,14 @@ def test_warmup_is_the_models_own_not_the_tests_set_up(run):
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             model(torch.ones(8)).sum().backward()
             for number in range(12):
-                time.sleep(0.6 if number < 2 else 0)
+                spend(0.6 if number < 2 else 0)
                 step(model, optimizer, torch.ones(8), torch.ones(1))
 
         class Lazy(nn.Linear):
             delay = 0.6
 
             def forward(self, x):
-                time.sleep(self.delay)
+                spend(self.delay)
                 self.delay = 0
                 return super().forward(x)
 
@@ -299,6 +303,9 @@ def test_warmup_is_the_models_own_not_the_tests_set_up(run):
                 model(torch.ones(length, 8))
     """)
     assert [done.outcome(test) for test in done.tests] == ["passed", "failed"]
+    assert done.metrics("test_pause_between_steps", "train")["warmup"] == 0
+    first = done.metrics("test_first_of_ragged_calls", "forward")
+    assert first["warmup"] == pytest.approx(0.6 - 2 * INSPECTION_S_PER_OP)
 
 
 def test_a_profiler_sees_each_operator_once(run):
