@@ -86,7 +86,7 @@ def no_error_inside_the_plugin(request, monkeypatch):
 
 
 class FakeClock:
-    """An idle machine on which time passes only in `spend`, which also stands in for the sampler."""
+    """An idle machine on which time passes, and stacks are sampled, only in `spend`."""
 
     def __init__(self):
         self.wall_s = self.processor_s = self.stalled_s = 0.0

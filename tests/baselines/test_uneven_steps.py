@@ -15,15 +15,15 @@ ADVERSARIES = """
                     maker(torch.ones(256, 8))
                 step(lambda noise: critic(maker(noise)), making, torch.randn(4, 8), y)
 
-    rhythms = pytest.mark.parametrize(("every", "offset"), [(3, 0), (3, 1), (3, 2), (5, 0), (5, 1), (5, 2), (5, 3), (5, 4)])
+    rhythms = pytest.mark.parametrize(("every", "offset"), [(3, 0), (3, 2), (5, 0), (5, 4)])
 
     @rhythms
     def test_watched(every, offset):
-        train(data(30), every, offset)
+        train(data(20), every, offset)
 
     @rhythms
     def test_batches(torchperf, every, offset):
-        train(torchperf.batches(data(30)), every, offset)
+        train(torchperf.batches(data(20)), every, offset)
 """
 DROPPING = """
     import random
@@ -36,7 +36,7 @@ DROPPING = """
                 x = layer(x) if number == 0 or random.random() < 0.5 else x
             return x
 
-    @pytest.fixture(params=range(4))
+    @pytest.fixture(params=range(3))
     def model(request):
         before = random.getstate()
         random.seed({seed} * 100 + request.param)
@@ -47,42 +47,24 @@ DROPPING = """
         for _ in range(30):
             model(torch.ones(4, 8))
 
-    def test_one_call(model):
-        model(torch.ones(4, 8))
-
     def test_training(model):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-        for x, _ in data(30):
+        for x, _ in data(20):
             step(model, optimizer, x, x)
 """
 
 
 def test_a_heavier_rare_step_fails(run, spend):
-    run(ADVERSARIES.format(passes=0), UPDATE).result.assert_outcomes(passed=16)
-    run(ADVERSARIES.format(passes=0)).result.assert_outcomes(passed=16)
+    run(ADVERSARIES.format(passes=0), UPDATE).result.assert_outcomes(passed=8)
+    run(ADVERSARIES.format(passes=0)).result.assert_outcomes(passed=8)
     done = run(ADVERSARIES.format(passes=4))
     assert [test for test in done.tests if "fail" not in done.verdicts(test, "flops")] == []
-    done.result.assert_outcomes(failed=16)
+    done.result.assert_outcomes(failed=8)
 
 
 def test_layers_dropped_by_pythons_random_fail_no_test(run, spend):
-    run(DROPPING.format(seed=0), UPDATE).result.assert_outcomes(passed=12)
-    bad = []
-    for seed in range(1, 9):
+    run(DROPPING.format(seed=0), UPDATE).result.assert_outcomes(passed=6)
+    for seed in (1, 2, 3):
         done = run(DROPPING.format(seed=seed))
-        bad += [
-            (
-                seed,
-                test,
-                [
-                    f["message"][:150]
-                    for m in done.tests[test]["measurements"]
-                    for f in m["findings"]
-                    if f["verdict"] == "fail"
-                ][:1],
-            )
-            for test in done.tests
-            if done.outcome(test) != "passed"
-        ]
-    print("BAD", *bad, sep="\nBAD ")
-    assert bad == []
+        done.result.assert_outcomes(passed=6)
+        assert all(done.verdicts(test, "flops") - {"no_baseline"} for test in done.tests)

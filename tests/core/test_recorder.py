@@ -1,5 +1,6 @@
 """The recorder on a fake clock, with a probe that is added as any other is: by a row."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -145,7 +146,7 @@ def test_untimed_steps_are_counted_and_shown_only_to_probes_that_ask(record, toy
     seen = record(THINNED, [TICK_S] * 200)
     timed, shown = ([each[1] for each in toy.heard if each[0] == e] for e in ("begin", "step"))
     assert timed[:10] == [*range(1, 11)]
-    assert all(12 < b - a <= 37 for a, b in zip(timed[9:], timed[10:], strict=False))
+    assert all(12 < b - a <= 37 for a, b in pairwise(timed[9:]))
     assert shown == ([*range(1, 201)] if every_step else timed)
     assert seen.samples == (TICK_S,) * (len(timed) - 1)
     assert (seen.metrics["time"], seen.timing.span_s) == (TICK_S, 200 * TICK_S)

@@ -60,7 +60,7 @@ def sleeps_by_name(laps):
 def computes(laps):
     total = 0
     for _ in laps:
-        total += 1
+        total ^= 1
 
 
 def waits(laps):
