@@ -283,7 +283,7 @@ def test_cudnn_advice_needs_a_card_in_use(monkeypatch, tuning, enabled, shapes_c
     driver = Driver(monkeypatch)
     monkeypatch.setattr(torch.backends, "cudnn", SimpleNamespace(benchmark=tuning, enabled=enabled))
     with one_test() as (devices, _):
-        assert cuda.advice(devices.evidence().cuda, shapes_change=shapes_change) == []
+        assert devices.evidence().cuda is None
         driver.allocate(8)
         notes = cuda.advice(devices.evidence().cuda, shapes_change=shapes_change)
     assert [words in note for note in notes] == ([True] if words else [])

@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 EXACT = ("ops", "flops", "allocated", "peak_memory", "syncs", "checkpoint_size", "failed_sizes")
 REPEATABLE = (*EXACT, "denormals", "memory_exponent", "flops_exponent")
 QUANTITY = re.compile(r"\d[\d,.]*(x| [KMG]iB| B| million| G)?")
+FREE = re.compile(r"[\d.]+ [KMGT]iB are free")
 
 pytestmark = pytest.mark.skipif(
     (torch.__version__, platform.machine()) != ("2.13.0+cpu", "x86_64"),
@@ -36,7 +37,7 @@ def lasting(measurement):
 
 def lines(found):
     if found["metric"] in EXACT:
-        return found["message"].splitlines()
+        return FREE.sub("N are free", found["message"]).splitlines()
     kept = [line for line in found["message"].splitlines() if "heap fragments" not in line]
     return [QUANTITY.sub("N", line) for line in kept]
 

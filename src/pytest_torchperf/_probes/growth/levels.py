@@ -213,6 +213,8 @@ class LevelSampler:
     def levels(self, *, ended: bool) -> Levels:
         """What has been read, with the present levels as the final ones if the work has `ended`."""
         final: Reading = {}
+        if ended:
+            self._live_tensors.expire()
         on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
         for read in (*on_host, self._devices.allocated) if ended else ():
             final.update(self._errors.guard("reading memory and handles", read) or {})

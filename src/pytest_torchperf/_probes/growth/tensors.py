@@ -35,6 +35,11 @@ class LiveTensors:
         self._counted: int | None = None
         self._reading: dict[str, int] = {}
 
+    def expire(self) -> None:
+        """The same number of tensors may by now be other ones."""
+        if self._reading:
+            self._counted = -1
+
     def __call__(self) -> dict[str, int]:
         count, before = _instances(), self._counted
         if before is None or (count < before and not self._reading):
