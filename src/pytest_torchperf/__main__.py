@@ -24,22 +24,11 @@ def _parser() -> argparse.ArgumentParser:
         description="Join several results.json files into one report.",
         epilog="Exits with 1 if a test failed or a run ended early, 2 if a file cannot be used.",
     )
-    merge.add_argument(
-        "results",
-        nargs="+",
-        type=Path,
-        metavar="RESULTS",
-        help="a results.json, or a folder to search for them",
-    )
-    merge.add_argument(
-        "-o",
-        "--output",
-        "--torchperf-report-dir",
-        type=Path,
-        default=Path(folder.DEFAULT),
-        metavar="DIR",
-        help="where to write the report (default: %(default)s)",
-    )
+    sources = "a results.json, or a folder to search for them"
+    merge.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help=sources)
+    flags = "-o", "--output", "--torchperf-report-dir"
+    target = "where to write the report (default: %(default)s)"
+    merge.add_argument(*flags, type=Path, default=Path(folder.DEFAULT), metavar="DIR", help=target)
     return parser
 
 
@@ -83,9 +72,6 @@ def _read(paths: Sequence[Path], output: Path) -> Report:
     return join(list(reports.values()))
 
 
-def _print(line: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -98,11 +84,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         for line in str(error).split("\n"):
             print(for_terminal(f"torchperf: {line}"), file=sys.stderr)
         return _UNUSABLE
-    for each in terminal.full(report, shutil.get_terminal_size().columns, causes=True):
-        _print(each.text)
-    _print(for_terminal(f"Report: {arguments.output / 'index.html'}"))
-    for line in github.publish(report, Path.cwd(), os.environ):
-        _print(line)
+    summary = terminal.full(report, shutil.get_terminal_size().columns, causes=True)
+    page = for_terminal(f"Report: {arguments.output / 'index.html'}")
+    commands = github.publish(report, Path.cwd(), os.environ)
+    shown = "\n".join([*(line.text for line in summary), page, *commands])
+    encoding = sys.stdout.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding))
     failed = "failed" in triage.tally(triage.entries(report))
     return _FAILED if failed or report.incomplete else 0
 

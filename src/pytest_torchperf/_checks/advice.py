@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from statistics import fmean
 
 from .._model.observation import ONE_OFFS, Observation
 from .._model.results import Finding, finding
@@ -16,124 +17,85 @@ _NOTABLE_GRAPH_BYTES = 2**20
 _INITIALIZING_S, _INITIALIZING_SHARE = 0.1, 0.3
 _RESTART_S, _RESTART_SHARE = 0.05, 0.1
 _UNUSED_BYTES, _UNUSED_SHARE = 2**20, 0.1
-_VIEWS_SHOWN = 3
+_SHOWN = 3
 
 
-def _note(metric: str, headline: str, *causes: str, cure: str = "") -> list[Finding]:
-    return [finding(metric, "note", headline, *causes, cure=cure)]
+def _uncounted(seen: Observation) -> Iterator[Finding]:
+    if seen.work and (names := ", ".join(seen.work.uncounted)):
+        yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
 
 
-def _uncounted(seen: Observation) -> list[Finding]:
-    names = ", ".join(seen.work.uncounted) if seen.work else ""
-    return (
-        _note("flops", f"flops is a lower bound: there is no formula for {names}") if names else []
-    )
+def _unreadable(seen: Observation) -> Iterator[Finding]:
+    if seen.unreadable and seen.kind not in ONE_OFFS:
+        text = f"the allocator of {', '.join(seen.unreadable)} keeps no statistics"
+        yield finding("device_growth", "note", f"device_growth was not measured: {text}")
 
 
-def _unreadable(seen: Observation) -> list[Finding]:
-    if not seen.unreadable or seen.kind in ONE_OFFS:
-        return []
-    text = f"the allocator of {', '.join(seen.unreadable)} keeps no statistics"
-    return _note("device_growth", f"device_growth was not measured: {text}")
+def _too_many_threads(seen: Observation) -> Iterator[Finding]:
+    timing, cores = seen.timing, seen.environment.cores
+    repeats_on_cpu = seen.kind not in ONE_OFFS and seen.work and seen.work.devices == ("cpu",)
+    if repeats_on_cpu and timing and timing.threads > cores and timing.mean_s > _PARALLEL_S:
+        headline = f"torch runs {timing.threads} threads where only {cores} can run at once"
+        yield finding("time", "note", headline, cure=f"Fix: torch.set_num_threads({cores}).")
 
 
-def _too_many_threads(seen: Observation) -> list[Finding]:
-    work, timing, cores = seen.work, seen.timing, seen.environment.cores
-    if seen.kind in ONE_OFFS or work is None or timing is None or work.devices != ("cpu",):
-        return []
-    if timing.threads <= cores or timing.mean_s <= _PARALLEL_S:
-        return []
-    headline = f"torch runs {timing.threads} threads where only {cores} can run at once"
-    return _note("time", headline, cure=f"Fix: torch.set_num_threads({cores}).")
-
-
-def _unused_graph(seen: Observation) -> list[Finding]:
+def _unused_graph(seen: Observation) -> Iterator[Finding]:
     peak = seen.metrics.get("peak_memory", 0)
     unused = seen.work is not None and seen.work.grad_mode == "grad" and not seen.ran_backward
-    if not (unused and seen.recorded_graph and peak > _NOTABLE_GRAPH_BYTES):
-        return []
-    headline = f"gradients are recorded but backward never runs, and the peak is {size(peak)}"
-    return _note("peak_memory", headline, cure="Fix: infer under torch.inference_mode().")
+    if unused and seen.recorded_graph and peak > _NOTABLE_GRAPH_BYTES:
+        text = f"gradients are recorded but backward never runs, and the peak is {size(peak)}"
+        yield finding("peak_memory", "note", text, cure="Fix: infer under torch.inference_mode().")
 
 
-def _cuda_settings(seen: Observation) -> list[Finding]:
-    work = seen.work
-    if (
-        seen.kind in ONE_OFFS
-        or seen.cuda is None
-        or work is None
-        or "convolution" not in work.operators
-    ):
-        return []
-    lines = (
-        []
-        if work.devices == ("cpu",)
-        else cuda.advice(seen.cuda, shapes_change=len(work.inputs) > 1)
-    )
-    return [found for line in lines for found in _note("time", line)]
+def _cuda_settings(seen: Observation) -> Iterator[Finding]:
+    work = seen.work if seen.kind not in ONE_OFFS else None
+    if seen.cuda and work and "convolution" in work.operators and work.devices != ("cpu",):
+        for line in cuda.advice(seen.cuda, shapes_change=len(work.inputs) > 1):
+            yield finding("time", "note", line)
 
 
-def _restarted_workers(seen: Observation) -> list[Finding]:
-    if seen.waiting is None or not seen.waiting.restarts:
-        return []
-    total_s = sum(seen.waiting.restarts)
-    each_s = total_s / len(seen.waiting.restarts)
-    if each_s <= _RESTART_S:
-        return []
-    share = total_s / (total_s + seen.waiting.steps * seen.metrics.get("time", 0.0))
-    headline = "the loader's workers are started again for each epoch"
-    cost = f"That takes {seconds(each_s)} each time, {percent(share)} of the loop."
-    return _note("data_wait", headline, cost, cure="Fix: persistent_workers=True.") * (
-        share > _RESTART_SHARE
-    )
+def _restarted_workers(seen: Observation) -> Iterator[Finding]:
+    waiting = seen.waiting
+    if waiting and waiting.restarts and (each_s := fmean(waiting.restarts)) > _RESTART_S:
+        total_s = sum(waiting.restarts)
+        share = total_s / (total_s + waiting.steps * seen.metrics.get("time", 0.0))
+        if share > _RESTART_SHARE:
+            headline = "the loader's workers are started again for each epoch"
+            cost = f"That takes {seconds(each_s)} each time, {percent(share)} of the loop."
+            yield finding("data_wait", "note", headline, cost, cure="Fix: persistent_workers=True.")
 
 
-def _overwritten_weights(seen: Observation) -> list[Finding]:
-    least_s = max(_INITIALIZING_S, _INITIALIZING_SHARE * seen.metrics.get("time", 0.0))
-    if not seen.overwritten or seen.initializing_s <= least_s:
-        return []
-    headline = (
-        f"about {seconds(seen.initializing_s)} went on random initialization that a load overwrites"
-    )
-    return _note(
-        "time", headline, cure='Fix: build under torch.device("meta"), then load with assign=True.'
-    )
+def _overwritten_weights(seen: Observation) -> Iterator[Finding]:
+    spent_s, whole_s = seen.initializing_s, seen.metrics.get("time", 0.0)
+    if seen.overwritten and spent_s > max(_INITIALIZING_S, _INITIALIZING_SHARE * whole_s):
+        headline = f"about {seconds(spent_s)} went on random initialization that a load overwrites"
+        cure = 'Fix: build under torch.device("meta"), then load with assign=True.'
+        yield finding("time", "note", headline, cure=cure)
 
 
-def _other_names(seen: Observation) -> list[Finding]:
-    loaded = seen.loaded
-    if loaded is None:
-        return []
-    if loaded.renamed:
+def _other_names(seen: Observation) -> Iterator[Finding]:
+    if (loaded := seen.loaded) and loaded.renamed:
         headline = f"no name in the checkpoint fitted the model, so it was loaded {loaded.renamed}"
-        cure = (
-            "A plain load_state_dict would not do that: rename the keys wherever else it is loaded."
-        )
-        return _note("copy_time", headline, cure=cure)
-    return _note(
-        "copy_time",
-        "the load matched none of the model's weights, so it copied nothing (strict=False)",
-        f"The model has names such as `{loaded.own_name}`, and the checkpoint "
-        + ("has none." if loaded.saved_name is None else f"such as `{loaded.saved_name}`."),
-    )
+        cure = "A plain load_state_dict would not do that: "
+        cure += "rename the keys wherever else it is loaded."
+        yield finding("copy_time", "note", headline, cure=cure)
+    elif loaded:
+        text = "the load matched none of the model's weights, so it copied nothing (strict=False)"
+        saved = "has none" if loaded.saved_name is None else f"such as `{loaded.saved_name}`"
+        names = f"The model has names such as `{loaded.own_name}`, and the checkpoint {saved}."
+        yield finding("copy_time", "note", text, names)
 
 
-def _dragged_storage(seen: Observation) -> list[Finding]:
+def _dragged_storage(seen: Observation) -> Iterator[Finding]:
     total, unused = seen.metrics.get("checkpoint_size", 0), seen.unused_bytes
-    if unused <= max(_UNUSED_BYTES, _UNUSED_SHARE * total):
-        return []
-    return _note(
-        "checkpoint_size",
-        f"checkpoint_size {size(total)}, of which {size(unused)} is storage that nothing uses",
-        *(
-            f"`{name}` is a view that drags in {size(waste)}"
-            for waste, name in seen.views[:_VIEWS_SHOWN]
-        ),
-        cure="Fix: clone() such tensors before saving them.",
-    )
+    if unused > max(_UNUSED_BYTES, _UNUSED_SHARE * total):
+        waste = f"{size(total)}, of which {size(unused)} is storage that nothing uses"
+        views = [f"`{name}` is a view that drags in {size(n)}" for n, name in seen.views[:_SHOWN]]
+        cure = "Fix: clone() such tensors before saving them."
+        yield finding("checkpoint_size", "note", f"checkpoint_size {waste}", *views, cure=cure)
 
 
-ADVICE: tuple[Callable[[Observation], list[Finding]], ...] = (
+ADVICE = (
     _unreadable,
     _uncounted,
     _restarted_workers,

@@ -31,20 +31,10 @@ class Explanation:
     def after(self, *causes: str) -> Explanation:
         return replace(self, causes=[*causes, *self.causes])
 
-    def finding(
-        self,
-        metric: str,
-        verdict: Verdict,
-        headline: str,
-        value: float | None = None,
-        limit: float | None = None,
-    ) -> Finding:
-        found = finding(
-            metric, verdict, headline, *self.causes, cure=self.cure, value=value, limit=limit
-        )
-        return replace(
-            found, remarks=tuple(self.remarks), culprit=self.culprit, places=tuple(self.places)
-        )
+    def on(self, found: Finding) -> Finding:
+        """The finding, with this after its own causes."""
+        found = replace(found, causes=(*found.causes, *self.causes), cure=self.cure)
+        return replace(found, culprit=self.culprit, places=tuple(self.places)).noting(*self.remarks)
 
 
 @dataclass(frozen=True)
@@ -69,9 +59,9 @@ class Case:
     def say(
         self, verdict: Verdict, text: str, *more: str, limit: float | None = None
     ) -> list[Finding]:
-        why = Explanation() if verdict == "pass" else self.explain()
         headline = f"{self.metric} {show(self.metric, self.value)}{text}"
-        return [why.after(*more).finding(self.metric, verdict, headline, self.value, limit)]
+        found = finding(self.metric, verdict, headline, *more, value=self.value, limit=limit)
+        return [found if verdict == "pass" else self.explain().on(found)]
 
     def against(self, bound: float, source: str, doubt: str | None = None) -> list[Finding]:
         """`doubt` is what else could have put the value over its bound."""

@@ -39,19 +39,14 @@ def _explain(seen: Observation, census: DenormalCount) -> Explanation:
     lines = _places(census)
     if census.appeared:
         clean, dirty = census.appeared
-        when = (
-            f"at step {dirty}" if dirty - clean <= 1 else f"between step {clean} and step {dirty}"
-        )
-        lines.append(f"They appeared {when}.")
+        when = "at" if dirty - clean <= 1 else f"between step {clean} and"
+        lines.append(f"They appeared {when} step {dirty}.")
         if census.group == "optimizer state":
-            lines.append(
-                "Likely reason: running averages decay towards zero where gradients have stopped."
-            )
+            reason = "running averages decay towards zero where gradients have stopped"
+            lines.append(f"Likely reason: {reason}.")
         elif census.decay:
-            lines.append(
-                f"Likely reason: weight decay ({census.decay:g}) keeps shrinking the weights of "
-                "dead units, which get no gradient."
-            )
+            reason = "keeps shrinking the weights of dead units, which get no gradient"
+            lines.append(f"Likely reason: weight decay ({census.decay:g}) {reason}.")
     notable = (each.places[0][0] for each in seen.denormals if each.share > NOTABLE_SHARE)
     culprit, slowdown = next(notable, ""), seen.metrics.get("denormal_slowdown")
     if census.harmless:
@@ -69,33 +64,25 @@ def costly(counts: Iterable[DenormalCount]) -> list[DenormalCount]:
 
 def explain_slowdown(seen: Observation) -> Explanation:
     worst = max(costly(seen.denormals), key=lambda each: each.share)
-    why = (
-        f"The same call is that much faster with denormals flushed. They are in the {worst.group}:"
-    )
+    why = "The same call is that much faster with denormals flushed."
     cure = "Fix: remove them, or call torch.set_flush_denormal(True) first in the process."
-    return Explanation([why, *_places(worst)], cure)
+    return Explanation([f"{why} They are in the {worst.group}:", *_places(worst)], cure)
 
 
 def judge_denormals(case: Case) -> list[Finding]:
     seen, limit = case.seen, case.limit
-    bound = limit.value if limit else NOTABLE_SHARE
-    found = []
-    for census in sorted(seen.denormals, key=lambda each: -each.share):
-        if census.share <= bound:
-            continue
+    bound, found = limit.value if limit else NOTABLE_SHARE, []
+    for census in sorted((c for c in seen.denormals if c.share > bound), key=lambda c: -c.share):
         fails = limit is not None or (census.group == "weights" and not census.harmless)
-        verdict: Verdict = "fail" if fails else "note"
-        headline = f"denormals {percent(census.share)} of the {census.group}"
+        text = f"denormals {percent(census.share)} of the {census.group}"
         if fails:
-            headline += f" is over {percent(bound)} ({limit.source if limit else 'default'})"
-        found.append(
-            _explain(seen, census).finding("denormals", verdict, headline, census.share, bound)
-        )
-    if all(each.verdict == "note" for each in found):
-        judged = [c for c in seen.denormals if c.share <= bound]
-        if judged:
-            share = max(census.share for census in judged)
-            groups = " and ".join(census.group for census in judged)
-            text = f"denormals {percent(share)} of the {groups} is within {percent(bound)}"
-            found.append(finding("denormals", "pass", text, value=share, limit=bound))
+            text += f" is over {percent(bound)} ({limit.source if limit else 'default'})"
+        verdict: Verdict = "fail" if fails else "note"
+        over = finding("denormals", verdict, text, value=census.share, limit=bound)
+        found.append(_explain(seen, census).on(over))
+    within = {census.group: census.share for census in seen.denormals if census.share <= bound}
+    if within and all(each.verdict == "note" for each in found):
+        share, groups = max(within.values()), " and ".join(within)
+        text = f"denormals {percent(share)} of the {groups} is within {percent(bound)}"
+        found.append(finding("denormals", "pass", text, value=share, limit=bound))
     return found

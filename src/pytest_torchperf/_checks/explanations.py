@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
-from .._model.evidence import Cost, Hotspot, Work
+from .._model.evidence import Hotspot, Work
+from .._model.metrics import METRICS
 from .._model.observation import Observation
-from .._model.sweeps import SizeOutcome, Sweep
+from .._model.sweeps import SizeOutcome
 from .._model.units import plural, seconds, show, size
 from . import cuda
 from .case import Explanation
@@ -17,17 +18,18 @@ from .references.checkpoint_parts import largest
 _SHOWN, _LINES_SHOWN = 3, 5
 _AMOUNTS: dict[str, Callable[[float], str]] = {"flops": "{:,.0f}".format, "ops": "{:g}".format}
 #: Each exponent, and the metric whose growth it gives.
-EXPONENTS = {"memory_exponent": "peak_memory", "flops_exponent": "flops"}
+EXPONENTS = {name: metric.of for name, metric in METRICS.items() if metric.of}
 
 
-def _tables(work: Work) -> dict[str, Mapping[str, Cost]]:
-    return {"modules": work.modules, "operators": work.operators}
+def _parts(work: Work | None, title: str, metric: str) -> dict[str, float]:
+    """Each of the "modules" or "operators", and its part of the metric."""
+    return {name: getattr(cost, metric) for name, cost in getattr(work, title, {}).items() if name}
 
 
 def largest_parts(work: Work | None, metric: str) -> list[str]:
     lines, amount = [], _AMOUNTS.get(metric, size)
-    for title, table in _tables(work).items() if work else ():
-        parts = sorted(((getattr(cost, metric), n) for n, cost in table.items() if n), reverse=True)
+    for title in ("modules", "operators"):
+        parts = sorted(((part, n) for n, part in _parts(work, title, metric).items()), reverse=True)
         if shown := [f"`{name}` {amount(part)}" for part, name in parts[:_SHOWN] if part]:
             lines.append(f"Largest {title}: {', '.join(shown)}")
     return lines
@@ -66,9 +68,8 @@ def _data_wait(seen: Observation, metric: str) -> Explanation:
     if seen.waiting and seen.waiting.in_workers:
         cure = "Fix: raise num_workers, or do less for each sample."
         return Explanation(["The loader's workers do not keep up."], cure)
-    return _hotspots(
-        seen, metric, "Fix: load in workers (num_workers), or prepare the data beforehand."
-    )
+    cure = "Fix: load in workers (num_workers), or prepare the data beforehand."
+    return _hotspots(seen, metric, cure)
 
 
 def _graph_breaks(seen: Observation, _: str) -> Explanation:
@@ -93,9 +94,8 @@ def _recompiles(seen: Observation, metric: str) -> Explanation:
 def _syncs(seen: Observation, _: str) -> Explanation:
     syncs = seen.work.syncs if seen.work else {}
     lines = sorted(syncs, key=lambda line: -syncs[line])[:_LINES_SHOWN]
-    return Explanation(
-        [f"{syncs[line]:g} at {line}" for line in lines], places=list(map(Work.place_of, lines))
-    )
+    causes = [f"{syncs[line]:g} at {line}" for line in lines]
+    return Explanation(causes, places=list(map(Work.place_of, lines)))
 
 
 def _count(seen: Observation, metric: str) -> Explanation:
@@ -118,45 +118,29 @@ _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
 }
 
 
-def _listing(sweep: Sweep, metric: str) -> str:
-    return ", ".join(
-        f"{show(metric, each.metrics[metric])} at {each.size}" for each in sweep.ran(metric)
-    )
-
-
 def _steepest(small: SizeOutcome, large: SizeOutcome, of: str) -> list[str]:
     """The module and the operator whose part grew most from one size to the other."""
     lines = []
     for title in ("modules", "operators"):
-        before, after = (
-            {
-                name: getattr(cost, of)
-                for name, cost in _tables(work or Work())[title].items()
-                if name
-            }
-            for work in (small.work, large.work)
-        )
+        before, after = _parts(small.work, title, of), _parts(large.work, title, of)
         name = max(after, key=lambda each: after[each] - before.get(each, 0), default=None)
         if name is not None and after[name] > before.get(name, 0):
-            lines.append(
-                f"Of the {title}, `{name}` grows most: from {show(of, before.get(name, 0))} "
-                f"at {small.size} to {show(of, after[name])} at {large.size}."
-            )
+            then = f"{show(of, before.get(name, 0))} at {small.size}"
+            now = f"{show(of, after[name])} at {large.size}"
+            lines.append(f"Of the {title}, `{name}` grows most: from {then} to {now}.")
     return lines
 
 
-def _of_sweep(sweep: Sweep, metric: str) -> Explanation:
-    if of := EXPONENTS.get(metric):
+def explain(seen: Observation, metric: str) -> Explanation:
+    if (sweep := seen.sweep) is None:
+        return _EXPLANATIONS[metric](seen, metric) if metric in _EXPLANATIONS else Explanation()
+    of = EXPONENTS.get(metric, metric)
+    listing = ", ".join(f"{show(of, each.metrics[of])} at {each.size}" for each in sweep.ran(of))
+    if metric in EXPONENTS:
         *_, small, large = sweep.ran()
-        return Explanation([f"{of} is {_listing(sweep, of)}.", *_steepest(small, large, of)])
+        return Explanation([f"{of} is {listing}.", *_steepest(small, large, of)])
     worst = sweep.worst(metric)
     if worst is None or worst.seen is None:
         return Explanation()
-    by_size = f"Highest at size {worst.size}. By size: {_listing(sweep, metric)}."
+    by_size = f"Highest at size {worst.size}. By size: {listing}."
     return replace(explain(worst.seen, metric), culprit="").after(by_size)
-
-
-def explain(seen: Observation, metric: str) -> Explanation:
-    if seen.sweep is not None:
-        return _of_sweep(seen.sweep, metric)
-    return _EXPLANATIONS[metric](seen, metric) if metric in _EXPLANATIONS else Explanation()

@@ -20,46 +20,33 @@ from .explanations import explain
 from .growth.verdict import judge_growth
 from .same_fault import told_once
 
-Rule = Callable[[Case], list[Finding]]
-
-
-def _if_measured(rule: Rule) -> Rule:
-    return lambda case: rule(case) if case.metric in case.seen.metrics else []
-
-
 #: By the name that a metric's row gives.
-RULES: dict[str, Rule] = {
-    "limit": _if_measured(limits.plain),
-    "time": _if_measured(limits.time),
-    "early_time": _if_measured(limits.early_time),
-    "startup": _if_measured(limits.startup),
-    "warmup": _if_measured(limits.warmup),
-    "slowdown": _if_measured(limits.slowdown),
-    "data_wait": _if_measured(limits.data_wait),
-    "recompiles": _if_measured(limits.recompiles),
-    "memory": _if_measured(limits.memory),
-    "peak": lambda case: sizes.judge_peak(case) if case.seen.sweep else RULES["memory"](case),
+RULES: dict[str, Callable[[Case], list[Finding]]] = {
+    "limit": limits.plain,
+    "time": limits.time,
+    "early_time": limits.early_time,
+    "startup": limits.startup,
+    "warmup": limits.warmup,
+    "slowdown": limits.slowdown,
+    "data_wait": limits.data_wait,
+    "recompiles": limits.recompiles,
+    "memory": limits.memory,
+    "peak": sizes.judge_peak,
     "denormals": judge_denormals,
     "growth": judge_growth,
     "failed_sizes": sizes.judge_failed,
     "exponent": sizes.judge_exponent,
 }
+#: These read the evidence, so they can speak where there is no figure.
+_BY_EVIDENCE = ("peak", "denormals", "growth", "failed_sizes", "exponent")
 
 
 def error_findings(errors: Mapping[str, str], *, strict: bool) -> list[Finding]:
     """`errors` holds the plugin's own, by what it was doing."""
     verdict: Verdict = "fail" if strict else "inconclusive"
     cure = "This is a fault in pytest-torchperf, not in the test. Please report it."
-    return [
-        finding(
-            INTERNAL_ERROR,
-            verdict,
-            f"torchperf failed while {doing}, so that was not checked",
-            error,
-            cure=cure,
-        )
-        for doing, error in errors.items()
-    ]
+    headline = "torchperf failed while {}, so that was not checked".format
+    return [finding(INTERNAL_ERROR, verdict, headline(at), errors[at], cure=cure) for at in errors]
 
 
 def _judge_one(seen: Observation, settings: Settings, crowded: bool, errors: ProbeErrors) -> Judged:
@@ -67,12 +54,12 @@ def _judge_one(seen: Observation, settings: Settings, crowded: bool, errors: Pro
     # A sweep's failed sizes say more than the memory of those that ran, so they lead.
     last = "peak_memory" if seen.sweep else None
     for name, metric in sorted(METRICS.items(), key=lambda row: row[0] == last):
-        if not settings.is_off(name, seen.name):
-            why = functools.partial(explain, seen, name)
-            case = Case(seen, name, settings, crowded, why)
+        known = name in seen.metrics or metric.rule in _BY_EVIDENCE
+        if known and not settings.is_off(name, seen.name):
+            case = Case(seen, name, settings, crowded, functools.partial(explain, seen, name))
             found += errors.guard(f"judging {name}", RULES[metric.rule], case) or ()
     for advice in ADVICE:
-        for note in errors.guard("giving advice", advice, seen) or ():
+        for note in errors.guard("giving advice", tuple[Finding, ...], advice(seen)) or ():
             if not settings.is_off(note.metric, seen.name):
                 found.append(replace(note, value=seen.metrics.get(note.metric)))
     return Judged(seen, tuple(found), details_of(seen))
@@ -88,8 +75,7 @@ def judge(
 ) -> list[Judged]:
     """By the user's limits and the default rules. `errors` are those met while measuring."""
     met = ProbeErrors(errors)
-    judged = told_once(
-        [_judge_one(seen, settings, crowded, met) for seen in observations], settings
-    )
+    alone = [_judge_one(seen, settings, crowded, met) for seen in observations]
+    judged = told_once(alone, settings)
     own = error_findings(met.first, strict=strict)
     return [each.adding(*own) for each in judged[:1]] + judged[1:]

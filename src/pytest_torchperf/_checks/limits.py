@@ -6,7 +6,7 @@ from .._model.evidence import Timing
 from .._model.results import Finding, finding
 from .._model.units import percent, size
 from .case import Case
-from .doubts import doubt_on_limit
+from .doubts import Overrun, doubt_on
 
 _DEFAULT_STARTUP_S = 60.0
 _DEFAULT_WARMUP_S = 1.0
@@ -20,11 +20,14 @@ _GUARD_FAILURES = 3
 _LOADING = ": the device loads, compiles and tunes kernels at their first use"
 
 
+
+
 def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list[Finding]:
     busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
     if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
         busy = None
-    return case.against(bound, source, doubt_on_limit(case.value, bound, timing, busy=busy))
+    doubt = doubt_on(Overrun(case.value, bound, timing, busy)) if timing else None
+    return case.against(bound, source, doubt)
 
 
 def plain(case: Case) -> list[Finding]:
@@ -84,10 +87,12 @@ def slowdown(case: Case) -> list[Finding]:
 
 def data_wait(case: Case) -> list[Finding]:
     if case.limit:
-        timing = case.seen.timing
-        step_s, busy = timing.mean_s if timing else 0.0, "Other workers" if case.crowded else None
-        doubt = doubt_on_limit(case.value * step_s, case.limit.value * step_s, timing, busy=busy)
-        return case.against(case.limit.value, case.limit.source, doubt)
+        timing, bound = case.seen.timing, case.limit.value
+        busy, doubt = "Other workers" if case.crowded else None, None
+        if timing:
+            step_s = timing.mean_s
+            doubt = doubt_on(Overrun(case.value * step_s, bound * step_s, timing, busy))
+        return case.against(bound, case.limit.source, doubt)
     if case.value > _NOTED_WAIT and case.seen.metrics.get("time", 0.0) > _NOTED_STEP_S:
         return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")
     return []

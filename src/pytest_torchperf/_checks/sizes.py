@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._model.results import Finding, Verdict, finding
+from .._model.settings import Limit
 from .._model.sweeps import Fault, Found, Size, SizeOutcome, Sweep
 from .._model.units import plural, show, size
 from .case import Case
 from .explanations import EXPONENTS, largest_parts
-from .limits import doubt_meta, plain
+from .limits import doubt_meta, memory, plain
 
 #: Two points fit any power, so they cannot show that there is one.
 LEAST_SIZES = 3
@@ -38,8 +39,7 @@ def exponent(points: Sequence[tuple[int, float]]) -> float | None:
     while taken < len(ordered) and ordered[taken - 1] * 2 > ordered[0]:
         taken += 1
     logs = [(math.log(extent), math.log(worst[extent])) for extent in ordered[:taken]]
-    slope = statistics.linear_regression([x for x, _ in logs], [y for _, y in logs]).slope
-    return round(slope, 3) + 0.0
+    return round(statistics.linear_regression(*zip(*logs, strict=True)).slope, 3) + 0.0
 
 
 def disagreement(ran: Mapping[str, float], traced: Mapping[str, float], *, ops: bool) -> str | None:
@@ -61,20 +61,14 @@ def judge_exponent(case: Case) -> list[Finding]:
         return []
     ran, of = len(case.seen.sweep.ran()), EXPONENTS[case.metric]
     why = f"only {ran} ran" if ran < LEAST_SIZES else f"too few differ in extent or have any {of}"
-    text = (
-        f"{case.metric} needs {LEAST_SIZES} sizes and {why}, so {case.limit.source} was not applied"
-    )
-    return [finding(case.metric, "inconclusive", text, limit=case.limit.value)]
+    text = f"needs {LEAST_SIZES} sizes and {why}, so {case.limit.source} was not applied"
+    return [finding(case.metric, "inconclusive", f"{case.metric} {text}", limit=case.limit.value)]
 
 
-def _priced(found: Found) -> list[str]:
-    def priced(each: Size, peaks: Mapping[str, int]) -> str:
-        shown = [
-            size(n) + f" on {device}" * (len(peaks) > 1) for device, n in sorted(peaks.items())
-        ]
-        return f"{each} (predicted peak_memory {', '.join(shown)})" if shown else str(each)
-
-    return [priced(*pair) for pair in found.sizes]
+def _priced(found: Found) -> Iterator[str]:
+    for each, peaks in found.sizes:
+        shown = [size(n) + f" on {at}" * (len(peaks) > 1) for at, n in sorted(peaks.items())]
+        yield f"{each} (predicted peak_memory {', '.join(shown)})" if shown else str(each)
 
 
 def _nearest(bad: Size, found: Found) -> list[str]:
@@ -92,11 +86,8 @@ def _nearest(bad: Size, found: Found) -> list[str]:
 def _largest(found: Found | None) -> list[str]:
     if found and found.gave_up:
         return [f"The search for the largest size that fits was given up: {found.gave_up}."]
-    return (
-        [f"The largest size that fits is {' or '.join(_priced(found))}."]
-        if found and found.sizes
-        else []
-    )
+    sizes = " or ".join(_priced(found)) if found else ""
+    return [f"The largest size that fits is {sizes}."] if sizes else []
 
 
 def _fault(sweep: Sweep, outcome: SizeOutcome, fault: Fault) -> list[str]:
@@ -131,18 +122,14 @@ def judge_failed(case: Case) -> list[Finding]:
     failed = [(each, each.fault) for each in sweep.ordered if each.fault is not None]
     if not (tried := sum(each.doubt is None for each in sweep.outcomes)):
         return _unknown(case, sweep)
-    bound, source = (
-        (case.limit.value, case.limit.source) if case.limit else (0, "default: none may fail")
-    )
+    limit = case.limit or Limit(0, "value", "default: none may fail")
     labels = f": {', '.join(str(each.size) for each, _ in failed)}" if failed else ""
-    headline = f"failed_sizes {len(failed)} of {plural(tried, 'size')}{labels} ({source})"
+    headline = f"failed_sizes {len(failed)} of {plural(tried, 'size')}{labels} ({limit.source})"
     lines = [line for pair in failed[:_FAULTS_SHOWN] for line in _fault(sweep, *pair)]
-    verdict: Verdict = "fail" if len(failed) > bound else "pass"
-    found = finding("failed_sizes", verdict, headline, *lines, value=len(failed), limit=bound)
-    return [
-        replace(found, places=tuple(fault.place for _, fault in failed if fault.place)),
-        *_unknown(case, sweep),
-    ]
+    verdict: Verdict = "fail" if len(failed) > limit.value else "pass"
+    found = finding("failed_sizes", verdict, headline, *lines, value=len(failed), limit=limit.value)
+    places = tuple(fault.place for _, fault in failed if fault.place)
+    return [replace(found, places=places), *_unknown(case, sweep)]
 
 
 def _peak(outcome: SizeOutcome) -> float:
@@ -160,9 +147,7 @@ def _against_limit(sweep: Sweep, known: list[SizeOutcome], bound: float, source:
     worst = max(known, key=_peak)
     over, lines = _peak(worst) > bound, []
     if over:
-        listing = (
-            f"{size(_peak(each))} at {each.size}{' (predicted)' * each.predicted}" for each in known
-        )
+        listing = (f"{size(_peak(o))} at {o.size}{' (predicted)' * o.predicted}" for o in known)
         lines = [f"By size: {', '.join(listing)}.", *_largest(sweep.within_limit)]
         lines += largest_parts(worst.work, "peak_memory")
     headline = f"{_headline(worst)} is {'over' if over else 'within'} {size(bound)} ({source})"
@@ -182,24 +167,20 @@ def _against_devices(sweep: Sweep, outcome: SizeOutcome) -> list[Finding]:
     headline = f"{_headline(outcome)} {'fits' if fits else 'does not fit'} this machine"
     lines += _largest(sweep.fitting.get(outcome.size))
     verdict: Verdict = "pass" if fits else "note"
-    return (
-        [finding("peak_memory", verdict, headline, *lines, value=_peak(outcome))] if rooms else []
-    )
+    found = finding("peak_memory", verdict, headline, *lines, value=_peak(outcome))
+    return [found] if rooms and outcome.predicted else []
 
 
 def judge_peak(case: Case) -> list[Finding]:
     sweep, limit = case.seen.sweep, case.limit
-    assert sweep is not None
+    if sweep is None:
+        return memory(case) if case.metric in case.seen.metrics else []
     known, unknown = sweep.with_peaks(), _unknown(case, sweep)
     if limit is None:
-        return [
-            f for each in known if each.predicted for f in _against_devices(sweep, each)
-        ] + unknown
+        return [found for each in known for found in _against_devices(sweep, each)] + unknown
     highest = max(map(_peak, known), default=0)
     # With a size unknown, a pass would read as "it fits".
     if not known or (unknown and highest <= limit.value):
         return unknown
-    return (
-        doubt_meta(case, highest, [_against_limit(sweep, known, limit.value, limit.source)])
-        + unknown
-    )
+    found = _against_limit(sweep, known, limit.value, limit.source)
+    return doubt_meta(case, highest, [found]) + unknown

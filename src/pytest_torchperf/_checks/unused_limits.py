@@ -64,12 +64,8 @@ def placed(results: Sequence[MeasurementResult], more: Sequence[Placed]) -> list
     """The results with these findings added."""
     results = list(results)
     for name, found in more:
-        places = (
-            i
-            for i, each in enumerate(results)
-            if (each.name == name if name else each.kind == "test")
-        )
-        index = next(places, len(results))
+        fits = [each.name == name if name else each.kind == "test" for each in results]
+        index = fits.index(True) if any(fits) else len(results)
         own = results[index] if index < len(results) else MeasurementResult("test", {}, [], "test")
         results[index : index + 1] = [replace(own, findings=[*own.findings, found])]
     return results

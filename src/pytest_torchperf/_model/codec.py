@@ -32,11 +32,8 @@ def encode(value: object) -> Any:
     if hasattr(value, "STORED"):  # a class that has another form in files
         return encode(value.stored())  # type: ignore[attr-defined]
     if dataclasses.is_dataclass(value):
-        return {
-            member.name: encode(getattr(value, member.name))
-            for member in dataclasses.fields(value)
-            if getattr(value, member.name) != _default(member)
-        }
+        own = ((member, getattr(value, member.name)) for member in dataclasses.fields(value))
+        return {member.name: encode(item) for member, item in own if item != _default(member)}
     if isinstance(value, Mapping):
         return {str(key): encode(item) for key, item in value.items() if _finite(item)}
     if isinstance(value, (list, tuple)):
@@ -46,11 +43,8 @@ def encode(value: object) -> Any:
 
 @functools.cache
 def _members(kind: type) -> list[tuple[str, Any, bool]]:
-    hints = typing.get_type_hints(kind)
-    return [
-        (member.name, hints[member.name], _default(member) is dataclasses.MISSING)
-        for member in dataclasses.fields(kind)
-    ]
+    hints, members = typing.get_type_hints(kind), dataclasses.fields(kind)
+    return [(m.name, hints[m.name], _default(m) is dataclasses.MISSING) for m in members]
 
 
 def _expect(holds: bool, what: str, data: object, where: str) -> None:

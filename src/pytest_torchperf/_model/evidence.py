@@ -195,3 +195,9 @@ class Environment:
     accelerators: dict[str, str] = field(default_factory=dict)
     #: Versions of imported libraries that build or train models.
     packages: dict[str, str] = field(default_factory=dict)
+
+
+def architecture(name: str, *, in_baseline: bool = False) -> str:
+    """One word for each, whatever the system calls it. Baselines spell Arm's as macOS does."""
+    name, arm = name.lower(), "arm64" if in_baseline else "aarch64"
+    return {"amd64": "x86_64", "x64": "x86_64", "arm64": arm, "aarch64": arm}.get(name, name)

@@ -44,6 +44,10 @@ class Levels:
     #: The most heap that torch's record of collectives can have taken meanwhile.
     recorder_bytes: int = 0
 
+    @property
+    def noun(self) -> str:
+        return "call" if self.calls else "step"
+
 
 Holding = Literal["an autograd graph", "tensors", "arrays", "Python objects"]
 

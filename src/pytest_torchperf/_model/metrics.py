@@ -41,6 +41,10 @@ class Metric(NamedTuple):
     once_tolerance: Tolerance | None = None
     #: Only an inspected call can give it.
     inspected: bool = False
+    #: It is of one call or step, as all that are inspected are, so a limit may say "/step".
+    per_step: bool = False
+    #: For an exponent, the metric whose growth it gives.
+    of: str | None = None
     #: Work that never pays it lacks it, and is within any limit.
     optional: bool = False
     #: A sweep has the sum of its sizes' values, and not the highest.
@@ -63,12 +67,12 @@ _DENORMALS, _GROWTH = "denormals.probe:DenormalProbe", "growth.probe:GrowthProbe
 # fmt: off
 METRICS: dict[str, Metric] = {metric.name: metric for metric in (
     Metric("time", "seconds", "steady median of a call, step or epoch; all of a one-off",
-           rule="time", once_tolerance=Tolerance(0.25, 0.01), column=1),
+           rule="time", once_tolerance=Tolerance(0.25, 0.01), per_step=True, column=1),
     Metric("read_time", "seconds", "the part of a load spent reading the checkpoint", rule="time"),
     Metric("copy_time", "seconds", "the part of a load spent copying weights into the model",
            rule="time"),
     Metric("device_time", "seconds", "the part of a steady call between its device events",
-           rule="time"),
+           rule="time", per_step=True),
     Metric("startup", "seconds", "what a process pays once: contexts, imports, workers", _STARTUP,
            "startup", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=9),
     Metric("warmup", "seconds", "what early calls cost above steady ones",
@@ -104,9 +108,9 @@ METRICS: dict[str, Metric] = {metric.name: metric for metric in (
     Metric("checkpoint_size", "bytes", "bytes of the checkpoint", tolerance=_FIVE_PERCENT),
     Metric("failed_sizes", "count", "sweep sizes that fail", rule="failed_sizes"),
     Metric("memory_exponent", "exponent", "growth of peak memory with size",
-           rule="exponent", tolerance=_STEEPER),
+           rule="exponent", tolerance=_STEEPER, of="peak_memory"),
     Metric("flops_exponent", "exponent", "growth of FLOPs with size",
-           rule="exponent", tolerance=_STEEPER),
+           rule="exponent", tolerance=_STEEPER, of="flops"),
 )}
 # fmt: on
 

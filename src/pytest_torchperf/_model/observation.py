@@ -22,6 +22,8 @@ from .sweeps import Sweep
 
 #: Kinds of measurement that run once; the others repeat.
 ONE_OFFS = ("construct", "load", "phase", "test")
+#: What a step is called, by kind, where that is not "step".
+STEP_NOUNS = {"forward": "call", "epochs": "epoch"}
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from .metrics import METRICS
 from .observation import Observation
 
-Verdict = Literal["pass", "fail", "note", "inconclusive", "no_baseline", "not_comparable"]
-
-
+Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
-VERDICTS: tuple[Verdict, ...] = (
-    "fail",
-    "inconclusive",
-    "note",
-    "pass",
-    "not_comparable",
-    "no_baseline",
-)
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+Scope = Literal["module", "operator"]
 #: What a finding is about when that is no metric: the test as a whole, or a fault of the plugin's.
 MEASURED, INTERNAL_ERROR = "measured", "internal_error"
 #: Reasons: the time of a baseline was judged; the test could not be run against a git ref.
@@ -71,10 +63,8 @@ class Finding:
         return replace(self, remarks=(*self.remarks, *remarks))
 
     def stored(self) -> StoredFinding:
-        figures = (self.value, self.limit, self.unit)
-        return StoredFinding(
-            self.metric, self.verdict, *figures, self.message, self.reason, self.places
-        )
+        figures = (self.metric, self.verdict, self.value, self.limit, self.unit)
+        return StoredFinding(*figures, self.message, self.reason, self.places)
 
     @classmethod
     def restored(cls, stored: StoredFinding) -> Finding:
@@ -102,7 +92,7 @@ class Change:
     """How much of a metric's difference from its reference lies in one module or operator."""
 
     metric: str
-    scope: Literal["module", "operator"]
+    scope: Scope
     name: str
     before: float
     after: float
@@ -186,13 +176,9 @@ class Judged:
         self, *findings: Finding, changes: Sequence[Change] = (), intervals: Sequence[Interval] = ()
     ) -> Judged:
         own = self.details
-        details = replace(
-            own, changes=[*own.changes, *changes], intervals=[*own.intervals, *intervals]
-        )
-        return Judged(self.seen, (*self.findings, *findings), details)
+        own = replace(own, changes=[*own.changes, *changes], intervals=[*own.intervals, *intervals])
+        return Judged(self.seen, (*self.findings, *findings), own)
 
     def result(self) -> MeasurementResult:
-        seen = self.seen
-        return MeasurementResult(
-            seen.name, seen.metrics, list(self.findings), seen.kind, self.details
-        )
+        seen, findings = self.seen, list(self.findings)
+        return MeasurementResult(seen.name, seen.metrics, findings, seen.kind, self.details)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -56,18 +56,16 @@ class Settings:
     def _family(self, name: str) -> str:
         return family(name) if self.watched else name
 
-    def _nearest(self, metric: str, name: str) -> list[Limit | None]:
+    def _limits(self, metric: str, name: str) -> Iterator[Limit | None]:
         keys = ((metric, name), (metric, self._family(name)), (metric, None))
-        return [layer.limits[key] for layer in self.layers for key in keys if key in layer.limits][
-            :1
-        ]
+        return (layer.limits[key] for layer in self.layers for key in keys if key in layer.limits)
 
     def limit(self, metric: str, name: str) -> Limit | None:
         """The user's limit on a metric of the measurement `name`, if there is one."""
-        return next(iter(self._nearest(metric, name)), None)
+        return next(self._limits(metric, name), None)
 
     def is_off(self, metric: str, name: str) -> bool:
-        return self._nearest(metric, name) == [None]
+        return next(self._limits(metric, name), True) is None
 
     def limits_any(self, *metrics: str, kind: str = "") -> bool:
         """Whether one of the metrics has a limit on a measurement whose name starts with `kind`."""
@@ -81,12 +79,8 @@ class Settings:
 
     def tolerance(self, key: str, default: Tolerance | None = None) -> Tolerance | None:
         """The tolerance for a metric or `saved_time`. None means that it is not compared."""
-        for layer in self.layers:
-            if key in layer.tolerances:
-                return layer.tolerances[key]
-        if default is not None:
-            return default
-        return TIME_TOLERANCES[key] if key in TIME_TOLERANCES else METRICS[key].tolerance
+        given = (layer.tolerances[key] for layer in self.layers if key in layer.tolerances)
+        return next(given, default or TIME_TOLERANCES.get(key) or METRICS[key].tolerance)
 
     @property
     def mode(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from numbers import Real
 from typing import Literal
 
@@ -28,18 +29,6 @@ _BYTES = {
     **{f"{prefix}i": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
 }
 _STEP_WORDS = ("step", "call", "batch", "iteration", "iter", "it")
-#: Besides growth, these are of one call or step anyway, so a limit may say so.
-_PER_STEP = ("time", "device_time", "peak_memory", "ops", "flops", "allocated", "syncs")
-_SCALES: dict[Kind, dict[str, float]] = {
-    "seconds": _SECONDS,
-    "bytes": _BYTES,
-    "growth": _BYTES,
-    "share": {"%": 0.01},
-    "ratio": {"": 1.0, "x": 1.0},
-    "count": {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12},
-    "rate": {"": 1.0},
-    "exponent": {"": 1.0},
-}
 _FORMS: dict[Kind, str] = {
     "seconds": '"20ms", "1.5 s" (ns, us, ms, s, min) or a number of seconds',
     "bytes": '"64MiB", "1.5 GB" (B, kB, MB, GB, TB, KiB, MiB, GiB, TiB) or a number of bytes',
@@ -79,7 +68,8 @@ def _split(given: object) -> tuple[float, str, str]:
 
 
 def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
-    kind = METRICS[metric].kind
+    row = METRICS[metric]
+    kind, (scales, _) = row.kind, _KINDS[row.kind]
     number, unit, per = _split(given)
     if metric == "warmup" and (unit, per) == ("x", ""):
         return number, "steady"
@@ -87,16 +77,17 @@ def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
         return 0.0, "value"
     if metric == "flops":
         unit = re.sub(r" ?flops?$", "", unit)
-    if unit not in _SCALES[kind]:
+    if unit not in scales:
         raise QuantityError(f"{unit!r} is not a unit of {metric}" if unit else "it needs a unit")
-    value = number * _SCALES[kind][unit]
+    value = number * scales[unit]
     if not math.isfinite(value) or (kind == "share" and value > 1):
         raise QuantityError("it is too large")
     if kind == "growth" and per == "epoch":
         return value, "epoch"
     if kind == "growth" and unit and not per:
         return value, "total"
-    if per and not (per in _STEP_WORDS and (kind in ("growth", "rate") or metric in _PER_STEP)):
+    per_step = kind in ("growth", "rate") or row.per_step or row.inspected
+    if per and not (per in _STEP_WORDS and per_step):
         raise QuantityError(f"{metric} cannot be given per {per}")
     return value, "value"
 
@@ -163,22 +154,20 @@ def plural(number: float, noun: str) -> str:
     return f"{count(number)} {noun}{ending}"
 
 
+#: The units in which each kind of quantity may be given, and how it is printed.
+_KINDS: dict[Kind, tuple[dict[str, float], Callable[[float], str]]] = {
+    "seconds": (_SECONDS, seconds),
+    "bytes": (_BYTES, size),
+    "growth": (_BYTES, lambda value: f"{size(value)}/step"),
+    "share": ({"%": 0.01}, percent),
+    "ratio": ({"": 1.0, "x": 1.0}, "{:.2f}x".format),
+    "count": ({"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}, count),
+    "rate": ({"": 1.0}, lambda value: f"{count(value)}/step"),
+    "exponent": ({"": 1.0}, "{:.2f}".format),
+}
+
+
 def show(metric: str, value: float) -> str:
     """A value with its unit. A metric from a later release prints as a plain number."""
-    match METRICS[metric].kind if metric in METRICS else "count":
-        case "seconds":
-            return seconds(value)
-        case "bytes":
-            return size(value)
-        case "growth":
-            return f"{size(value)}/step"
-        case "rate":
-            return f"{count(value)}/step"
-        case "share":
-            return percent(value)
-        case "ratio":
-            return f"{value:.2f}x"
-        case "exponent":
-            return f"{value:.2f}"
-        case _:
-            return count(value)
+    _, printed = _KINDS[METRICS[metric].kind if metric in METRICS else "count"]
+    return printed(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ FORMAT = 1
 GENERATOR = "pytest-torchperf"
 #: About 80,000 measurements with their plots. A larger file is not read.
 MOST_BYTES = 256 * 2**20
+_OPTIONAL = ("incomplete", "unjudged", "merged")
 
 
 class ReportError(Exception):
@@ -40,12 +42,7 @@ def to_json(report: Report) -> str:
     """One test to a line, so that the file is small and still can be searched and compared."""
     first, *others = encode(report.environments) or [{}]
     head = {"format": FORMAT, "generator": GENERATOR, "environment": first}
-    optional = {
-        "other_environments": others,
-        "incomplete": report.incomplete,
-        "unjudged": report.unjudged,
-        "merged": report.merged,
-    }
+    optional = {"other_environments": others} | {key: getattr(report, key) for key in _OPTIONAL}
     head |= {key: value for key, value in optional.items() if value}
     lines = [f' "{key}": {json.dumps(value)},' for key, value in head.items()]
     tests = ",\n".join(f"  {json.dumps(encode(test), allow_nan=False)}" for test in report.tests)
@@ -53,20 +50,10 @@ def to_json(report: Report) -> str:
 
 
 @dataclass(frozen=True)
-class _Stored:
-    tests: list[TestResult]
+class _Stored(Report):
     other_environments: list[Environment] = field(default_factory=list)
-    incomplete: list[str] = field(default_factory=list)
-    unjudged: list[str] = field(default_factory=list)
-    merged: bool = False
 
 
-def _environment(data: object) -> list[Environment]:
-    # It only describes the machine, so an empty or partial one is no reason to refuse the tests.
-    try:
-        return [decode(Environment, data)]
-    except ShapeError:
-        return []
 
 
 def _whole(digits: str) -> float:
@@ -84,15 +71,16 @@ def from_json(content: bytes, name: str) -> Report:
     if type(version) is not int or version < 1:
         raise ReportError(f"{name} is not a torchperf results.json: it has no format number")
     if version > FORMAT:
-        raise ReportError(
-            f"{name} has format {version}, and this release reads format {FORMAT}. "
-            "Upgrade pytest-torchperf."
-        )
+        found = f"{name} has format {version}, and this release reads format {FORMAT}"
+        raise ReportError(f"{found}. Upgrade pytest-torchperf.")
     try:
         stored = decode(_Stored, data)
     except ShapeError as error:
         raise ReportError(f"{name} is not a torchperf results.json: {error}") from None
-    environments = _environment(data.get("environment")) + stored.other_environments
+    environments = stored.other_environments
+    # It only describes the machine, so an empty or partial one is no reason to refuse the tests.
+    with contextlib.suppress(ShapeError):
+        environments.insert(0, decode(Environment, data.get("environment")))
     return Report(stored.tests, environments, stored.incomplete, stored.unjudged, stored.merged)
 
 
@@ -105,14 +93,10 @@ def read(file: Path) -> Report:
 
 def join(reports: Sequence[Report]) -> Report:
     """All the tests of several runs. A test that ran in two of them is kept twice."""
-    environments = {
-        json.dumps(encode(each), sort_keys=True): each
-        for report in reports
-        for each in report.environments
-    }
+    every = [each for report in reports for each in report.environments]
     return Report(
         [test for report in reports for test in report.tests],
-        list(environments.values()),
+        [each for index, each in enumerate(every) if each not in every[:index]],
         [reason for report in reports for reason in report.incomplete],
         [name for report in reports for name in report.unjudged],
         merged=True,

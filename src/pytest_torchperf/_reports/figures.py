@@ -6,10 +6,12 @@ import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from markupsafe import Markup
 
 from .._model import units
+from .._model.observation import STEP_NOUNS
 from .._model.results import Details, MeasurementResult, SizeResult, TestResult
 from . import svg, text
 
@@ -45,26 +47,19 @@ def _finite(points: Iterable[svg.Point]) -> list[svg.Point]:
     return sorted(point for point in points if math.isfinite(point[1]))
 
 
-def _unit_of_work(measurement: MeasurementResult) -> str:
-    return {"forward": "call", "epochs": "epoch"}.get(measurement.kind, "step")
 
 
-def _time_limit(measurement: MeasurementResult) -> float | None:
-    limits = (
-        each.limit for each in measurement.findings if (each.metric, each.unit) == ("time", "s")
-    )
-    return min((limit for limit in limits if limit and 0 < limit < math.inf), default=None)
 
 
 def _timing(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
     calls = [point for point in _finite(measurement.details.calls) if point[1] > 0]
     if len(calls) < 2:
         return
-    noun, times = _unit_of_work(measurement), [seconds for _, seconds in calls]
+    noun, times = STEP_NOUNS.get(measurement.kind, "step"), [seconds for _, seconds in calls]
     median = statistics.median(times)
-    limit = _time_limit(measurement)
+    limits = [f.limit or 0 for f in measurement.findings if (f.metric, f.unit) == ("time", "s")]
     # A limit far above every call would squash them into a line along the axis.
-    limit = limit if limit and limit < 3 * max(times) else None
+    limit = min((each for each in limits if 0 < each < 3 * max(times)), default=None)
     span = [*times, limit or median]
     log = max(span) > _LOG_SPREAD * median
     y = (svg.logarithmic if log else svg.linear)(span, units.seconds)
@@ -97,7 +92,8 @@ def _memory(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
         legend = []
         for style, (name, points) in zip(("first", "second", "third"), group.items(), strict=False):
             plot.line(svg.thinned(points, most), style)
-            legend.append((style, f"{name} {_signed(points[-1][1])}"))
+            gain = points[-1][1]
+            legend.append((style, f"{name} {'+' * (gain > 0)}{units.size(gain)}"))
         ends = ", ".join(label for _, label in legend)
         if epochs := [step for step in details.epochs if x.low <= step <= x.high]:
             plot.boundaries(epochs)
@@ -106,19 +102,13 @@ def _memory(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
         yield Figure(title, plot.render(f"{title}. At the end: {ends}"), legend)
 
 
-def _signed(gain: float) -> str:
-    return ("+" if gain > 0 else "") + units.size(gain)
 
 
 def _denormals(details: Details) -> Iterator[Figure]:
     for group, layers in details.denormals.items():
-        shares = sorted(layers.items(), key=lambda pair: -pair[1])
-        bars = [
-            Bar(name, units.percent(share), 0, min(share, 1) * 100)
-            for name, share in shares
-            if 0 < share < math.inf
-        ]
-        if bars:
+        ranked = sorted(layers.items(), key=lambda pair: -pair[1])
+        shares = (pair for pair in ranked if 0 < pair[1] < math.inf)
+        if bars := [Bar(name, units.percent(x), 0, min(x, 1) * 100) for name, x in shares]:
             rest = len(bars) - _MOST_BARS
             remark = f"{rest:,} more with smaller shares." if rest > 0 else ""
             yield Figure(f"Denormal share: {group}", bars=bars[:_MOST_BARS], remark=remark)
@@ -143,11 +133,8 @@ def _sweep(details: Details) -> Iterator[Figure]:
         if len(known) < 2:
             continue
         ticks = [(_extent(row), text.size_label(row)) for row in rows]
-        y = svg.logarithmic(
-            [row.metrics[metric] for row in known],
-            lambda value, metric=metric: units.show(metric, value),  # type: ignore[misc]
-            binary=metric == "peak_memory",
-        )
+        values, shown = [row.metrics[metric] for row in known], partial(units.show, metric)
+        y = svg.logarithmic(values, shown, binary=metric == "peak_memory")
         plot = svg.Plot(svg.Axis(ticks[0][0], ticks[-1][0], ticks, log=True), y, "size")
         points = [(_extent(row), row.metrics[metric]) for row in known]
         legend = [("first", "measured")]
@@ -156,7 +143,7 @@ def _sweep(details: Details) -> Iterator[Figure]:
             legend.append(("hollow", "predicted"))
         plot.line([at for at, row in zip(points, known, strict=True) if not row.predicted], "first")
         for at, row in zip(points, known, strict=True):
-            label = f"{text.size_label(row)}: {units.show(metric, at[1])}"
+            label = f"{text.size_label(row)}: {shown(at[1])}"
             plot.dot(at, "hollow" if row.predicted else "", label + " (predicted)" * row.predicted)
         if failed := [_extent(row) for row in rows if row.error]:
             plot.boundaries(failed)
@@ -166,22 +153,9 @@ def _sweep(details: Details) -> Iterator[Figure]:
 
 
 def of_measurement(measurement: MeasurementResult, most_points: int) -> list[Figure]:
+    series = [*_timing(measurement, most_points), *_memory(measurement, most_points)]
     details = measurement.details
-    return [
-        *_timing(measurement, most_points),
-        *_memory(measurement, most_points),
-        *_denormals(details),
-        *_sweep(details),
-        *_devices(details),
-    ]
-
-
-def _first_call(test: TestResult) -> float:
-    for each in test.measurements:
-        if each.kind == "forward":
-            first = dict(each.details.calls).get(1, each.metrics.get("time", 0))
-            return first if math.isfinite(first) else 0
-    return 0
+    return [*series, *_denormals(details), *_sweep(details), *_devices(details)]
 
 
 def cold_start(test: TestResult) -> Figure | None:
@@ -193,6 +167,8 @@ def cold_start(test: TestResult) -> Figure | None:
         chosen = (each for each in parts if kind in (None, each.kind))
         return sum(text.finite(each.metrics).get(metric, 0) for each in chosen)
 
+    forwards = (each for each in parts if each.kind == "forward")
+    first_calls = (dict(m.details.calls).get(1, m.metrics.get("time", 0)) for m in forwards)
     reading, copying = total("read_time"), total("copy_time")
     stages = {
         "start-up": total("startup"),
@@ -201,9 +177,9 @@ def cold_start(test: TestResult) -> Figure | None:
         "copying": copying,
         "loading": 0 if reading or copying else total("time", "load"),
         "compiling": total("compile_time"),
-        "first call": _first_call(test),
+        "first call": next(first_calls, 0),
     }
-    stages = {name: seconds for name, seconds in stages.items() if seconds > 0}
+    stages = {name: seconds for name, seconds in stages.items() if 0 < seconds < math.inf}
     if len(stages) < 2:
         return None
     whole, bars, start = sum(stages.values()), [], 0.0

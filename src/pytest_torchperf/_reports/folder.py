@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from .._model.files import replace_file
 from .document import GENERATOR, Report, ReportError, to_json
 from .markdown import to_markdown
 from .page import to_html
@@ -25,50 +27,37 @@ def _refuse_foreign(file: Path) -> None:
     with file.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     if head.strip() and GENERATOR.encode() not in head:
-        raise ReportError(
-            f"the report would replace {file}, which torchperf did not write. "
-            "Move that file, or choose another folder."
-        )
+        foreign = f"the report would replace {file}, which torchperf did not write"
+        raise ReportError(f"{foreign}. Move that file, or choose another folder.")
 
 
-def _unwritable(folder: Path, error: OSError) -> ReportError:
-    in_the_way = isinstance(error, (FileExistsError, NotADirectoryError))
-    cause = "a file is in the way" if in_the_way else error.strerror or error
-    return ReportError(f"cannot write the report to {folder}: {cause}")
+@contextlib.contextmanager
+def _prepared(folder: Path) -> Iterator[None]:
+    """Makes the folder, and turns whatever prevents writing to it into a ReportError."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in _FORMATS:
+            _refuse_foreign(folder / name)
+        yield
+    except OSError as error:
+        in_the_way = isinstance(error, (FileExistsError, NotADirectoryError))
+        cause = "a file is in the way" if in_the_way else error.strerror or error
+        raise ReportError(f"cannot write the report to {folder}: {cause}") from None
 
 
 def check(folder: Path) -> None:
     """Raise ReportError unless `write` could succeed. Leaves nothing behind."""
     missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        for name in _FORMATS:
-            _refuse_foreign(folder / name)
-    except OSError as error:
-        raise _unwritable(folder, error) from None
+        with _prepared(folder):
+            tempfile.TemporaryFile(dir=folder).close()
     finally:
         for made in missing:
             with contextlib.suppress(OSError):
                 made.rmdir()
 
 
-def _replace(file: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(text.encode("utf-8"))
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def write(report: Report, folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in _FORMATS:
-            _refuse_foreign(folder / name)
+    with _prepared(folder):
         for name, render in _FORMATS.items():
-            _replace(folder / name, render(report))
-    except OSError as error:
-        raise _unwritable(folder, error) from None
+            replace_file(folder / name, render(report).encode())

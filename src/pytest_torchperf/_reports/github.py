@@ -33,9 +33,7 @@ def _command(kind: str, message: str, **properties: object) -> str:
 
 def _line(entry: ReportedTest) -> int:
     """The first line of the test's file that a failure blames, or else the test's first line."""
-    places = (
-        place.rpartition(":") for _, found in entry.findings("fail") for place in found.places
-    )
+    places = (at.rpartition(":") for _, found in entry.findings("fail") for at in found.places)
     name = PurePosixPath(entry.test.path).name
     blamed = (int(line[:9]) for file, _, line in places if file == name and line.isdecimal())
     return next(blamed, max(entry.test.line, 1))
@@ -53,19 +51,15 @@ def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
 def _internal(tests: list[ReportedTest]) -> list[str]:
     """One warning for all the errors of the plugin's own."""
     listed = triage.internal_errors(tests)
-    if not listed:
-        return []
-    message = "\n".join(
-        f"{text.plain(each.test)}\n{text.described(each.measurement, each.found)}"
-        for each in triage.groups(listed)
-    )
+    groups = triage.groups(listed)
+    parts = (f"{text.plain(g.test)}\n{text.described(g.measurement, g.found)}" for g in groups)
     title = f"{triage.INTERNAL_TITLE} ({plural(len(listed), 'test')})"
-    return [_command("warning", message, title=title)]
+    return [_command("warning", "\n".join(parts), title=title)] if listed else []
 
 
 def annotate(report: Report, prefix: str = "") -> list[str]:
     """Workflow commands, worst first. `prefix` leads from the repository to pytest's root."""
-    tests = sorted(triage.entries(report), key=triage.severity)
+    tests = triage.entries(report)
     commands = []
     for kind, standing in (("error", "failed"), ("warning", "warned")):
         found = [each for each in tests if each.standing == standing and each.findings("fail")]

@@ -60,10 +60,8 @@ def _internal(tests: list[ReportedTest]) -> _Section:
     listed = triage.internal_errors(tests)
     groups = triage.groups(listed)
     items = [
-        f"#### {_code(each.test)}"
-        + (f" and {plural(each.tests - 1, 'more test')}" if each.tests > 1 else "")
-        + f"\n\n{_block(text.described(each.measurement, each.found))}"
-        for each in groups[:_INTERNAL_ERRORS]
+        f"#### {_code(g.test)}{g.others}\n\n{_block(text.described(g.measurement, g.found))}"
+        for g in groups[:_INTERNAL_ERRORS]
     ]
     if left_out := len(groups) - len(items):
         items.append(f"_{plural(left_out, 'more error')} in the report's index.html._\n\n")
@@ -72,57 +70,47 @@ def _internal(tests: list[ReportedTest]) -> _Section:
 
 
 def _folded(title: str, opening: str, items: list[str], noun: str) -> _Section:
-    return _Section(
-        f"<details><summary>{title}</summary>\n\n{opening}", items, noun, "\n</details>\n\n"
-    )
+    summary = f"<details><summary>{title}</summary>\n\n"
+    return _Section(summary + opening, items, noun, "\n</details>\n\n")
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |\n"
 
 
 def _table(tests: list[ReportedTest]) -> _Section:
     rows = [(entry, each) for entry in tests for each in entry.test.measurements]
-    best = triage.columns([each for _, each in rows])[:_COLUMNS]
+    measurements = [each for _, each in rows]
+    best = triage.columns(measurements, [each.metrics for each in measurements])[:_COLUMNS]
     metrics = [name for name in METRICS if name in best]
     lines = []
     for entry, each in rows:
         failed = {found.metric for found in each.findings if found.verdict == "fail"}
-        cells = [text.show(name, each.metrics.get(name)) for name in metrics]
-        cells = [
-            f"**{cell}**" if cell and name in failed else cell
-            for name, cell in zip(metrics, cells, strict=True)
-        ]
+        shown = {name: text.show(name, each.metrics.get(name)) for name in metrics}
+        cells = (f"**{cell}**" if cell and name in failed else cell for name, cell in shown.items())
         verdict = (triage.verdict(each.findings) or "").replace("_", " ")
-        lines.append(
-            f"| {' | '.join([_code(entry.test.id), _code(each.name), verdict, *cells])} |\n"
-        )
-    header = " | ".join(["Test", "Measurement", "Verdict", *metrics])
+        lines.append(_row(_code(entry.test.id), _code(each.name), verdict, *cells))
+    header = _row("Test", "Measurement", "Verdict", *metrics)
     rule = "|---|---|---|" + "--:|" * len(metrics)
-    return _folded("All measurements", f"| {header} |\n{rule}\n", lines, "measurement")
+    return _folded("All measurements", f"{header}{rule}\n", lines, "measurement")
 
 
 def _paired(tests: list[ReportedTest]) -> _Section:
-    rows = [
-        (entry.test.id, each.name, paired)
-        for entry in tests
-        for each in entry.test.measurements
-        for paired in each.details.intervals
-    ]
-    lines = [
-        f"| {_code(test)} | {_code(name)} | {_code(paired.metric)} "
-        f"| {text.change(paired.estimate)} "
-        f"| {text.change(paired.low)} to {text.change(paired.high)} | {paired.pairs} |\n"
-        for test, name, paired in sorted(rows, key=lambda row: -row[2].estimate)
-    ]
-    header = (
-        "| Test | Measurement | Metric | Change | Interval | Pairs |\n|---|---|---|--:|--:|--:|"
-    )
-    return _Section(f"### Paired comparisons\n\n{header}\n", lines, "comparison", "\n")
+    measured = ((entry.test.id, each) for entry in tests for each in entry.test.measurements)
+    rows = [(test, each.name, row) for test, each in measured for row in each.details.intervals]
+    lines = []
+    for test, name, row in sorted(rows, key=lambda each: -each[2].estimate):
+        figures = text.change(row.estimate), text.span(row), str(row.pairs)
+        lines.append(_row(_code(test), _code(name), _code(row.metric), *figures))
+    header = _row("Test", "Measurement", "Metric", "Change", "Interval", "Pairs")
+    opening = f"### Paired comparisons\n\n{header}|---|---|---|--:|--:|--:|\n"
+    return _Section(opening, lines, "comparison", "\n")
 
 
 def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[_Section]:
     yield _internal(tests)
     for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
-        items = [
-            _findings(each, each.findings("fail")) for each in tests if each.standing == standing
-        ]
+        items = [_findings(t, t.findings("fail")) for t in tests if t.standing == standing]
         yield _Section(f"### {title}\n\n", items, "test")
     unsure = [_findings(*each) for each in triage.listed(tests, "inconclusive")]
     yield _Section("### Inconclusive\n\n", unsure, "test")
@@ -136,13 +124,11 @@ def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[_Section]:
     yield _Section("Measured on:\n\n", machines, "machine", "\n")
 
 
-def _bytes(content: str) -> int:
-    return len(content.encode())
 
 
 def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
     """Whatever does not fit in `most_bytes` is counted instead of shown."""
-    tests = sorted(triage.entries(report), key=triage.severity)
+    tests = triage.entries(report)
     parts = [f"<!-- {GENERATOR} -->\n## torchperf: {triage.headline(tests)}\n\n"]
     if len(triage.tally(tests)) > 1:
         parts.append(f"{triage.counts_in_words(tests)}.\n\n")
@@ -150,17 +136,16 @@ def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
     if caveats := caveats + triage.comparison_gaps(tests):
         parts.append(_block("\n".join(caveats)))
     sections = [section for section in _sections(report, tests) if section.items]
-    frames = sum(_bytes(each.opening + each.closing) + _RESERVE_BYTES for each in sections)
-    room = most_bytes - sum(map(_bytes, parts)) - frames
+    frames = sum(len((each.opening + each.closing).encode()) + _RESERVE_BYTES for each in sections)
+    room = most_bytes - len("".join(parts).encode()) - frames
     for section in sections:
         parts.append(section.opening)
         for shown, item in enumerate(section.items):
-            if _bytes(item) > room:
+            room -= len(item.encode())
+            if room < 0:
                 left_out = plural(len(section.items) - shown, f"more {section.noun}")
                 parts.append(f"\n_{left_out} in the report's index.html._\n\n")
-                room = 0
                 break
             parts.append(item)
-            room -= _bytes(item)
         parts.append(section.closing)
     return "".join(parts)

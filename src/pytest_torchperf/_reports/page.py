@@ -7,7 +7,7 @@ import functools
 import hashlib
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
@@ -33,22 +33,15 @@ _SLOT = "<!--plots-->"
 _LEFT_OUT = '<p class="remark">Plots are left out of a report this large; see results.json.</p>'
 
 
-@dataclass(frozen=True)
-class Tile:
-    metric: str
-    value: str
-    verdict: Verdict | None
-    limit: str
 
 
-def _tiles(measurement: MeasurementResult) -> list[Tile]:
-    tiles = []
+def _tiles(measurement: MeasurementResult) -> Iterator[tuple[str, str, Verdict | None, str]]:
+    """Each metric, with its value, verdict and limit."""
     for metric, value in text.finite(measurement.metrics).items():
         own = [found for found in measurement.findings if found.metric == metric]
         verdict = triage.verdict(own)
         limit = next((text.limit(found) for found in own if found.verdict == verdict), "")
-        tiles.append(Tile(metric, text.show(metric, value), verdict, limit))
-    return tiles
+        yield metric, text.show(metric, value), verdict, limit
 
 
 def _prose(line: str) -> Markup:
@@ -56,10 +49,6 @@ def _prose(line: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text.plain(line)))))
 
 
-def _difference(change: Change) -> str:
-    gain = change.after - change.before
-    share = f" ({text.change(gain / change.before)})" if change.before else ""
-    return f"{'+' if gain > 0 else ''}{text.show(change.metric, gain)}{share}"
 
 
 def _changes(measurement: MeasurementResult) -> list[Change]:
@@ -74,6 +63,8 @@ def _changes(measurement: MeasurementResult) -> list[Change]:
 def _largest(entry: triage.ReportedTest, metric: str) -> float | None:
     values = (each.metrics.get(metric, math.nan) for each in entry.test.measurements)
     return max(filter(math.isfinite, values), default=None)
+
+
 
 
 def _swept(measurement: MeasurementResult) -> list[str]:
@@ -93,66 +84,38 @@ def _as_text(value: object) -> object:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    def source(name: str) -> str:
-        # Indentation is a third of a large page.
-        return re.sub(r"\n\s*", "\n", _asset(name))
-
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(source),
+        # Indentation is a third of a large page.
+        loader=jinja2.FunctionLoader(lambda name: re.sub(r"\n\s*", "\n", _asset(name))),
         autoescape=True,
         finalize=_as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
     environment.filters["prose"] = _prose
-    environment.globals.update(
-        text=text,
-        plural=units.plural,
-        standings=triage.STANDINGS,
-        metrics=METRICS,
-        tiles=_tiles,
-        changes=_changes,
-        difference=_difference,
-        largest=_largest,
-        swept=_swept,
-        slot=Markup(_SLOT),
-    )
+    environment.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
+    environment.globals.update(tiles=_tiles, changes=_changes, largest=_largest, swept=_swept)
     return environment
 
 
-def _skeleton(report: Report, tests: list[triage.ReportedTest], order: dict[int, int]) -> str:
-    script = _asset("report.js")
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            generator=GENERATOR,
-            report=report,
-            tests=[(entry, order[id(entry)]) for entry in tests],
-            headline=triage.headline(tests),
-            tally=triage.tally(tests),
-            internal=len(triage.internal_errors(tests)),
-            internal_title=triage.INTERNAL_TITLE,
-            gaps=triage.comparison_gaps(tests),
-            measurements=sum(len(entry.test.measurements) for entry in tests),
-            open_tests=_OPEN_TESTS,
-            cold_start=figures.cold_start,
-            style=Markup(_asset("report.css")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
-    )
-
-
 def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
-    ran = triage.entries(report)
-    tests = sorted(ran, key=triage.severity)
-    order = {id(entry): number for number, entry in enumerate(ran)}
-    first, *pieces = _skeleton(report, tests, order).split(_SLOT)
+    tests, script, template = triage.entries(report), _asset("report.js"), _templates().get_template
+    skeleton = template("page.html").render(
+        generator=GENERATOR,
+        metrics=METRICS,
+        report=report,
+        tests=tests,
+        open_tests=_OPEN_TESTS,
+        slot=Markup(_SLOT),
+        style=Markup(_asset("report.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    first, *pieces = skeleton.split(_SLOT)
     slots = [(entry, each) for entry in tests for each in entry.test.measurements]
     room = most_bytes - sum(len(each.encode()) for each in (first, *pieces))
     room -= len(slots) * len(_LEFT_OUT)
-    parts: Any = _templates().get_template("parts.html").module
+    parts: Any = template("parts.html").module
     page = [first]
     for (entry, measurement), piece in zip(slots, pieces, strict=True):
         plots = _LEFT_OUT

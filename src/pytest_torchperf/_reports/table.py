@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from .._model.metrics import METRICS
@@ -26,9 +26,6 @@ _WORDS: dict[Verdict | None, tuple[str, Tone]] = {
 }
 
 
-def _heading(metric: str) -> tuple[str, str]:
-    above, _, below = metric.rpartition("_")
-    return above, below
 
 
 def _cell(metric: str, metrics: dict[str, float]) -> str:
@@ -40,22 +37,15 @@ class _Grid:
 
     def __init__(self, measurements: list[MeasurementResult], width: int) -> None:
         rows = [(f"  {text.plain(each.name)}", each.metrics) for each in measurements]
-        rows += [
-            (f"    {text.size_label(row)}", row.metrics)
-            for each in measurements
-            for row in each.details.sizes
-        ]
+        sizes = [row for each in measurements for row in each.details.sizes]
+        rows += [(f"    {text.size_label(row)}", row.metrics) for row in sizes]
         self._name_width = min(max((len(name) for name, _ in rows), default=0), _LONGEST_NAME)
-        room = width - self._name_width - len(f"{_GAP}predicted")
-        if not any(row.predicted for each in measurements for row in each.details.sizes):
-            room = width - self._name_width - len(f"{_GAP}verdict")
-        # A sweep's own metrics are its exponents; what its sizes measured needs columns too.
-        sizes = [
-            MeasurementResult(name, metrics, []) for name, metrics in rows[len(measurements) :]
-        ]
+        last = "predicted" if any(row.predicted for row in sizes) else "verdict"
+        room = width - self._name_width - len(_GAP + last)
         widths = {}
-        for metric in triage.columns(measurements + sizes):
-            cells = [*_heading(metric), *(_cell(metric, metrics) for _, metrics in rows)]
+        # A sweep's own metrics are its exponents; what its sizes measured needs columns too.
+        for metric in triage.columns(measurements, [metrics for _, metrics in rows]):
+            cells = [*metric.rsplit("_", 1), *(_cell(metric, metrics) for _, metrics in rows)]
             needed = max(map(len, cells)) + len(_GAP)
             if metric in text.COLUMNS and needed <= room:
                 widths[metric] = needed
@@ -68,23 +58,34 @@ class _Grid:
         return f"{label.ljust(self._name_width)}{body}{_GAP}{last}".rstrip()
 
     def header(self) -> Iterator[Line]:
-        for part, last in enumerate(("", "verdict")):
-            if line := self._line("", [_heading(each)[part] for each in self.widths], last):
+        for part, last in ((0, ""), (2, "verdict")):
+            if line := self._line("", [each.rpartition("_")[part] for each in self.widths], last):
                 yield Line(line, "bold")
 
     def row(self, name: str, metrics: dict[str, float], last: str, indent: int) -> str:
         return self._line(name, [_cell(each, metrics) for each in self.widths], last, indent)
 
 
-def _size_lines(grid: _Grid, row: SizeResult, width: int) -> Iterator[Line]:
-    word = text.size_status(row).replace("measured", "")
-    yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
-    beside = [
-        f"{text.plain(name)} {text.show(name, value)}"
-        for name, value in text.finite(row.metrics).items()
-        if text.is_by_device(name) or (name == "throughput" and name not in grid.widths)
-    ]
-    yield from wrapped(", ".join(beside), width, 6)
+def _beside(metrics: dict[str, float], wanted: Callable[[str], bool]) -> str:
+    """Metrics that have no column."""
+    shown = filter(wanted, text.finite(metrics))
+    return ", ".join(f"{text.plain(name)} {text.show(name, metrics[name])}" for name in shown)
+
+
+def _measurement(grid: _Grid, each: MeasurementResult, width: int) -> Iterator[Line]:
+    word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
+    yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
+    spare = {"throughput"} - grid.widths.keys()
+    for row in each.details.sizes:
+        word = text.size_status(row).replace("measured", "")
+        yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
+        beside = _beside(row.metrics, lambda name: text.is_by_device(name) or name in spare)
+        yield from wrapped(beside, width, 6)
+    yield from wrapped(_beside(each.metrics, lambda name: name.endswith("_exponent")), width, 4)
+    for paired in each.details.intervals:
+        change = f"{text.plain(paired.metric)} {text.change(paired.estimate)}"
+        spread = f"({text.span(paired)}) over {plural(paired.pairs, 'pair')}"
+        yield from wrapped(f"paired {change} {spread}", width, 4)
 
 
 def table(tests: list[ReportedTest], width: int) -> Iterator[Line]:
@@ -100,39 +101,23 @@ def table(tests: list[ReportedTest], width: int) -> Iterator[Line]:
         name = shortened(text.plain(entry.test.id), width - len(outcome))
         yield Line(name + outcome, "red" if entry.standing == "failed" else "bold")
         for each in entry.test.measurements:
-            word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
-            yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
-            for row in each.details.sizes:
-                yield from _size_lines(grid, row, width)
-            if exponents := [
-                f"{text.plain(name)} {text.show(name, value)}"
-                for name, value in text.finite(each.metrics).items()
-                if name.endswith("_exponent")
-            ]:
-                yield from wrapped(", ".join(exponents), width, 4)
-            for paired in each.details.intervals:
-                yield from wrapped(f"paired {text.interval(paired)}", width, 4)
+            yield from _measurement(grid, each, width)
     if any(METRICS[each].kind in ("growth", "rate") for each in grid.widths.keys() & METRICS):
         yield Line("Growth is per step.")
 
 
-def _time(measurement: MeasurementResult) -> float:
-    return text.finite(measurement.metrics).get("time", 0.0)
 
 
 def _rank(measurement: MeasurementResult) -> tuple[int, float]:
     """Worst first. Where nothing is wrong, the slowest is the most telling."""
     verdict = triage.verdict(measurement.findings) or "pass"
-    return min(VERDICTS.index(verdict), VERDICTS.index("pass")), -_time(measurement)
+    time = text.finite(measurement.metrics).get("time", 0.0)
+    return min(VERDICTS.index(verdict), VERDICTS.index("pass")), -time
 
 
 def worst_first(tests: list[ReportedTest]) -> list[ReportedTest]:
     """Each test that measured anything, with its worst measurement alone."""
-    pairs = [
-        (entry, min(entry.test.measurements, key=_rank))
-        for entry in tests
-        if entry.test.measurements
-    ]
+    pairs = [(t, min(t.test.measurements, key=_rank)) for t in tests if t.test.measurements]
     # A test in which nothing was judged has a list of its own, and no row worth reading.
     pairs.sort(key=lambda p: (p[0].standing == "unjudged", triage.severity(p[0]), _rank(p[1])))
     return [replace(entry, test=replace(entry.test, measurements=[each])) for entry, each in pairs]
@@ -143,8 +128,6 @@ def excerpt(worst: list[ReportedTest], width: int, room: int) -> list[Line]:
     shown = worst[: max(1, room // 2)]
     while len(lines := list(table(shown, width))) >= room and len(shown) > 1:
         shown = shown[:-1]
-    share = (
-        "each test" if len(shown) == len(worst) else f"{len(shown)} of {plural(len(worst), 'test')}"
-    )
-    title = Line(f"The worst measurement of {share}:", "bold")
+    some = f"{len(shown)} of {plural(len(worst), 'test')}"
+    title = Line(f"The worst measurement of {'each test' if shown == worst else some}:", "bold")
     return [title, *lines[: max(room, _LEAST_LINES)]] if lines else []

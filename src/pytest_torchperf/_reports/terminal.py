@@ -20,7 +20,8 @@ _FEW_TESTS, _MOST_LINES_OF_FEW = 10, 150
 _ROOMS = (60, 30, 20, 14, 12, 10, 8, 6, 5, 4, 3)
 #: Errors of the plugin's own keep this many, whatever else there is to say.
 _INTERNAL_ROOM = 10
-_NAMES_SHOWN = 3
+#: Tests in which nothing was judged, where not all can be named.
+_NAMES = 3
 _UNJUDGED_HINT = "Wrap their work with the `torchperf` fixture, or set a limit such as max_time."
 
 
@@ -33,7 +34,7 @@ class _Part(NamedTuple):
 
 
 def _finding(name: str, found: Finding, width: int, *, causes: bool) -> Iterator[Line]:
-    headline, *rest = text.lines(found.message)
+    headline, *rest = map(text.plain, found.lines)
     yield from wrapped(f"{text.plain(name)}: {headline}", width, 2)
     for line in rest if causes else ():
         # A command is for pasting, so it stays on one line.
@@ -41,9 +42,8 @@ def _finding(name: str, found: Finding, width: int, *, causes: bool) -> Iterator
 
 
 def _group(group: Group, width: int, *, causes: bool) -> list[Line]:
-    others = f" and {plural(group.tests - 1, 'more test')}" if group.tests > 1 else ""
-    name = shortened(text.plain(group.test), max(width - len(others), width // 2))
-    return [Line(name + others), *_finding(group.measurement, group.found, width, causes=causes)]
+    name = shortened(text.plain(group.test), max(width - len(group.others), width // 2))
+    return [Line(name + group.others), *_finding(group.measurement, group.found, width, causes=causes)]
 
 
 def _grouped(groups: list[Group], width: int, room: int, *, causes: bool) -> list[Line]:
@@ -98,9 +98,7 @@ def _unjudged(names: list[str], width: int) -> Iterator[_Part]:
 
     if names:
         title = Line(f"Nothing could be judged in {plural(len(names), 'test')}:", "yellow")
-        yield _Part(
-            [title], lambda: lines(len(names)), lambda room: lines(min(room - 3, _NAMES_SHOWN))
-        )
+        yield _Part([title], lambda: lines(len(names)), lambda room: lines(min(room - 3, _NAMES)))
 
 
 def _sentences(sentences: list[str], width: int) -> Iterator[_Part]:
@@ -135,19 +133,11 @@ def _fitted(part: _Part, room: int | None) -> tuple[list[Line], bool]:
 
 
 def _summary(
-    parts: list[_Part],
-    tests: list[ReportedTest],
-    width: int,
-    *,
-    verbose: bool,
-    hint: str,
-    total: str = "",
+    parts: list[_Part], tests: list[ReportedTest], width: int, verbose: bool, hint: str, total: str
 ) -> list[Line]:
     most = _MOST_LINES_OF_FEW if len(tests) <= _FEW_TESTS else _MOST_LINES
-    errors = [
-        _fitted(part, None if verbose else _INTERNAL_ROOM)
-        for part in _listing(triage.INTERNAL_TITLE, "red", triage.internal_errors(tests), width)
-    ]
+    internal = _listing(triage.INTERNAL_TITLE, "red", triage.internal_errors(tests), width)
+    errors = [_fitted(part, None if verbose else _INTERNAL_ROOM) for part in internal]
     for room in [None] if verbose else [most, *(each for each in _ROOMS if each < most)]:
         fitted = [*(_fitted(part, room) for part in parts), *errors]
         ending = [] if all(whole for _, whole in fitted) else list(wrapped(hint, width))
@@ -160,17 +150,16 @@ def _summary(
 
 def closing(report: Report, width: int, *, verbose: bool = False) -> list[Line]:
     """For a run without a report. Empty if there is nothing to say."""
-    tests = sorted(triage.entries(report), key=triage.severity)
+    tests = triage.entries(report)
     parts, hint = list(_remarks(report, tests, width)), "pytest -v lists every finding."
-    return _summary(parts, tests, width, verbose=verbose, hint=hint)
+    return _summary(parts, tests, width, verbose, hint, total="")
 
 
 def full(report: Report, width: int, *, causes: bool, verbose: bool = False) -> list[Line]:
     """The table and every remark. `causes`: of failures too, which pytest has already printed."""
-    ran = triage.entries(report)
-    tests = sorted(ran, key=triage.severity)
-    worst = table.worst_first(ran)
-    rows = list(table.table(ran, width))
+    tests = triage.entries(report)
+    rows = list(table.table(sorted(tests, key=lambda entry: entry.number), width))
+    worst = table.worst_first(tests)
     noted = triage.listed([entry for entry in tests if entry.has_notes], "note")
     failed = [(entry, entry.findings("fail")) for entry in tests if entry.standing == "failed"]
     incomplete = [f"Incomplete: {text.plain(reason)}." for reason in report.incomplete]
@@ -183,4 +172,4 @@ def full(report: Report, width: int, *, causes: bool, verbose: bool = False) -> 
     ]
     hint = "The report's page, and pytest -v, show every measurement and finding."
     total = triage.counts_in_words(tests) or "No test was measured"
-    return _summary(parts, tests, width, verbose=verbose, hint=hint, total=f"{total}.")
+    return _summary(parts, tests, width, verbose, hint, total=f"{total}.")

@@ -70,11 +70,8 @@ def change(share: float) -> str:
     return f"{share:+.1%}" if math.isfinite(share) else "?"
 
 
-def interval(paired: Interval) -> str:
-    return (
-        f"{plain(paired.metric)} {change(paired.estimate)} ({change(paired.low)} to "
-        f"{change(paired.high)}) over {units.plural(paired.pairs, 'pair')}"
-    )
+def span(paired: Interval) -> str:
+    return f"{change(paired.low)} to {change(paired.high)}"
 
 
 def size_label(row: SizeResult) -> str:
@@ -88,12 +85,7 @@ def size_status(row: SizeResult) -> str:
     return "unknown" if not row.metrics else "predicted" if row.predicted else "measured"
 
 
-def machine(environment: Environment) -> str:
-    parts = [
-        f"torch {environment.torch}",
-        f"Python {environment.python}",
-        f"{environment.system} {environment.architecture}",
-        f"{environment.processor} ({units.plural(environment.cores, 'core')})",
-        *(f"{name} {value}" for name, value in environment.accelerators.items()),
-    ]
-    return plain(", ".join(parts))
+def machine(at: Environment) -> str:
+    versions = f"torch {at.torch}, Python {at.python}"
+    host = f"{at.system} {at.architecture}, {at.processor} ({units.plural(at.cores, 'core')})"
+    return plain(", ".join([versions, host, *map(" ".join, at.accelerators.items())]))

@@ -8,13 +8,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from .._model.metrics import METRICS
+from .._model.results import INTERNAL_ERROR as INTERNAL_ERROR
 from .._model.results import NO_PAIRS, VERDICTS, Finding, MeasurementResult, TestResult, Verdict
 from .._model.units import plural
 from .document import Report
 from .text import finite, lines
 
-#: The metric of a finding that reports an error of the plugin's own.
-INTERNAL_ERROR = "internal_error"
 INTERNAL_TITLE = "Errors inside torchperf"
 #: A test's standing and its words in a count, worst first.
 STANDINGS = {
@@ -36,24 +35,20 @@ _USUAL = sorted(_RANKS, key=_RANKS.__getitem__)
 class ReportedTest:
     test: TestResult
     standing: str
+    #: Its place in the order in which the tests ran.
+    number: int
 
     def findings(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
         """Measurement name and finding, in the order of `verdicts`, the furthest over first."""
-        found = [
-            (measurement.name, each)
-            for measurement in self.test.measurements
-            for each in measurement.findings
-            if each.verdict in verdicts
-        ]
+        every = ((each.name, found) for each in self.test.measurements for found in each.findings)
+        found = (pair for pair in every if pair[1].verdict in verdicts)
         return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -_excess(pair[1])))
 
     @property
     def has_notes(self) -> bool:
         """Beyond the note that nothing was judged, which lists of such tests stand for."""
-        notes = [found for _, found in self.findings("note")]
-        return len(notes) > (
-            self.standing == "unjudged" and any(n.metric == "measured" for n in notes)
-        )
+        notes = [found.metric for _, found in self.findings("note")]
+        return len(notes) > (self.standing == "unjudged" and "measured" in notes)
 
     @property
     def cause_outside(self) -> str | None:
@@ -75,59 +70,48 @@ class Group:
     found: Finding
     test: str
     measurement: str
-    tests: int
+    #: As " and 2 more tests".
+    others: str
     findings: int
 
 
-def _having(tests: list[ReportedTest], verdicts: tuple[Verdict, ...], *, internal: bool) -> Listed:
-    pairs = (
-        (
-            entry,
-            [p for p in entry.findings(*verdicts) if (p[1].metric == INTERNAL_ERROR) == internal],
-        )
-        for entry in tests
-    )
-    return [(entry, findings) for entry, findings in pairs if findings]
-
-
-def listed(tests: list[ReportedTest], verdict: Verdict) -> Listed:
-    """The findings of one verdict. Errors of the plugin's own are listed apart."""
-    return _having(tests, (verdict,), internal=False)
+def listed(tests: list[ReportedTest], *verdicts: Verdict, internal: bool = False) -> Listed:
+    """The findings of these verdicts. Errors of the plugin's own are listed apart."""
+    having = []
+    for entry in tests:
+        pairs = entry.findings(*verdicts)
+        if own := [pair for pair in pairs if (pair[1].metric == INTERNAL_ERROR) == internal]:
+            having.append((entry, own))
+    return having
 
 
 def internal_errors(tests: list[ReportedTest]) -> Listed:
-    return _having(tests, VERDICTS, internal=True)
+    return listed(tests, *VERDICTS, internal=True)
 
 
 def groups(tests: Listed) -> list[Group]:
     """By metric, verdict and kind of measurement. The first of each stands for the rest."""
-    alike: dict[object, list[tuple[int, str, Finding]]] = defaultdict(list)
-    for number, (entry, findings) in enumerate(tests):
+    alike: dict[object, list[tuple[ReportedTest, str, Finding]]] = defaultdict(list)
+    for entry, findings in tests:
         kinds = {each.name: each.kind for each in entry.test.measurements}
         for name, found in findings:
             # Errors of the plugin's own share one metric, so only equal ones are alike.
-            internal = found.metric == INTERNAL_ERROR
-            key = found.message if internal else (found.metric, found.verdict, kinds[name])
-            alike[key].append((number, name, found))
-    made = []
-    for members in alike.values():
-        first, name, found = members[0]
-        count = len({number for number, _, _ in members})
-        made.append(Group(found, tests[first][0].test.id, name, count, len(members)))
+            key = found.lines if found.metric == INTERNAL_ERROR else [found.verdict, kinds[name]]
+            alike[(found.metric, *key)].append((entry, name, found))
     # A metric is shown for a second kind of measurement only after all the other metrics.
-    seen: Counter[str] = Counter()
-    turns = []
-    for group in made:
-        turns.append(seen[group.found.metric])
-        seen[group.found.metric] += 1
-    return [group for _, group in sorted(zip(turns, made, strict=True), key=lambda pair: pair[0])]
+    turns: Counter[str] = Counter()
+    rounds: dict[int, list[Group]] = defaultdict(list)
+    for (entry, name, found), *rest in alike.values():
+        more = len({other.number for other, _, _ in rest} - {entry.number})
+        others = f" and {plural(more, 'more test')}" if more else ""
+        rounds[turns[found.metric]].append(Group(found, entry.test.id, name, others, 1 + len(rest)))
+        turns[found.metric] += 1
+    return [group for each in rounds.values() for group in each]
 
 
 def _excess(found: Finding) -> float:
     """How many times over its limit. A rule with no figure, such as a leak, outranks any ratio."""
-    if found.value is None or not found.limit:
-        return math.inf
-    ratio = found.value / found.limit
+    ratio = found.value / found.limit if found.value is not None and found.limit else math.inf
     return math.inf if math.isnan(ratio) else ratio
 
 
@@ -146,9 +130,10 @@ def _standing(test: TestResult, unjudged: bool) -> str:
 
 
 def entries(report: Report) -> list[ReportedTest]:
-    """In the order in which they ran."""
-    unjudged = set(report.unjudged)
-    return [ReportedTest(test, _standing(test, test.id in unjudged)) for test in report.tests]
+    """Worst first."""
+    unjudged, tests = set(report.unjudged), enumerate(report.tests)
+    ran = (ReportedTest(test, _standing(test, test.id in unjudged), n) for n, test in tests)
+    return sorted(ran, key=severity)
 
 
 def severity(entry: ReportedTest) -> tuple[int, float]:
@@ -179,35 +164,28 @@ def counts_in_words(tests: list[ReportedTest]) -> str:
 
 def verdict(findings: list[Finding]) -> Verdict | None:
     """The one that speaks for them all."""
-    given = {found.verdict for found in findings}
-    return next((each for each in VERDICTS if each in given), None)
+    return min((found.verdict for found in findings), key=VERDICTS.index, default=None)
 
 
-def columns(measurements: list[MeasurementResult]) -> list[str]:
+def columns(measurements: list[MeasurementResult], rows: list[dict[str, float]]) -> list[str]:
     """Metrics worth a column, best first: time, those that failed, then the usual ones."""
-    present = {
-        name for each in measurements for name, value in finite(each.metrics).items() if value
-    }
-    failed = Counter(
-        found.metric for each in measurements for found in each.findings if found.verdict == "fail"
-    )
+    present = {name for row in rows for name, value in finite(row).items() if value}
+    failed = Counter(f.metric for m in measurements for f in m.findings if f.verdict == "fail")
     wanted = dict.fromkeys(["time", *(name for name, _ in failed.most_common()), *_USUAL])
     return [name for name in wanted if name in present]
 
 
 def _gaps(entry: ReportedTest, verdict: Verdict) -> list[Finding]:
     """Without those of --torchperf-against, which prints its own reasons and saves nothing."""
-    found = (each for _, each in entry.findings(verdict))
-    return [each for each in found if each.reason != NO_PAIRS]
+    return [found for _, found in entry.findings(verdict) if found.reason != NO_PAIRS]
 
 
 def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
     gaps = []
     if missing := sum(bool(_gaps(entry, "no_baseline")) for entry in tests):
-        gaps.append(
-            f"No baseline for {plural(missing, 'test')}: record one with --torchperf-update."
-        )
+        cure = "record one with --torchperf-update"
+        gaps.append(f"No baseline for {plural(missing, 'test')}: {cure}.")
     unlike: dict[bool, list[str]] = {False: [], True: []}
     for entry in tests:
         if found := _gaps(entry, "not_comparable"):
@@ -217,8 +195,6 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     for only_time, reasons in unlike.items():
         if reasons:
             opening = "Only the time was not comparable" if only_time else "Not comparable"
-            gaps.append(
-                f"{opening} in {plural(len(reasons), 'test')}"
-                f"{': ' if len(set(reasons)) == 1 else ', such as: '}{statistics.mode(reasons)}"
-            )
+            example = (": " if len(set(reasons)) == 1 else ", such as: ") + statistics.mode(reasons)
+            gaps.append(f"{opening} in {plural(len(reasons), 'test')}{example}")
     return gaps

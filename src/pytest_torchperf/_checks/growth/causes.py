@@ -18,24 +18,19 @@ _GRAPH_CURES = {
 }
 _FRAGMENTED_BYTES = 8 * 2**20
 _SHARED = "Each tensor from a loader's worker keeps a file descriptor open."
+_KEEPS_STATE = "If the call is meant to keep state, reset it with torchperf.using(setup=...)."
 _CLONE = "Fix: clone() what you keep of a batch."
-
-
-def _step(levels: Levels) -> str:
-    return "call" if levels.calls else "step"
 
 
 def _graph(rise: Rise) -> Explanation:
     levels, owner = rise.scene.levels, rise.scene.graph
-    nodes = levels.graph_nodes
-    gain = (
-        f" that gains {plural(nodes, 'node')} a {_step(levels)}" if nodes else " that keeps growing"
-    )
+    gain = f"gains {plural(levels.graph_nodes, 'node')} a {levels.noun}"
+    graph = f"an autograd graph that {gain if levels.graph_nodes else 'keeps growing'}"
     if owner is None:
-        return Explanation([f"Something holds an autograd graph{gain}."], _GRAPH_CURES["sum"])
+        return Explanation([f"Something holds {graph}."], _GRAPH_CURES["sum"])
     state = owner.in_module and not owner.items
     cure = _GRAPH_CURES["no backward" if not levels.graph_steps else "state" if state else "sum"]
-    return Explanation([f"{named(owner)} holds an autograd graph{gain}."], cure, culprit=owner.name)
+    return Explanation([f"{named(owner)} holds {graph}."], cure, culprit=owner.name)
 
 
 def _kept(rise: Rise, owner: Owner) -> Explanation:
@@ -78,13 +73,11 @@ def _unowned(rise: Rise) -> Explanation:
     if rise.growth.source != "resident":
         return Explanation(["No Python variable was found to hold it: it may be a native cache."])
     if excuse(rise):
-        return Explanation(
-            ["Resident memory rises while the heap in use is flat: the heap is fragmenting."],
-            "Fix: allocate long-lived results up front, or set MALLOC_MMAP_THRESHOLD_=65536.",
-        )
-    return Explanation(
-        ["Resident memory rises while the heap is flat: a native cache, or fragmentation."]
-    )
+        cause = "Resident memory rises while the heap in use is flat: the heap is fragmenting."
+        cure = "Fix: allocate long-lived results up front, or set MALLOC_MMAP_THRESHOLD_=65536."
+        return Explanation([cause], cure)
+    cause = "Resident memory rises while the heap is flat: a native cache, or fragmentation."
+    return Explanation([cause])
 
 
 def _memory(rise: Rise, *, on_device: bool) -> Explanation:
@@ -102,9 +95,7 @@ def _memory(rise: Rise, *, on_device: bool) -> Explanation:
         cleared = "; the Dataset and its workers are not the cause" * ("workers" in levels.host)
         remarks.append(f"The growth is in the main process{cleared}.")
     if levels.calls:
-        remarks.append(
-            "If the call is meant to keep state, reset it with torchperf.using(setup=...)."
-        )
+        remarks.append(_KEEPS_STATE)
     return replace(found, remarks=remarks, harmless=excuse(rise))
 
 
@@ -117,10 +108,8 @@ def _hooks(growth: Growth, scene: Scene) -> Explanation:
         return Explanation(harmless="each loop's model has hooks of its own")
     if holder.count < 2:
         return Explanation(cure=cure)
-    cause = (
-        f"`{holder.name}` ({holder.kind}) has {holder.count} hooks, and each runs at every call."
-    )
-    return Explanation([cause], cure, culprit=holder.name)
+    cause = f"`{holder.name}` ({holder.kind}) has {holder.count} hooks"
+    return Explanation([f"{cause}, and each runs at every call."], cure, culprit=holder.name)
 
 
 def _descriptors(growth: Growth, scene: Scene) -> Explanation:
@@ -151,21 +140,19 @@ def explain(metric: str, growth: Growth, scene: Scene) -> Explanation:
     if growth.source == "processes":
         cure = "Fix: join each child process, and do not keep unfinished loader iterators."
         return Explanation(cure=cure, culprit="processes")
-    return {"hooks": _hooks, "descriptors": _descriptors}.get(growth.source, _threads)(
-        growth, scene
-    )
+    of_handles = {"hooks": _hooks, "descriptors": _descriptors}.get(growth.source, _threads)
+    return of_handles(growth, scene)
 
 
 def forecast(growth: Growth, levels: Levels, free: int | None) -> list[str]:
     """When memory would run out."""
-    lines, rate, step = [], growth.rate, _step(levels)
+    lines, rate, step = [], growth.rate, levels.noun
     if growth.source in ("graph", "heap") and "resident" in levels.host:
         # Small objects that are kept pin the freed space around them.
         resident = within(points_of(levels.host["resident"], stop=growth.steps)).rate
         if resident > 2 * rate and resident * growth.steps > _FRAGMENTED_BYTES:
-            lines.append(
-                f"The heap fragments around it: resident memory gains {size(resident)} a {step}."
-            )
+            gain = f"{size(resident)} a {step}"
+            lines.append(f"The heap fragments around it: resident memory gains {gain}.")
             rate = resident
     if free and rate:
         steps = plural(round(free / rate), step).replace(" M ", " million ")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,16 +12,10 @@ from .rules import Growth
 #: A test may keep a result from each of this many loops, as from the folds of a validation.
 FEW = 5
 #: The libraries that keep something for each new shape, and the operators that they run.
-_CACHED_BY_SHAPE = {
-    "cpu": (
-        ("convolution", "mkldnn_", "gelu"),
-        "oneDNN caches a kernel for each new shape, up to 1,024 of them",
-    ),
-    "cuda": (
-        ("convolution", "cudnn_", "_cudnn_", "_scaled_dot_product_cudnn", "_fft_"),
-        "cuDNN and cuFFT build and keep a plan for each new shape",
-    ),
-}
+_ONEDNN = "oneDNN caches a kernel for each new shape, up to 1,024 of them"
+_ONEDNN_OPERATORS = ("convolution", "mkldnn_", "gelu")
+_CUDNN = "cuDNN and cuFFT build and keep a plan for each new shape"
+_CUDNN_OPERATORS = ("convolution", "cudnn_", "_cudnn_", "_scaled_dot_product_cudnn", "_fft_")
 #: What the kernels for one new set of shapes may take.
 _KERNEL_BYTES = 8 * 2**20
 _GARBAGE_SHARE = 0.6
@@ -94,11 +87,8 @@ class Rise:
             return "none"
         # Ordinary tensors would have shown in the heap, so these only happen to be as large.
         unseen = growth.source == "resident" and "heap" in scene.levels.host
-        return (
-            "none"
-            if unseen and owner.holds == "tensors" and owner.items < self.last_pass
-            else "owner"
-        )
+        by_chance = unseen and owner.holds == "tensors" and owner.items < self.last_pass
+        return "none" if by_chance else "owner"
 
     @property
     def is_unsure(self) -> bool:
@@ -124,12 +114,8 @@ def _kept_on_purpose(rise: Rise) -> str | None:
         return None
     if owner is not None and owner.of_models:
         return f"{named(owner)} keeps the loops' models"
-    if (
-        owner is None
-        or owner.guessed
-        or owner.in_dataset
-        or owner.size < rise.rate * levels.steps / 2
-    ):
+    half = rise.rate * levels.steps / 2
+    if owner is None or owner.guessed or owner.in_dataset or owner.size < half:
         return _UNOWNED if levels.across else None
     few = owner.items <= FEW and (levels.across or owner.items in range(1, len(levels.passes) + 1))
     return f"{named(owner)} keeps a few results" if few else None
@@ -157,12 +143,11 @@ def _kernels_by_shape(rise: Rise) -> str | None:
     traits = rise.scene.traits
     # Plans are kept on the host, so they explain no growth on a device.
     on_host = rise.growth.source not in rise.scene.levels.devices
-    if rise.is_unsure and on_host and traits.shapes_vary and rise.rate < _KERNEL_BYTES:
-        for device in ("cuda", "cpu") if "cuda" in traits.devices else ("cpu",):
-            operators, reason = _CACHED_BY_SHAPE[device]
-            if any(name.startswith(operators) for name in traits.operators):
-                return reason
-    return None
+    if not (rise.is_unsure and on_host and traits.shapes_vary and rise.rate < _KERNEL_BYTES):
+        return None
+    if "cuda" in traits.devices and any(op.startswith(_CUDNN_OPERATORS) for op in traits.operators):
+        return _CUDNN
+    return _ONEDNN if any(op.startswith(_ONEDNN_OPERATORS) for op in traits.operators) else None
 
 
 def _filling_a_reserve(rise: Rise) -> str | None:
@@ -193,9 +178,8 @@ def _bounded(rise: Rise) -> str | None:
     return f"it stops at {plural(owner.capacity, 'item')}" if fits else None
 
 
-_Excuse = Callable[[Rise], str | None]
 #: The first that holds is given. These say that no variable is to blame,
-_LOOKALIKES: tuple[_Excuse, ...] = (
+_LOOKALIKES = (
     _kept_on_purpose,
     _two_passes,
     _longer_inputs,
@@ -205,7 +189,7 @@ _LOOKALIKES: tuple[_Excuse, ...] = (
     _one_finished_object,
 )
 #: and these that what was found does no harm.
-_HARMLESS: tuple[_Excuse, ...] = (_fragmentation, _bounded)
+_HARMLESS = (_fragmentation, _bounded)
 
 
 def lookalike(rise: Rise) -> str | None:

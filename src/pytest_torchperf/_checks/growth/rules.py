@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
@@ -10,7 +11,7 @@ from ..._model.growth import Levels, Series
 from ..._model.results import VERDICTS
 from ..._model.settings import Limit
 from ..._model.units import plural
-from .trend import Points, Trend, carried, points_of, within
+from .trend import Trend, carried, points_of, within
 
 #: Fewer steps cannot tell a leak from warming up. A limit of the user's own gets by with less.
 MIN_STEPS = 20
@@ -28,6 +29,7 @@ _GRAPH_RULE = "no graph may grow past backward"
 _CARRY_RULE = "at most 16 KiB a step may carry over from {0} to {0}"
 _HELD_RULE = "growth past 16 KiB a step and 4 MiB must be given back by the test's end"
 _WORKER_RULE = "workers may not keep growing past 16 KiB a step and 4 MiB"
+_RECORDED = "torch's record of collectives may explain it; TORCH_FR_BUFFER_SIZE=0 rules that out"
 _BLIND = "this allocator hides its heap, so only live tensors and resident memory were read"
 
 
@@ -69,20 +71,12 @@ class _Course:
         return self.between.rate or self.inside.rate
 
 
-def _passes(levels: Levels, series: Series) -> list[Points]:
-    bounds = [*(levels.passes or (0,)), levels.steps]
-    passes: list[list[tuple[int, int]]] = [[] for _ in bounds[1:]]
-    index = 0
-    for point in points_of(series):
-        while index < len(passes) - 1 and point[0] > bounds[index + 1]:
-            index += 1
-        passes[index].append(point)
-    return list(passes)
-
-
 def _course(levels: Levels, source: str, series: Series) -> _Course:
-    passes = _passes(levels, series)
-    lengths = [end - start for start, end in pairwise([*(levels.passes or (0,)), levels.steps])]
+    bounds = [*(levels.passes or (0,)), levels.steps]
+    lengths, starts = [end - start for start, end in pairwise(bounds)], bounds[1:-1]
+    passes: list[list[tuple[int, int]]] = [[] for _ in lengths]
+    for step, value in points_of(series):
+        passes[bisect_left(starts, step)].append((step, value))
     # The latest full pass has warmed up; but only the first ones have dense readings of workers.
     order = 1 if source != "workers" else -1
     longest = max(range(len(passes)), key=lambda index: (lengths[index], order * index))
@@ -183,8 +177,8 @@ def _too_short(levels: Levels, limit: Limit | None) -> Growth | None:
     needed = _MIN_STEPS_WITH_LIMIT if limit else MIN_STEPS
     if levels.steps >= needed:
         return None
-    unit = "call" if levels.calls else "step"
-    reason = f"needs {needed} {unit}s to be judged, and had {plural(levels.steps, unit)}"
+    noun = levels.noun
+    reason = f"needs {plural(needed, noun)} to be judged, and had {plural(levels.steps, noun)}"
     return Growth("inconclusive", steps=levels.steps, reason=reason)
 
 
@@ -206,9 +200,8 @@ def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
     if limit is None and levels.graph_steps >= MIN_STEPS:
         sources = ("heap",) if "heap" in levels.host else ("tensors", "resident", "objects")
         rate = max((each.rate for each in courses if each.source in sources), default=0.0)
-        return Growth(
-            "fail", rate, rate, min(levels.graph_steps, levels.steps), "graph", _GRAPH_RULE
-        )
+        steps = min(levels.graph_steps, levels.steps)
+        return Growth("fail", rate, rate, steps, "graph", _GRAPH_RULE)
     growth = _too_short(levels, limit) or _memory(levels, courses, limit)
     if growth.verdict == "pass" and "heap" not in levels.host:
         return replace(growth, reason="; ".join(filter(None, (growth.reason, _BLIND))))
@@ -217,14 +210,10 @@ def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
 
 def rising(levels: Levels) -> set[str | None]:
     """The devices whose memory looks like a leak so far, however few the steps. None: the host."""
-    places = [
-        (None, name, levels.host[name]) for name in levels.host.keys() - {"mapped", "workers"}
-    ]
-    return {
-        device
-        for device, source, series in (*places, *((d, d, s) for d, s in levels.devices.items()))
-        if _course(levels, source, series).rate > LEAK_BYTES_PER_STEP
-    }
+    watched = {name: levels.host[name] for name in levels.host.keys() - {"mapped", "workers"}}
+    rates = {name: _course(levels, name, s).rate for name, s in (watched | levels.devices).items()}
+    leaking = (name for name, rate in rates.items() if rate > LEAK_BYTES_PER_STEP)
+    return {name if name in levels.devices else None for name in leaking}
 
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
@@ -239,9 +228,8 @@ def handle_growth(levels: Levels, limit: Limit | None) -> Growth:
     for kind, series in levels.handles.items():
         course = _course(levels, kind, series)
         steps = levels.steps if course.between.rate else course.pass_steps
-        growth = Growth(
-            "pass", course.rate, course.rate, steps, kind, open=course.inside.lately > 0
-        )
+        rate, rises = course.rate, course.inside.lately > 0
+        growth = Growth("pass", rate, rate, steps, kind, open=rises)
         if limit is not None and course.rate > limit.value:
             growth = replace(growth, verdict="fail", reason=limit.source)
         elif limit is None and course.rate * steps >= _MIN_HANDLES:
@@ -254,16 +242,6 @@ def handle_growth(levels: Levels, limit: Limit | None) -> Growth:
 _RULES = {"ram_growth": ram_growth, "device_growth": device_growth, "handle_growth": handle_growth}
 
 
-def _beside_collectives(growth: Growth, recorder_bytes: int) -> Growth:
-    """torch's record of collectives looks like a leak until its ring is full."""
-    if recorder_bytes <= 0 or (growth.verdict, growth.source) != ("fail", "heap"):
-        return growth
-    if growth.rate - recorder_bytes / growth.steps > LEAK_BYTES_PER_STEP:
-        return growth
-    reason = "torch's record of collectives may explain it; TORCH_FR_BUFFER_SIZE=0 rules that out"
-    return replace(growth, verdict="note", reason=reason)
-
-
 def assess(metric: str, levels: Levels, limit: Limit | None) -> Growth | None:
     """By the readings alone. None where the metric does not apply."""
     if metric == "device_growth" and not levels.devices:
@@ -271,4 +249,9 @@ def assess(metric: str, levels: Levels, limit: Limit | None) -> Growth | None:
     if limit and limit.basis == "epoch" and (levels.calls or levels.of_epochs):
         limit = replace(limit, basis="value")
     growth = _RULES[metric](levels, limit)
-    return growth if limit else _beside_collectives(growth, levels.recorder_bytes)
+    # torch's record of collectives looks like a leak until its ring is full.
+    in_heap = limit is None and (growth.verdict, growth.source) == ("fail", "heap")
+    recorded = levels.recorder_bytes / growth.steps if in_heap else 0
+    if recorded > 0 and growth.rate - recorded <= LEAK_BYTES_PER_STEP:
+        return replace(growth, verdict="note", reason=_RECORDED)
+    return growth

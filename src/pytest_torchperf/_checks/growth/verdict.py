@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..._model.growth import Followed
 from ..._model.metrics import METRICS
-from ..._model.results import Finding
+from ..._model.observation import STEP_NOUNS
+from ..._model.results import Finding, finding
 from ..._model.units import plural, size
 from ..case import Case, Explanation
 from .causes import explain, forecast
@@ -21,9 +22,8 @@ def _explained(case: Case, growth: Growth, followed: Followed) -> tuple[Growth, 
     if why.harmless and case.limit is None:
         growth = replace(growth, verdict="note", reason=why.harmless)
     elif why.harmless and growth.in_reserve:
-        growth = replace(
-            growth, verdict="inconclusive", reason=f"may be over its limit, but {why.harmless}"
-        )
+        reason = f"may be over its limit, but {why.harmless}"
+        growth = replace(growth, verdict="inconclusive", reason=reason)
     elif not why.harmless and metric != "handle_growth":
         free = followed.free.get(growth.source if metric == "device_growth" else "")
         why = replace(why, remarks=[*why.remarks, *forecast(growth, followed.levels, free)])
@@ -41,8 +41,8 @@ def judge_growth(case: Case) -> list[Finding]:
     if growth.verdict == "inconclusive":
         # One line says that the loop was too short, not one for each metric.
         asked = metric == "ram_growth" or limit is not None
-        return [Explanation().finding(metric, "inconclusive", f"{metric} {growth.reason}")] * asked
-    step = {"forward": "call", "epochs": "epoch"}.get(seen.kind, "step")
+        return [finding(metric, "inconclusive", f"{metric} {growth.reason}")] * asked
+    step = STEP_NOUNS.get(seen.kind, "step")
     amount = size(growth.rate)
     if metric == "handle_growth":
         kind = "process" if growth.source == "processes" else growth.source[:-1] or "handle"
@@ -55,7 +55,5 @@ def judge_growth(case: Case) -> list[Finding]:
     if growth.reason:
         default = limit is None and growth.verdict == "fail"
         text += f" ({'default rule: ' if default else ''}{growth.reason})"
-    found = why.finding(
-        metric, growth.verdict, f"{metric} {text}", growth.value, limit.value if limit else None
-    )
-    return [replace(found, unit=unit)]
+    found = finding(metric, growth.verdict, f"{metric} {text}", value=growth.value)
+    return [replace(why.on(found), unit=unit, limit=limit.value if limit else None)]

@@ -6,13 +6,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
-from typing import Literal
 
 from ..._model.evidence import Cost, Work
 from ..._model.observation import Observation
-from ..._model.results import Change
+from ..._model.results import Change, Scope
 from ..._model.units import count, show
-from .checkpoint_parts import gained
+from .checkpoint_parts import INDEX, gained
 
 COSTS = tuple(member.name for member in fields(Cost))
 #: `blocks.*` is the sum of the modules under `blocks` that have no row of their own.
@@ -24,7 +23,6 @@ _FEW, _MOST = 3, 0.8
 #: A smaller share of the change than this is not worth a line.
 _SLIGHT = 0.05
 _LINE_NUMBER = re.compile(r":\d+(?=: |$)")
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 #: Before and after, by name.
 _Pairs = dict[str, tuple[float, float]]
@@ -42,16 +40,11 @@ def syncs_by_text(work: Work) -> dict[str, float]:
     return dict(totals)
 
 
-def _rests(name: str) -> Iterator[str]:
-    """The rows that could hold a module which has none of its own, nearest first."""
-    parts = name.split(".")
-    for depth in range(len(parts) - 1, -1, -1):
-        yield ".".join([*parts[:depth], REST])
-
-
 def row_of(name: str, rows: Mapping[str, Cost]) -> str:
-    """The row of a folded table that holds this module."""
-    return name if name in rows else next((rest for rest in _rests(name) if rest in rows), name)
+    """The row of a folded table that holds this module: its own, or the nearest rest."""
+    parts = name.split(".")
+    rests = (".".join([*parts[:depth], REST]) for depth in reversed(range(len(parts))))
+    return name if name in rows else next((rest for rest in rests if rest in rows), name)
 
 
 def _pairs(metric: str, before: Mapping[str, Cost], after: Mapping[str, Cost]) -> _Pairs:
@@ -91,12 +84,7 @@ def _roll_up(path: str, pairs: _Pairs, depth: int) -> Iterator[tuple[str, _Pairs
         yield from _roll_up(name, branch, depth + 1)
 
 
-def _ranked(
-    metric: str,
-    scope: Literal["module", "operator"],
-    groups: Mapping[str, _Pairs],
-    direction: float,
-) -> list[Change]:
+def _ranked(metric: str, scope: Scope, groups: dict[str, _Pairs], direction: float) -> list[Change]:
     changes = [
         Change(metric, scope, name, *map(sum, zip(*pairs.values(), strict=True)))
         for name, pairs in groups.items()
@@ -112,11 +100,8 @@ def _ranked(
 def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
     """Where to look inside a row that stands for many modules."""
     if change.name.endswith(REST):
-        inside = {
-            name: getattr(cost, change.metric)
-            for name, cost in after.modules.items()
-            if row_of(name, before.modules) == change.name
-        }
+        held = (name for name in after.modules if row_of(name, before.modules) == change.name)
+        inside = {name: getattr(after.modules[name], change.metric) for name in held}
         top = max(inside, key=inside.__getitem__, default=None)
         return f", largest now {top} at {show(change.metric, inside[top])}" if top else ""
     changed = {name: abs(new - old) for name, (old, new) in pairs.items() if old != new}
@@ -124,7 +109,7 @@ def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
         return ""
     alike: dict[str, float] = defaultdict(int)
     for name, moved in changed.items():
-        alike[change.name + _INDEX.sub("N", name.removeprefix(change.name))] += moved
+        alike[change.name + INDEX.sub("N", name.removeprefix(change.name))] += moved
     top = max(alike, key=alike.__getitem__)
     most = f", most in {top}" if alike[top] > _moved(pairs) / 2 else ""
     return f", over {len(changed)} modules{most}"
@@ -133,10 +118,8 @@ def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
 def _line(change: Change, remark: str = "") -> str:
     metric, moved = change.metric, change.after - change.before
     label = f"{change.scope} {change.name}" if change.name else "outside any module"
-    return (
-        f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} "
-        f"({show(metric, change.before)} -> {show(metric, change.after)}){remark}"
-    )
+    both = f"{show(metric, change.before)} -> {show(metric, change.after)}"
+    return f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} ({both}){remark}"
 
 
 def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
@@ -144,28 +127,20 @@ def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
     old, new = syncs_by_text(before), syncs_by_text(after)
     rises = Counter({text: reads - old.get(text, 0) for text, reads in new.items()})
     places = {without_line(place): place for place in reversed(after.syncs)}
-    return {
-        places[text]: (old.get(text, 0), new[text])
-        for text, rise in rises.most_common(_ROWS)
-        if rise > 0
-    }
+    risen = (text for text, rise in rises.most_common(_ROWS) if rise > 0)
+    return {places[text]: (old.get(text, 0), new[text]) for text in risen}
 
 
 def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
     """What accounts for the difference in one metric, largest first: as text and as data."""
-    if metric == "checkpoint_size":
-        rise = after.metrics[metric] - before.metrics[metric]
-        return gained(before.checkpoint, after.checkpoint, rise) if rise > 0 else [], []
-    old, new = before.work, after.work
-    if old is None or new is None:
+    old, new, direction = before.work, after.work, after.metrics[metric] - before.metrics[metric]
+    if metric == "checkpoint_size" and direction > 0:
+        return gained(before.checkpoint, after.checkpoint, direction), []
+    if old and new and metric == "syncs":
+        risen = risen_reads(old, new)
+        return [f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()], []
+    if old is None or new is None or metric not in COSTS:
         return [], []
-    if metric == "syncs":
-        return [
-            f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen_reads(old, new).items()
-        ], []
-    if metric not in COSTS:
-        return [], []
-    direction = after.metrics[metric] - before.metrics[metric]
     groups = {
         name: pairs
         for path, branch in _branches(_pairs(metric, old.modules, new.modules), 1).items()
@@ -196,11 +171,8 @@ def _only_in(work: Work, other: Work) -> list[str]:
 def _swapped(old: Work, new: Work) -> tuple[list[str], list[str]] | None:
     """Operators that did the arithmetic and no longer run, and those that do it now."""
     gone = [name for name in _only_in(old, new) if old.operators[name].flops]
-    grown = [
-        name
-        for name, cost in sorted(new.operators.items())
-        if cost.flops > old.operators.get(name, Cost()).flops
-    ]
+    then = {name: cost.flops for name, cost in old.operators.items()}
+    grown = sorted(name for name, cost in new.operators.items() if cost.flops > then.get(name, 0))
     return (gone, grown) if gone and grown else None
 
 
@@ -232,9 +204,6 @@ def circumstances(before: Observation, after: Observation) -> list[str]:
     then = {**before.environment.packages, "torch": before.environment.torch}
     now = {**after.environment.packages, "torch": after.environment.torch}
     # Which packages are imported depends on the other tests, so only versions count.
-    moved = [
-        f"{name} {then[name]} -> {version}"
-        for name, version in sorted(now.items())
-        if then.get(name, version) != version
-    ]
+    changed = sorted(name for name in then.keys() & now.keys() if then[name] != now[name])
+    moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
     return [*lines, f"Versions changed: {_listed(moved)}."] if moved else lines

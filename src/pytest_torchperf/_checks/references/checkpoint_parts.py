@@ -14,14 +14,14 @@ _MOST_PARTS = 16
 _SHOWN = 5
 #: A smaller share of the difference than this is not worth a line.
 _SLIGHT = 0.05
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 def parts_of(tensors: Iterable[tuple[str, int]]) -> dict[str, int]:
     """Bytes by name. Like tensors of numbered layers are one part, as `blocks.N.weight`."""
     parts: Counter[str] = Counter()
     for name, held in tensors:
-        parts[_INDEX.sub("N", name)] += held
+        parts[INDEX.sub("N", name)] += held
     ranked = sorted(parts.items(), key=lambda part: (-part[1], part[0]))
     rest = sum(held for _, held in ranked[_MOST_PARTS:])
     return dict(ranked[:_MOST_PARTS]) | ({_REST: rest} if rest else {})

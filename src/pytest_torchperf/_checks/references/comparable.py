@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._model.evidence import Work
+from ..._model.evidence import Work, architecture
 from ..._model.observation import Observation
 from .blame import row_of, syncs_by_text
 from .unevenness import ranks
 
-#: Operating systems have their own words for one architecture.
-_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}
 _SHAPES_SHOWN = 2
 #: So many uneven steps do not come in the same order twice by luck.
 _CONVINCING_STEPS = 6
@@ -33,10 +31,9 @@ def platform_of(snapshot: Observation) -> Platform:
     devices = snapshot.work.devices if snapshot.work else ()
     # Work on an accelerator touches the host now and then, which does not make it another kind.
     types = {device.partition(":")[0] for device in devices} - {"cpu", "meta"}
-    architecture = environment.architecture.lower()
     return Platform(
         "+".join(sorted(types)) or "cpu",
-        _ARCHITECTURES.get(architecture, architecture),
+        architecture(environment.architecture, in_baseline=True),
         "+".join(sorted(environment.backends)) or "none",
         ".".join(environment.torch.partition("+")[0].split(".")[:2]),
     )
@@ -82,12 +79,6 @@ def _repeated_read(old: Work, new: Work) -> str | None:
     return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)
 
 
-def _take_turns_alike(old: Work, new: Work) -> bool | None:
-    """Whether heavy and light steps came in one order both times. None unless both had some."""
-    shared = min(len(old.steps), len(new.steps))
-    return ranks(old.steps[:shared]) == ranks(new.steps[:shared]) if shared else None
-
-
 def _feeds_itself_otherwise(old: Work, new: Work) -> bool:
     """Inputs that follow the step's number on both sides, each by its own rule, are the code's
     doing: a decoder that lost its cache is given the whole sequence."""
@@ -105,16 +96,16 @@ def chance(before: Observation, after: Observation) -> str | None:
             return f"the work depends on data or chance, and took another path at {place}"
     if line := _repeated_read(old, new):
         return f"the work may depend on data or chance: a loop changed its length at {line}"
-    alike = _take_turns_alike(old, new)
-    repeated = alike and min(len(old.steps), len(new.steps)) >= _CONVINCING_STEPS
+    # Whether heavy and light steps came in one order both times.
+    shared = min(len(old.steps), len(new.steps))
+    alike = ranks(old.steps[:shared]) == ranks(new.steps[:shared])
+    repeated = alike and shared >= _CONVINCING_STEPS
     # A rare heavy step says nothing against the usual one.
-    shuffled = alike is False and any(len(set(work.steps[:3])) > 1 for work in (old, new))
+    shuffled = not alike and any(len(set(work.steps[:3])) > 1 for work in (old, new))
     if shuffled or ((old.varies or new.varies) and not repeated):
         return "the work depends on data or chance, and varies from call to call"
     explained = new_inputs(before, after) or _feeds_itself_otherwise(old, new)
     if set(old.inputs) != set(new.inputs) and not explained:
-        return (
-            "the work depends on data or chance: input shapes vary from call to call "
-            f"({_shapes(old.inputs)} then, {_shapes(new.inputs)} now)"
-        )
+        shapes = f"{_shapes(old.inputs)} then, {_shapes(new.inputs)} now"
+        return f"the work depends on data or chance: input shapes vary from call to call ({shapes})"
     return None

@@ -39,12 +39,8 @@ def counts_of(metrics: Mapping[str, float]) -> dict[str, float]:
 
 def tolerances_of(name: str, settings: Settings) -> dict[str, Tolerance]:
     """The exact metrics that are compared for the measurement `name`."""
-    given = {metric: settings.tolerance(metric) for metric in EXACT}
-    return {
-        metric: tolerance
-        for metric, tolerance in given.items()
-        if tolerance is not None and not settings.is_off(metric, name)
-    }
+    given = {m: settings.tolerance(m) for m in EXACT if not settings.is_off(m, name)}
+    return {metric: tolerance for metric, tolerance in given.items() if tolerance is not None}
 
 
 def exceeds(value: float, reference: float, tolerance: Tolerance) -> bool:
@@ -126,9 +122,8 @@ def compare_counts(
         why = Explanation(evidence)
         if rose:
             if metric == "syncs" and before.work and after.work:
-                why = replace(
-                    why, places=list(map(Work.place_of, risen_reads(before.work, after.work)))
-                )
+                places = map(Work.place_of, risen_reads(before.work, after.work))
+                why = Explanation(evidence, places=list(places))
             elif not evidence and not step and accept:  # a ref's side keeps no such evidence
                 why = explain(after, metric)
             evidence = [*reasons(before, after), *why.lines, *circumstances(before, after)]

@@ -10,28 +10,18 @@ from ..._model.metrics import Tolerance
 from ..._model.observation import ONE_OFFS, Observation
 from ..._model.results import SAVED_TIME, Finding, Verdict, finding
 from ..._model.settings import Settings
-from ..._model.units import count, plural, seconds
-from ..doubts import interference, undisturbed_s
+from ..._model.units import plural, seconds
+from ..doubts import Overrun, doubt_on
 from .comparable import platform_of
 from .counts import allowance, difference
 
 #: Caches and clock speed alone move a short call by this much between processes.
 _TINY_S = 50e-6
-#: The most that a page fault was seen to cost, with the zeroing and the later release of its page.
-_FAULT_S = 4e-6
-#: Work that ran for less than this in all can lie wholly inside a slow spell of the machine.
-_SPELL_S = 0.25
-#: The most that is put down to a spell that left no trace, such as a busy hypervisor's.
-_SPELL_FACTOR = 10
 _FEW_SAMPLES = 3
-#: A call that waits this share of its time for a processor also runs up to this much slower on it.
-_CONTENDED, _CROWDING = 0.05, 1.6
 #: A time of which other processes took this share is not saved.
 _BUSY = 0.25
 #: A yardstick that was this much slower when the time was saved could hide a slowdown.
 _SLOW_THEN = 1.5
-#: What runs once must have done real work then (not hit a cache), and far more of it now.
-_ONCE_LEAST_S, _ONCE_FACTOR, _ONCE_RISE_S = 0.02, 3.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -89,20 +79,13 @@ def was_busy(snapshot: Observation) -> bool:
 
 
 def to_save(snapshot: Observation) -> SavedTime | None:
-    timing = snapshot.timing
-    if timing is None or not is_timed(snapshot):
-        return None
-    if timing.inspected or timing.tracer or was_busy(snapshot):
+    timing = snapshot.timing if is_timed(snapshot) else None
+    if timing is None or timing.inspected or timing.tracer or was_busy(snapshot):
         return None
     calm = max(timing.fastest_s, timing.mean_s - timing.stalled_s)
-    return SavedTime(
-        machine_of(snapshot),
-        timing.threads,
-        _short(min(snapshot.metrics["time"], calm)),
-        _short(timing.fastest_s),
-        round(timing.page_faults),
-        timing.yardstick_s and _short(timing.yardstick_s),
-    )
+    times = _short(min(snapshot.metrics["time"], calm)), _short(timing.fastest_s)
+    faults, yardstick = round(timing.page_faults), timing.yardstick_s and _short(timing.yardstick_s)
+    return SavedTime(machine_of(snapshot), timing.threads, *times, faults, yardstick)
 
 
 def saved_here(times: Iterable[SavedTime], snapshot: Observation, threads: int) -> SavedTime | None:
@@ -125,36 +108,10 @@ def _runs_once(now: Observation, timing: Timing) -> bool:
 
 def _doubt(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> str | None:
     """What could explain a time past its limit, other than slower code."""
-    limit = limit_of(saved, rule)
-    calm = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
-    least = min(calm, max(timing.fastest_s, calm / _SPELL_FACTOR))
-    if max(least, timing.fastest_s) <= limit:
-        return f"the fastest call took {seconds(timing.fastest_s)}, so the machine may be busy"
-    if least <= limit:
-        return f"the machine was busy: threads waited {seconds(timing.stalled_s)} for a processor"
-    least = undisturbed_s(least, timing)
-    if least <= limit:
-        return " and ".join(interference(timing))
-    slowness = max(1.0, _slowness(saved, timing))
-    if least / slowness <= limit:
-        return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
-    if timing.stalled_s > _CONTENDED * timing.mean_s and least <= limit * _CROWDING:
-        return "the machine was busy, and other processes share the processor's caches"
-    faults = max(0.0, timing.page_faults - saved.page_faults)
-    if least / slowness - faults * _FAULT_S <= limit:
-        return f"the allocator could explain it, with {count(faults)} more page faults"
-    if rule.own:
-        return None
-    if _runs_once(now, timing):
-        worked = min(least, timing.cpu_s) / slowness - faults * _FAULT_S
-        far = max(limit, saved.time * _ONCE_FACTOR, saved.time + _ONCE_RISE_S)
-        if saved.time < _ONCE_LEAST_S or worked <= far:
-            return "it runs once, so test order or the disk cache could explain it"
-    elif max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S and (
-        undisturbed_s(calm, timing) <= limit * _SPELL_FACTOR
-    ):
-        return "the work was too short to outlast a slow spell of the machine"
-    return None
+    over = Overrun(now.metrics["time"], limit_of(saved, rule), timing, saved_s=saved.time)
+    slowness, faults = _slowness(saved, timing), timing.page_faults - saved.page_faults
+    over = replace(over, slowness=max(1.0, slowness), faults=max(0.0, faults))
+    return doubt_on(replace(over, lenient=not rule.own, once=_runs_once(now, timing)))
 
 
 def judge_time(
