@@ -72,8 +72,6 @@ def _read(paths: Sequence[Path], output: Path) -> Report:
     return join(list(reports.values()))
 
 
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:

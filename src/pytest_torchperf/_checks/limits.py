@@ -20,8 +20,6 @@ _GUARD_FAILURES = 3
 _LOADING = ": the device loads, compiles and tunes kernels at their first use"
 
 
-
-
 def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list[Finding]:
     busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
     if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:

@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from .._model.evidence import Environment
+from .._model.evidence import Environment, architecture
 from .system import procfs
 from .system.machine_load import usable_cores
 from .system.unpatched import WINDOWS, system
@@ -17,9 +17,6 @@ _PACKAGES = (
     *("accelerate", "diffusers", "lightning", "peft", "pytorch_lightning", "timm"),
     *("torchaudio", "torchmetrics", "torchvision", "transformers", "triton"),
 )
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-
-
 #: What `platform.processor` says on macOS, which saved times are keyed by.
 _APPLE = {"arm64": "arm", "x86_64": "i386"}
 
@@ -59,7 +56,7 @@ def environment(accelerators: dict[str, str]) -> Environment:
         torch=f"{torch.__version__}",
         python=sys.version.partition(" ")[0],
         system=system_name,
-        architecture=_ARCHITECTURES.get(machine.lower(), machine.lower()),
+        architecture=architecture(machine),
         processor=processor,
         cores=usable_cores(),
         backends=_backends(bool(accelerators)),

@@ -54,8 +54,6 @@ class _Stored(Report):
     other_environments: list[Environment] = field(default_factory=list)
 
 
-
-
 def _whole(digits: str) -> float:
     """An integer too long for any float becomes infinity, which is then refused by its place."""
     return int(digits) if len(digits) < 300 else float("inf")

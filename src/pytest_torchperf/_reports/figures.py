@@ -47,10 +47,6 @@ def _finite(points: Iterable[svg.Point]) -> list[svg.Point]:
     return sorted(point for point in points if math.isfinite(point[1]))
 
 
-
-
-
-
 def _timing(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
     calls = [point for point in _finite(measurement.details.calls) if point[1] > 0]
     if len(calls) < 2:
@@ -100,8 +96,6 @@ def _memory(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
             legend.append(("boundary", "new epoch"))
         title = f"Memory gained: {place}"
         yield Figure(title, plot.render(f"{title}. At the end: {ends}"), legend)
-
-
 
 
 def _denormals(details: Details) -> Iterator[Figure]:

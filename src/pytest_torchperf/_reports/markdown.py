@@ -124,8 +124,6 @@ def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[_Section]:
     yield _Section("Measured on:\n\n", machines, "machine", "\n")
 
 
-
-
 def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
     """Whatever does not fit in `most_bytes` is counted instead of shown."""
     tests = triage.entries(report)

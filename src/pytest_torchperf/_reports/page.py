@@ -33,8 +33,6 @@ _SLOT = "<!--plots-->"
 _LEFT_OUT = '<p class="remark">Plots are left out of a report this large; see results.json.</p>'
 
 
-
-
 def _tiles(measurement: MeasurementResult) -> Iterator[tuple[str, str, Verdict | None, str]]:
     """Each metric, with its value, verdict and limit."""
     for metric, value in text.finite(measurement.metrics).items():
@@ -49,8 +47,6 @@ def _prose(line: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text.plain(line)))))
 
 
-
-
 def _changes(measurement: MeasurementResult) -> list[Change]:
     """The largest for each metric and scope; their units differ, so they are ranked apart."""
     groups: dict[tuple[str, str], list[Change]] = {}
@@ -63,8 +59,6 @@ def _changes(measurement: MeasurementResult) -> list[Change]:
 def _largest(entry: triage.ReportedTest, metric: str) -> float | None:
     values = (each.metrics.get(metric, math.nan) for each in entry.test.measurements)
     return max(filter(math.isfinite, values), default=None)
-
-
 
 
 def _swept(measurement: MeasurementResult) -> list[str]:

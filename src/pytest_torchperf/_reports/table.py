@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from .._model.metrics import METRICS
-from .._model.results import VERDICTS, MeasurementResult, SizeResult, Verdict
+from .._model.results import VERDICTS, MeasurementResult, Verdict
 from .._model.units import plural
 from . import text, triage
 from .lines import Line, Tone, shortened, wrapped
@@ -24,8 +24,6 @@ _WORDS: dict[Verdict | None, tuple[str, Tone]] = {
     "note": ("note", "cyan"),
     "pass": ("pass", ""),
 }
-
-
 
 
 def _cell(metric: str, metrics: dict[str, float]) -> str:
@@ -104,8 +102,6 @@ def table(tests: list[ReportedTest], width: int) -> Iterator[Line]:
             yield from _measurement(grid, each, width)
     if any(METRICS[each].kind in ("growth", "rate") for each in grid.widths.keys() & METRICS):
         yield Line("Growth is per step.")
-
-
 
 
 def _rank(measurement: MeasurementResult) -> tuple[int, float]:

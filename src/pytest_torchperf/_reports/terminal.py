@@ -43,7 +43,10 @@ def _finding(name: str, found: Finding, width: int, *, causes: bool) -> Iterator
 
 def _group(group: Group, width: int, *, causes: bool) -> list[Line]:
     name = shortened(text.plain(group.test), max(width - len(group.others), width // 2))
-    return [Line(name + group.others), *_finding(group.measurement, group.found, width, causes=causes)]
+    return [
+        Line(name + group.others),
+        *_finding(group.measurement, group.found, width, causes=causes),
+    ]
 
 
 def _grouped(groups: list[Group], width: int, room: int, *, causes: bool) -> list[Line]:
