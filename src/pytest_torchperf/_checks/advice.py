@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from statistics import fmean
 
 from .._model.observation import ONE_OFFS, Observation
 from .._model.results import Finding, finding
@@ -55,11 +54,10 @@ def _cuda_settings(seen: Observation) -> Iterator[Finding]:
 
 
 def _restarted_workers(seen: Observation) -> Iterator[Finding]:
-    waiting = seen.waiting
-    if waiting and waiting.restarts and (each_s := fmean(waiting.restarts)) > _RESTART_S:
-        total_s = sum(waiting.restarts)
+    if (waiting := seen.waiting) and (total_s := sum(waiting.restarts)):
+        each_s = total_s / len(waiting.restarts)
         share = total_s / (total_s + waiting.steps * seen.metrics.get("time", 0.0))
-        if share > _RESTART_SHARE:
+        if each_s > _RESTART_S and share > _RESTART_SHARE:
             headline = "the loader's workers are started again for each epoch"
             cost = f"That takes {seconds(each_s)} each time, {percent(share)} of the loop."
             yield finding("data_wait", "note", headline, cost, cure="Fix: persistent_workers=True.")

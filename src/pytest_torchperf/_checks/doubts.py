@@ -137,4 +137,4 @@ _DOUBTS = (
 
 
 def doubt_on(over: Overrun) -> str | None:
-    return next(filter(None, (rule(over) for rule in _DOUBTS)), None)
+    return next((words for rule in _DOUBTS if (words := rule(over)) is not None), None)
