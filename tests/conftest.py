@@ -111,7 +111,10 @@ class FakeClock:
 
 @pytest.fixture
 def spend(monkeypatch):
-    """Puts the plugin on a fake clock. To an in-process inner test, `spend` is a builtin."""
+    """Puts the plugin on a fake clock. To an in-process inner test, `spend` is a builtin.
+
+    A call that spends nothing is repeated thousands of times, so cap such calls.
+    """
     fake = FakeClock()
     monkeypatch.setattr(Clock, "now", staticmethod(lambda: fake.wall_s))
     monkeypatch.setattr(Clock, "processor", staticmethod(lambda: fake.processor_s))

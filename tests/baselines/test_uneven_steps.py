@@ -2,7 +2,7 @@
 
 UPDATE = "--torchperf-update"
 ADVERSARIES = """
-    pytestmark = pytest.mark.torchperf(tolerance={{"saved_time": None}})
+    pytestmark = pytest.mark.torchperf(tolerance={{"saved_time": None}}, max_warmup=None)
 
     def train(batches, every, offset):
         torch.manual_seed(0)
@@ -28,7 +28,7 @@ ADVERSARIES = """
 DROPPING = """
     import random
 
-    pytestmark = pytest.mark.torchperf(tolerance={{"saved_time": None}})
+    pytestmark = pytest.mark.torchperf(tolerance={{"saved_time": None}}, max_warmup=None)
 
     class Dropping(nn.Sequential):
         def forward(self, x):
@@ -54,7 +54,7 @@ DROPPING = """
 """
 
 
-def test_a_heavier_rare_step_fails(run, spend):
+def test_a_heavier_rare_step_fails(run):
     run(ADVERSARIES.format(passes=0), UPDATE).result.assert_outcomes(passed=8)
     run(ADVERSARIES.format(passes=0)).result.assert_outcomes(passed=8)
     done = run(ADVERSARIES.format(passes=4))
@@ -62,7 +62,7 @@ def test_a_heavier_rare_step_fails(run, spend):
     done.result.assert_outcomes(failed=8)
 
 
-def test_layers_dropped_by_pythons_random_fail_no_test(run, spend):
+def test_layers_dropped_by_pythons_random_fail_no_test(run):
     run(DROPPING.format(seed=0), UPDATE).result.assert_outcomes(passed=6)
     for seed in (1, 2, 3):
         done = run(DROPPING.format(seed=seed))

@@ -212,10 +212,10 @@ def test_checkpoints(run):
 def test_advice_appears_where_it_matters(run, spend):
     done = run("""
         def test_gradients(torchperf):
-            torchperf.forward(net(2048), torch.ones(256, 8))
+            torchperf.using(calls=8).forward(net(2048), torch.ones(256, 8))
 
         def test_small_gradients(torchperf):
-            torchperf.forward(net(), torch.ones(8))
+            torchperf.using(calls=8).forward(net(), torch.ones(8))
 
         def test_overwritten(torchperf, monkeypatch):
             uniform = torch.Tensor.uniform_
