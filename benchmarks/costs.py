@@ -46,7 +46,8 @@ import pytest
 middle = time.perf_counter()
 import pytest_torchperf.plugin
 imported = time.perf_counter()
-import pytest_torchperf._features.wiring
+for part in pytest_torchperf.plugin._PARTS:
+    __import__("pytest_torchperf" + part)
 print(*((end - middle) / (middle - start) for end in (imported, time.perf_counter())))
 """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,10 @@ from ._model.metrics import METRICS
 
 if TYPE_CHECKING:
     from ._session.fixture import TorchPerf
+
+_FEATURES = ("against", "isolate", "torchrun", "xdist", "baselines", "benchmark")
+#: Each of these modules has a `register`, which adds what this run needs of it.
+_PARTS = ("._session.gate", *(f"._features.{n}.plugin" for n in _FEATURES), "._session.reporting")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,9 +58,11 @@ def pytest_configure(config: pytest.Config) -> None:
         "torchperf(max_<metric>=..., tolerance={...}, mode='gate', isolate=False): "
         "measure this test, and fail it on a performance fault",
     )
-    from ._features.wiring import wire
+    from ._session import hooks
 
-    wire(config)
+    config.pluginmanager.add_hookspecs(hooks)
+    for part in _PARTS:
+        importlib.import_module(part, __package__).register(config)
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import sys
 import time
 
 from pytest_torchperf._children.link import Link
+from pytest_torchperf._children.messages import Collected, Ended
 from pytest_torchperf._features.against.pacer import Cut, TurnPacer
-from pytest_torchperf._model.codec import encode
 from pytest_torchperf._model.evidence import Environment
 from pytest_torchperf._model.observation import Observation
 
@@ -45,17 +45,17 @@ def perform(turns, what, name, seconds=0, steps=10**6):
 
 
 link = Link()
-order = link.ask(collected=list(tests), errors={})
-while order["run"]:
+order = link.ask(Collected(list(tests), {}))
+while order.test:
     turns = TurnPacer(link, order)
     snapshots = {
         name: Observation({"time": seconds}, name=what, kind=what, environment=MACHINE)
-        for what, name, seconds, *_ in tests[order["run"]]
+        for what, name, seconds, *_ in tests[order.test]
         if what != "fixture"
     }
     try:
-        for action in tests[order["run"]]:
+        for action in tests[order.test]:
             perform(turns, *action)
     except Cut:
         note("cut")
-    order = link.ask(times=turns.times, cut=turns.cut, snapshots=encode(snapshots))
+    order = link.ask(Ended(turns.times, turns.cut, snapshots))

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from repos import commit, eventually, git, gone, write
 
-from pytest_torchperf._features.against.reference import adopt
-from pytest_torchperf._features.against.verdicts.findings import Outcome
+from pytest_torchperf._features.against.plugin import adopt
+from pytest_torchperf._features.against.verdicts.outcome import Outcome
 from pytest_torchperf._model.codec import encode
 
 SHOP = """\

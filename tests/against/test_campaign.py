@@ -14,7 +14,8 @@ from pytest_torchperf._children.process import Launch
 from pytest_torchperf._children.scratch import Scratch
 from pytest_torchperf._features.against import pairs
 from pytest_torchperf._features.against.pairs import Campaign, ComparedTest
-from pytest_torchperf._features.against.verdicts.comparison import TestComparison
+from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
+from pytest_torchperf._features.against.verdicts.outcome import Outcome
 from pytest_torchperf._model.metrics import Tolerance
 from pytest_torchperf._model.settings import Layer, Settings
 
@@ -96,6 +97,16 @@ def test_a_lost_side_is_named_and_the_other_tests_go_on(compare, side, what, wor
     assert ("out of luck" in bad.reason) == (what == "die")
     assert (bad.died, bad.hung) == (ours and what == "die", ours and what == "hang")
     assert verdicts(outcomes["good"]) == {"b": "pass"}
+
+
+@pytest.mark.parametrize("fate", ["died", "hung"])
+def test_a_side_that_is_lost_after_a_good_pair_is_remembered(fate):
+    entry = ComparedTest("test", "file", TestComparison(Settings()))
+    entry.case.add(PairRun())
+    entry.trouble = Outcome(verdict="inconclusive", reason=f"it {fate}", **{fate: True})
+    outcome = Campaign("main", None, None, print).run([entry], ())["test"]
+    assert (outcome.died, outcome.hung) == (fate == "died", fate == "hung")
+    assert (outcome.reason == "it hung") == outcome.hung
 
 
 def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):

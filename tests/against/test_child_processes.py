@@ -13,10 +13,15 @@ import pytest
 from repos import eventually, gone
 
 from pytest_torchperf._children import process
+from pytest_torchperf._children.messages import Reported
 from pytest_torchperf._children.process import Child, Launch, LostError, Patience
 from pytest_torchperf._children.scratch import Scratch
 
-PRELUDE = "import os, subprocess, sys, time\nfrom pytest_torchperf._children.link import Link\n"
+PRELUDE = """import os, subprocess, sys, time
+from pytest_torchperf._children.link import Link
+from pytest_torchperf._children.messages import Reported
+def say(*words): Link().say(Reported(" ".join(map(str, words))))
+"""
 WORKER = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(300)'])"
 
 
@@ -33,10 +38,8 @@ def start():
 
 
 def test_a_death_is_noticed_while_a_worker_holds_the_pipe(start):
-    child = start(
-        f"worker = {WORKER}\nLink().say(pid=worker.pid)\nprint('bye', flush=True)\nos._exit(3)"
-    )
-    worker = child.hear(Patience(60))["pid"]
+    child = start(f"worker = {WORKER}\nsay(worker.pid)\nprint('bye', flush=True)\nos._exit(3)")
+    worker = int(child.hear(Patience(60)).text)
     with pytest.raises(LostError, match="exited with status 3") as lost:
         child.hear(Patience(60))
     assert lost.value.output == "bye"
@@ -58,8 +61,8 @@ def test_time_that_the_parent_spent_suspended_is_no_hang(start, monkeypatch):
     clock = itertools.chain([0.0], itertools.count(3600.0, 0.001))  # as after Ctrl-Z and `fg`
     monkeypatch.setattr(process, "monotonic", lambda: next(clock))
     monkeypatch.setattr(process, "_POLL_S", 0.01)
-    child = start("time.sleep(0.2)\nLink().say(awake=True)")
-    assert child.hear(Patience(total_s=600, idle_s=120)) == {"awake": True}
+    child = start("time.sleep(0.2)\nsay('awake')")
+    assert child.hear(Patience(total_s=600, idle_s=120)) == Reported("awake")
 
 
 def test_a_killed_parent_leaves_no_process_and_no_folder():
@@ -68,11 +71,11 @@ def test_a_killed_parent_leaves_no_process_and_no_folder():
         from pytest_torchperf._children.process import Child, Launch, Patience
         from pytest_torchperf._children.scratch import Scratch
         scratch = Scratch()
-        code = {PRELUDE + f"Link().say(pids=[os.getpid(), {WORKER}.pid]); time.sleep(300)"!r}
+        code = {PRELUDE + f"say(os.getpid(), {WORKER}.pid); time.sleep(300)"!r}
         child = Child(Launch([sys.executable, "-c", code], ".", os.environ), scratch)
-        pids = child.hear(Patience(60))["pids"]
+        pids = child.hear(Patience(60)).text
         child.pause()
-        print(*pids, scratch.path, flush=True)
+        print(pids, scratch.path, flush=True)
         time.sleep(300)
     """
     with subprocess.Popen(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pytest_torchperf._children.launching import timeout_of
+from pytest_torchperf._session.configuration import timeout_of
 
 
 def test_a_cold_start_is_cold_again_and_a_crash_fails_only_its_test(run):

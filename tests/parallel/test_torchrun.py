@@ -159,7 +159,8 @@ def test_raises(torchperf):
     step = training(lambda: 1 / (RANK == 0 or step.calls < 5))
     torchperf.forward(step)
 """
-    pytester.makeconftest(CONFTEST + "from pytest_torchperf._session import team; team.STUCK_S = 2")
+    hurry = "from pytest_torchperf._features.torchrun import exchange; exchange.STUCK_S = 2"
+    pytester.makeconftest(CONFTEST + hurry)
     assert torchrun(pytester, port, source).ret == 1
     assert "ZeroDivisionError" in failures(pytester, 1)["test_raises"]
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 
 import filelock
 import pytest
@@ -109,6 +110,13 @@ def test_without_a_usable_folder_sections_still_run(pacer):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
 @pytest.mark.parametrize(("mark", "seconds"), [("30", 3), ("timeout=30", 3), ("0", 120)])
 def test_waiting_leaves_most_of_a_timeout_to_the_test(pytester, mark, seconds):
+    if find_spec("pytest_timeout") is None:
+        pytester.makeconftest("""
+            def pytest_addoption(parser):
+                parser.addoption("--timeout", type=float)
+                parser.addoption("--timeout-method")
+                parser.addini("timeout", "")
+            """)
     pytester.makepyfile(f"import pytest\n@pytest.mark.timeout({mark})\ndef test_a(): pass")
     (item,), _ = pytester.inline_genitems()
     assert plugin._patience(item) == seconds

@@ -4,8 +4,6 @@ from importlib.util import find_spec
 
 import pytest
 
-from pytest_torchperf._features.isolate.reruns import forbid_reruns
-
 SOURCE = """
 import pathlib, pytest
 
@@ -33,12 +31,14 @@ def test_it(server):
 def attempts(pytester):
     """`attempts(plugin, marker, passes_at, *options)` gives the result, and what happened."""
 
-    def attempts(plugin, marker, passes_at, *options, isolate=True, plugins=()):
+    def attempts(plugin, marker, passes_at, *options, isolate=True):
         if find_spec("pytest_rerunfailures" if plugin == "rerunfailures" else plugin) is None:
             pytest.skip(f"needs {plugin}")
         other = "flaky" if plugin == "rerunfailures" else "rerunfailures"
         pytester.makepyfile(SOURCE.format(marker=marker, passes_at=passes_at, isolate=isolate))
-        result = pytester.runpytest("-p", f"no:{other}", *options, plugins=plugins)
+        # The outer run's flaky has patched pytest's runner, and a side must start without that.
+        start = pytester.runpytest if isolate else pytester.runpytest_subprocess
+        result = start("-p", f"no:{other}", *options)
         return result, (pytester.path / "journal").read_text().split()
 
     return attempts
@@ -70,11 +70,13 @@ def test_filters_and_the_suites_cap_hold(attempts, marker, options, made):
 
 
 @pytest.mark.parametrize("plugin", ["rerunfailures", "flaky"])
-def test_the_marker_reruns_nothing_in_a_side(attempts, plugin):
-    class Side:
-        def pytest_collection_finish(self, session):
-            forbid_reruns(session)
+def test_the_marker_reruns_nothing_in_a_side(attempts, plugin, pytester):
+    pytester.makeconftest("""
+        from pytest_torchperf._features.isolate.reruns import forbid_reruns
 
-    result, journal = attempts(plugin, "3", 9, isolate=False, plugins=[Side()])
+        def pytest_collection_finish(session):
+            forbid_reruns(session)
+    """)
+    result, journal = attempts(plugin, "3", 9, isolate=False)
     result.assert_outcomes(failed=1)
     assert journal == ["cold", "closed"]

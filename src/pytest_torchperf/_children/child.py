@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import sys
-import warnings
-from collections.abc import Generator, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
 
 import pytest
 
-from .._features.against.redirect import Redirect
-from .._features.isolate.reruns import Attempt
-from .._model.pacing import Pacer
-from .._session import roles
-from .._session.roles import CHILD
+from .._session.roles import CHILD, FOLLOWER
 from .launching import key_of
-from .link import Link, Message, pack
+from .link import Link
+from .messages import Collected, Ended, Run
+from .orders import Orders
 
 
 def last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
@@ -30,14 +26,6 @@ def last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or ["no reason"]
     errors = [line[1:].strip() for line in lines if line.startswith("E ")]
     return (errors[-1] if errors else lines[0])[:300]
-
-
-def _sendable(value: object) -> object:
-    try:
-        pack({"value": value})
-    except (TypeError, ValueError):  # keys that JSON lacks, or a cycle
-        return str(value)
-    return value
 
 
 class _OwnModules:
@@ -51,21 +39,20 @@ class _OwnModules:
         return PathFinder.find_spec(name, path) if own else None
 
 
-class ChildPlugin:
-    def __init__(self, link: Link, orders: Message, redirect: Redirect | None) -> None:
-        self._link, self._orders, self._redirect = link, orders, redirect
-        #: By the parent's name for the file; under "" for a folder's conftest.
+class ChildPlugin(ABC):
+    def __init__(self, link: Link, orders: Orders) -> None:
+        self._link, self._orders = link, orders
         self._errors: dict[str, str] = {}
-        self._collected = False
+        self.collected = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         sys.meta_path.insert(0, _OwnModules())
-        config.stash[roles.FOLLOWER] = config.stash[CHILD] = True
-        for name, value in self._orders["options"].items():
+        config.stash[FOLLOWER] = config.stash[CHILD] = True
+        for name, value in self._orders.options.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
-        config.args = [file for file in self._orders["files"] if os.path.exists(file)]
+        config.args = [file for file in self._orders.files if os.path.exists(file)]
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -78,97 +65,26 @@ class ChildPlugin:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if not report.passed:
-            self._errors[self._orders["files"].get(str(collector.path), "")] = last_words(report)
+            self._errors[self._orders.files.get(str(collector.path), "")] = last_words(report)
         return report
-
-    def _key(self, item: pytest.Item) -> str:
-        if self._redirect is None:
-            return key_of(item)
-        return key_of(item).replace(str(self._redirect.root), str(self._redirect.tree))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items = {self._key(item): item for item in session.items}
+        items = {self.key(item): item for item in session.items}
         gc.enable()
-        self._collected = True
-        order = self._link.ask(collected=list(items), errors=self._errors, stray=self.stray())
-        while order["run"] is not None:
-            item = items[order["run"]]
-            self.begin(item, order)
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(order["next"]))
-            order = self._link.ask(**self.ending())
+        self.collected = True
+        order: Run = self._link.ask(Collected(list(items), self._errors, self.stray()))
+        while order.test is not None:
+            ended = self.run(items[order.test], items.get(order.following or ""), order)
+            order = self._link.ask(ended)
         gc.freeze()  # or pytest, and then Python, would scan it all again on the way out
         return True
 
-    def explain_early_end(self) -> None:
-        """pytest stops at a conftest that it cannot import, as one may from another version."""
-        if not self._collected and (why := self.stray()):
-            self._link.say(collected=[], errors={}, stray=why)
+    def key(self, item: pytest.Item) -> str:
+        return key_of(item)
 
     def stray(self) -> str | None:
-        """Why this process, if it is the ref's side, does not run the ref's code."""
-        return self._redirect.stray() if self._redirect else None
+        return None
 
-    def begin(self, item: pytest.Item, order: Message) -> None:
-        raise NotImplementedError
-
-    def ending(self) -> Message:
-        raise NotImplementedError
-
-
-class _Relay(Pacer):
-    """Has the parent hold each section, so that it takes this test's turn and knows its phase."""
-
-    def __init__(self, link: Link, crowded: bool) -> None:
-        self._link, self.crowded = link, crowded
-
-    @contextlib.contextmanager
-    def section(self, name: str) -> Iterator[None]:
-        self._link.ask(enter=name)
-        try:
-            yield
-        finally:
-            self._link.ask(leave=name)
-
-
-class IsolatedChild(ChildPlugin):
-    """Runs the one test of `isolate=True`, and sends its reports to the parent."""
-
-    def begin(self, item: pytest.Item, order: Message) -> None:
-        self._config, self._crowded = item.config, order["crowded"]
-        self._attempt = Attempt(item, order["counters"])
-        item.config.pluginmanager.register(self._attempt)
-        if order["outcome"] is not None:
-            from .._features.against.reference import adopt
-
-            adopt(item, order["outcome"])
-
-    def ending(self) -> Message:
-        return {"done": True, "again": self._attempt.following}
-
-    # Ranks have to agree with each other, which the parent cannot do for them. So they go first.
-    @pytest.hookimpl(trylast=True, optionalhook=True)
-    def pytest_torchperf_pacer(self) -> Pacer:
-        return _Relay(self._link, self._crowded)
-
-    # Last, because pytest fails a test for its subtests only as the terminal takes its report.
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._attempt.following is not None:
-            return
-        hook = self._config.hook
-        data = hook.pytest_report_to_serializable(config=self._config, report=report)
-        data["user_properties"] = [
-            [_sendable(part) for part in each] if isinstance(each, tuple) else _sendable(each)
-            for each in data["user_properties"]
-        ]
-        self._link.say(report=data)
-
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
-        if when == "runtest":  # the parent has seen those of collection itself
-            what: list[Any] = [warning_message.category.__name__, str(warning_message.message)]
-            self._link.say(warning=[*what, warning_message.filename, warning_message.lineno])
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        status = getattr(excinfo.value, "returncode", None)
-        self._link.say(exit=str(excinfo.value) or excinfo.typename, status=status)
+    @abstractmethod
+    def run(self, item: pytest.Item, nextitem: pytest.Item | None, order: Run) -> Ended: ...

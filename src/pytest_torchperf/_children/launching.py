@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from .._features.against.redirect import VARIABLE
+from .orders import REDIRECT, Orders, Role
 from .process import Launch
 
 #: Options by their `dest`, set in the child after parsing so that `addopts` is covered too.
@@ -43,20 +43,6 @@ def key_of(item: pytest.Item) -> str:
     return "::".join([str(item.path.resolve()), *inner[1:]])
 
 
-def timeout_of(item: pytest.Item) -> float | None:
-    """The limit that pytest-timeout puts on this test, if that plugin is there."""
-    if not hasattr(item.config.option, "timeout_method"):
-        return None
-    mark = item.get_closest_marker("timeout")
-    given = [*mark.args[:1], mark.kwargs.get("timeout")] if mark else []
-    given += [item.config.getoption("timeout"), os.environ.get("PYTEST_TIMEOUT")]
-    given.append(item.config.getini("timeout"))
-    try:
-        return float(next(each for each in given if each not in (None, ""))) or None
-    except (StopIteration, TypeError, ValueError):
-        return None
-
-
 def _moved_argument(argument: str, move: Callable[[str], str]) -> str:
     option, equals, value = argument.rpartition("=")
     path, colons, test = value.partition("::")
@@ -67,8 +53,7 @@ def launch(
     config: pytest.Config,
     folder: Path,
     files: Sequence[str],
-    *,
-    role: str,
+    role: Role,
     environment: Mapping[str, str],
     options: Mapping[str, Any],
     move: Callable[[str], str] = str,
@@ -81,26 +66,19 @@ def launch(
         added.append("--no-cov")
     end = arguments.index("--") if "--" in arguments else len(arguments)
     arguments[end:end] = added
-    orders = {
-        "role": role,
-        "arguments": arguments,
-        "files": {move(file): file for file in files},
-        "options": {**_OVERRIDES, "basetemp": str(folder / "tmp"), **options},
-        "path": [
-            move(os.path.join(started_in, entry) if entry else started_in) for entry in sys.path
-        ],
-    }
+    options = {**_OVERRIDES, "basetemp": str(folder / "tmp"), **options}
+    path = [move(os.path.join(started_in, entry) if entry else started_in) for entry in sys.path]
+    orders = Orders(role, arguments, {move(file): file for file in files}, options, path)
     file = folder / "orders.json"
     file.write_text(json.dumps(orders), encoding="utf-8")
-    variables = {key: value for key, value in environment.items() if key != VARIABLE}
-    variables.pop("PYTEST_CURRENT_TEST", None)
-    for key, value in variables.items():  # such as PWD, or the path of a configuration file
-        if key != "PYTHONPATH" and os.path.exists(moved := move(value)):
+    variables = dict(environment)
+    for key, value in environment.items():
+        if key in (REDIRECT, "PYTEST_CURRENT_TEST"):
+            del variables[key]
+        elif key == "PYTHONPATH":
+            variables[key] = os.pathsep.join(map(move, value.split(os.pathsep)))
+        elif os.path.exists(moved := move(value)):  # such as PWD, or a configuration file
             variables[key] = moved
-    if "PYTHONPATH" in variables:
-        variables["PYTHONPATH"] = os.pathsep.join(
-            map(move, variables["PYTHONPATH"].split(os.pathsep))
-        )
     command = [sys.executable, "-m", "pytest_torchperf._features.child_main", str(file)]
     working = Path(move(started_in))
     working.mkdir(parents=True, exist_ok=True)

@@ -1,17 +1,11 @@
-"""The child's end of the line to its parent: one JSON object a line, each way."""
+"""The child's end of the line to its parent."""
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any
 
-Message = dict[str, Any]
-
-
-def pack(message: Message) -> bytes:
-    # A test's `user_properties` may hold anything.
-    return json.dumps(message, default=str).encode() + b"\n"
+from .messages import Message, pack, unpack
 
 
 class Link:
@@ -30,20 +24,17 @@ class Link:
         """This is a fork of the child, such as a loader's worker, and must stay off the line."""
         return os.getpid() != self._pid
 
-    def say(self, **message: Any) -> None:
+    def say(self, message: Message) -> None:
         if not self.inherited:
             self._writer.write(pack(message))
             self._writer.flush()
 
-    def hear(self) -> Message:
+    def ask(self, message: Message) -> Any:
+        """Returns the answer that the message's class names."""
         if self.inherited:
-            return {}
+            return None
+        self.say(message)
         line = self._reader.readline()
         if not line:
             os._exit(1)  # the parent is gone
-        message: Message = json.loads(line)
-        return message
-
-    def ask(self, **message: Any) -> Message:
-        self.say(**message)
-        return self.hear()
+        return unpack(line)

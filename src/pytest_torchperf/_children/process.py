@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import queue
@@ -15,13 +14,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 import psutil
 
 from .._model.units import seconds
 from .janitor import end_tree
-from .link import Message, pack
+from .messages import Message, pack, unpack
 from .scratch import DETACHED, Scratch
 
 _POLL_S = 0.5
@@ -72,7 +70,6 @@ class Child:
         self._scratch = scratch
         self._log = scratch.folder() / "output"
         self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._closed = False
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 launch.command,
@@ -83,7 +80,9 @@ class Child:
                 stderr=log,
                 **DETACHED,
             )
-        scratch.adopt(self._process.pid)
+        scratch.tell(f"+{self._process.pid}")
+        assert self._process.stdin is not None
+        self._input = self._process.stdin
         self._reader = threading.Thread(target=self._read, name="torchperf-child", daemon=True)
         self._reader.start()
 
@@ -96,21 +95,18 @@ class Child:
                     self._messages.put(line)
         self._messages.put(b"")
 
-    def tell(self, **message: Any) -> None:
-        assert self._process.stdin is not None
+    def tell(self, message: Message) -> None:
         with contextlib.suppress(OSError):  # `hear` says how it died
-            self._process.stdin.write(pack(message))
-            self._process.stdin.flush()
+            self._input.write(pack(message))
+            self._input.flush()
 
     def hear(self, patience: Patience) -> Message:
         started = working = now = monotonic()
         used_s, ended = 0.0, False
         while True:
             with contextlib.suppress(queue.Empty):
-                line = self._messages.get(timeout=_POLL_S)
-                if line:
-                    message: Message = json.loads(line)
-                    return message
+                if line := self._messages.get(timeout=_POLL_S):
+                    return unpack(line)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_POLL_S)
                 ended = self._process.returncode is not None
@@ -137,16 +133,11 @@ class Child:
                 total += sum(process.cpu_times()[:4])
         return total
 
-    def pause(self) -> None:
+    def pause(self, paused: bool = True) -> None:
         """Stop its spinning threads and prefetching workers too, where the system can."""
         if CAN_PAUSE and sys.platform != "win32":
             with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGSTOP)
-
-    def resume(self) -> None:
-        if CAN_PAUSE and sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGCONT)
+                os.killpg(self._process.pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
     def output(self) -> str:
         """The end of what it printed. After a crash, the top of the stack that Python dumped."""
@@ -163,19 +154,17 @@ class Child:
 
     def close(self, grace_s: float = 0.0) -> None:
         """Give it this long to leave by itself, then kill it and all that it started."""
-        if self._closed:
+        if self._input.closed:
             return
         try:
             if grace_s:
-                self.resume()
+                self.pause(False)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(grace_s)
         finally:
-            self._closed = True
             end_tree(self._process.pid)
             self._process.wait()
-            self._scratch.release(self._process.pid)
-            assert self._process.stdin is not None
+            self._scratch.tell(f"-{self._process.pid}")
             with contextlib.suppress(OSError):
-                self._process.stdin.close()
+                self._input.close()
             self._reader.join(_POLL_S)

@@ -54,22 +54,15 @@ class Scratch:
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.path, prefix=""))
 
-    def _tell(self, line: str) -> None:
+    def tell(self, line: str) -> None:
+        """Send the janitor one of the lines that it reads."""
         assert self._janitor.stdin is not None
         with contextlib.suppress(OSError, ValueError):
             self._janitor.stdin.write(f"{line}\n".encode())
 
-    def adopt(self, pid: int) -> None:
-        self._tell(f"+{pid}")
-
-    def release(self, pid: int) -> None:
-        self._tell(f"-{pid}")
-
     def close(self) -> None:
         self._lock.release()
         # A process forked from this one may hold the pipe, so closing it is not signal enough.
-        self._tell("end")
-        assert self._janitor.stdin is not None
-        self._janitor.stdin.close()
-        self._janitor.wait()
+        self.tell("end")
+        self._janitor.communicate()
         shutil.rmtree(self.path, ignore_errors=True)

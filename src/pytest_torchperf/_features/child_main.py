@@ -9,8 +9,8 @@ import os
 import sys
 from pathlib import Path
 
-from .._children.link import Link
-from .against.redirect import Redirect, from_environment
+from .._children.orders import REDIRECT, Orders
+from .against.redirect import Redirect
 
 
 def _leave(ending: list[int], pid: int) -> None:
@@ -20,34 +20,39 @@ def _leave(ending: list[int], pid: int) -> None:
 
 
 def _main(redirect: Redirect | None) -> int:
-    link = Link()
-    orders = json.loads(Path(sys.argv[1]).read_text("utf-8"))
+    orders = Orders(*json.loads(Path(sys.argv[1]).read_bytes()))
     # `-m` put the working folder first, which the `pytest` script does not do.
-    if sys.path[0] == os.getcwd() and sys.path[0] not in map(os.path.realpath, orders["path"]):
+    if sys.path[0] == os.getcwd() and sys.path[0] not in map(os.path.realpath, orders.path):
         del sys.path[0]
-    sys.path += [entry for entry in orders["path"] if entry not in sys.path]
-    sys.argv[:] = ["pytest", *orders["arguments"]]
+    sys.path += [entry for entry in orders.path if entry not in sys.path]
+    sys.argv[:] = ["pytest", *orders.arguments]
 
     ending: list[int] = []
-    if orders["role"] == "paired":
+    if paired := orders.role == "paired":
         atexit.register(_leave, ending, os.getpid())  # the first, so it runs after all others
     gc.disable()  # until collection ends: importing torch makes much to scan and little garbage
+    from .._children.link import Link
+
+    link = Link()
     import pytest
 
-    from .._children.child import IsolatedChild
+    from .._children.messages import Collected
     from .against.side import PairedChild
+    from .isolate.child import IsolatedChild
 
-    kind = PairedChild if orders["role"] == "paired" else IsolatedChild
-    plugin = kind(link, orders, redirect)
-    ending.append(int(pytest.main(orders["arguments"], plugins=[plugin])))
-    plugin.explain_early_end()
+    plugin = PairedChild(link, orders, redirect) if paired else IsolatedChild(link, orders)
+    ending.append(int(pytest.main(orders.arguments, plugins=[plugin])))
+    # pytest stops at a conftest that it cannot import, as one may from another version.
+    if not plugin.collected and (why := plugin.stray()):
+        link.say(Collected([], {}, why))
     return ending[0]
 
 
 # A worker that multiprocessing spawns imports this module under the second name.
 if __name__ in ("__main__", "__mp_main__"):
-    _redirect = from_environment()
-    if _redirect is not None:
+    _redirect = None
+    if _file := os.environ.get(REDIRECT):
+        _redirect = Redirect(*json.loads(Path(_file).read_bytes()))
         _redirect.install()
     if __name__ == "__main__":
         sys.exit(_main(_redirect))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,6 +64,26 @@ def is_marked(item: pytest.Item) -> bool:
         or uses_fixture(item)
         or (item.config.getoption("torchperf_all") and isinstance(item, pytest.Function))
     )
+
+
+def timeout_of(item: pytest.Item) -> float | None:
+    """The limit that pytest-timeout puts on this test, if that plugin is there."""
+    if not hasattr(item.config.option, "timeout_method"):
+        return None
+    mark = item.get_closest_marker("timeout")
+    given = [*mark.args[:1], mark.kwargs.get("timeout")] if mark else []
+    given += [item.config.getoption("timeout"), os.environ.get("PYTEST_TIMEOUT")]
+    given.append(item.config.getini("timeout"))
+    try:
+        return max(0, float(next(each for each in given if each not in (None, "")))) or None
+    except (StopIteration, TypeError, ValueError):
+        return None
+
+
+def runs_nothing(config: pytest.Config) -> bool:
+    """Whether pytest only lists things. `--setup-plan` switches `--setup-only` on."""
+    listings = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+    return any(config.getoption(option, False) for option in listings)
 
 
 def settings_of(item: pytest.Item, outermost: Layer) -> Settings:

@@ -10,7 +10,8 @@ import pytest
 from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
 from .progress import Progress
-from .results import attach
+from .results import RESULTS, UNREAD, Results, attach, note
+from .tolerances import unread
 
 if TYPE_CHECKING:
     from .fixture import TorchPerf
@@ -27,8 +28,8 @@ class Gate:
         self._config = config
         self._outermost = configured(config)
         self._refusal: str | None = None
-        self._progress = Progress()
-        config.add_cleanup(self._progress.close)
+        self.progress = Progress()
+        config.add_cleanup(self.progress.close)
 
     def settings(self, item: pytest.Item) -> Settings:
         if _SETTINGS not in item.stash:
@@ -52,7 +53,7 @@ class Gate:
         from .run import TestRun
 
         if RUN not in item.stash:
-            item.stash[RUN] = TestRun(item, self.settings(item), self._progress)
+            item.stash[RUN] = TestRun(item, self.settings(item), self.progress)
         return item.stash[RUN]
 
     @pytest.hookimpl(tryfirst=True)
@@ -74,7 +75,7 @@ class Gate:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if is_marked(item):
-            self._progress.open()
+            self.progress.open()
         try:
             return (yield)
         finally:
@@ -124,9 +125,18 @@ class Gate:
         # A subtest reports while the body still runs, when there is no payload yet.
         elif report.when == "call" and run is not None and run.payload is not None:
             attach(report, run.payload)
+            against = item.config.getoption("torchperf_against")
+            if lines := list(unread(self.settings(item), run.payload, paired=bool(against))):
+                note(report, UNREAD, lines)
             if run.aside:
                 report.sections.append(("torchperf", run.aside))
         return report
 
 
 GATE = pytest.StashKey[Gate]()
+
+
+def register(config: pytest.Config) -> None:
+    config.stash[GATE], config.stash[RESULTS] = Gate(config), Results()
+    config.pluginmanager.register(config.stash[GATE], "torchperf-gate")
+    config.pluginmanager.register(config.stash[RESULTS], "torchperf-results")

@@ -9,15 +9,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 from . import roles
+from .configuration import runs_nothing
 from .results import RESULTS, payload_of
 
 if TYPE_CHECKING:
-    from _pytest.terminal import TerminalReporter
-
     from .._reports.document import Report
-
-#: Options under which pytest only lists things.
-_LISTINGS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
 
 
 def _checked_folder(config: pytest.Config) -> Path | None:
@@ -77,9 +73,7 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         tests = self._config.stash[RESULTS].tests
         # A run that was never going to measure leaves the last report as it is.
-        idle = exitstatus == pytest.ExitCode.USAGE_ERROR or any(
-            self._config.getoption(option, False) for option in _LISTINGS
-        )
+        idle = exitstatus == pytest.ExitCode.USAGE_ERROR or runs_nothing(self._config)
         if not tests and (idle or self._folder is None):
             return
         self._report = self._gather(session, exitstatus)
@@ -96,7 +90,7 @@ class Reporter:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
         self._commands = github.publish(self._report, self._config.rootpath, os.environ)
 
-    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._report is None:
             return
         from .._reports import terminal
@@ -131,8 +125,8 @@ class JUnitProperties:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (payload := payload_of(report)) is not None:
+            from .._model.results import INTERNAL_ERROR
             from .._reports.text import finite, plain
-            from .._reports.triage import INTERNAL_ERROR
 
             self._pending[report.nodeid] = [
                 (plain(f"torchperf.{each.name}.{metric}"), value)
@@ -144,10 +138,8 @@ class JUnitProperties:
                 if (errors := sum(found.metric == INTERNAL_ERROR for found in each.findings))
             ]
         elif report.when == "teardown":  # the report whose properties pytest writes
-            report.user_properties = [
-                *report.user_properties,
-                *self._pending.pop(report.nodeid, ()),
-            ]
+            added = self._pending.pop(report.nodeid, [])
+            report.user_properties = [*report.user_properties, *added]
 
 
 def register(config: pytest.Config) -> None:

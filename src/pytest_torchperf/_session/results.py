@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .._model.codec import decode, encode
+from .roles import writes
 
 # Every run loads this module, and defining those classes takes a tenth of pytest's own import.
 if TYPE_CHECKING:
     from .._model.results import TestResult
     from .payload import Payload
 
-#: The report attribute. It holds JSON text, the one thing that xdist always carries intact.
-_ATTRIBUTE = "torchperf_payload"
+#: The one report attribute: by topic, JSON text, the one thing that xdist always carries intact.
+_ATTRIBUTE = "torchperf_notes"
+_PAYLOAD, UNREAD = "payload", "unread tolerances"
+
+
+def note(report: pytest.TestReport, topic: str, value: object) -> None:
+    """Send a value to `Results.notes` of the process that writes."""
+    vars(report).setdefault(_ATTRIBUTE, {})[topic] = json.dumps(encode(value))
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
-    setattr(report, _ATTRIBUTE, json.dumps(encode(payload)))
+    note(report, _PAYLOAD, payload)
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
-    text = getattr(report, _ATTRIBUTE, None)
+    text = getattr(report, _ATTRIBUTE, {}).get(_PAYLOAD)
     if text is None:
         return None
     from .payload import Payload
@@ -44,31 +52,46 @@ class Results:
     def __init__(self) -> None:
         self.tests: dict[str, TestResult] = {}
         self.payloads: dict[str, Payload] = {}
+        #: By topic, then by test.
+        self.notes: dict[str, dict[str, Any]] = defaultdict(dict)
         self._failed_subtests: set[str] = set()
+
+    def add(self, test_id: str, outcome: str, payload: Payload, path: str, line: int) -> None:
+        from .._model.results import TestResult
+
+        self.payloads[test_id] = payload
+        self.tests[test_id] = TestResult(test_id, outcome, payload.measurements, path, line)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test_id = report.nodeid
+        for topic, text in getattr(report, _ATTRIBUTE, {}).items():
+            if topic != _PAYLOAD:
+                self.notes[topic][test_id] = json.loads(text)
         if report.when == "setup":  # a rerun starts afresh
             self._failed_subtests.discard(test_id)
-        payload = payload_of(report)
-        if payload is not None:
-            from .._model.results import TestResult
-
+        if payload := payload_of(report):
             outcome = _outcome(report)
             if test_id in self._failed_subtests:
                 outcome, payload = "failed", replace(payload, body_passed=False)
             path, line, _ = report.location
-            self.payloads[test_id] = payload
-            self.tests[test_id] = TestResult(
-                test_id, outcome, payload.measurements, path.replace("\\", "/"), (line or 0) + 1
-            )
+            self.add(test_id, outcome, payload, path.replace("\\", "/"), (line or 0) + 1)
         elif report.failed and report.when == "call":
             self._failed_subtests.add(test_id)
         elif report.failed and report.when == "teardown" and test_id in self.tests:
             self.payloads[test_id] = replace(self.payloads[test_id], body_passed=False)
             if self.tests[test_id].outcome != "failed":
                 self.tests[test_id] = replace(self.tests[test_id], outcome="error")
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        unread = self.notes[UNREAD] if writes(terminalreporter.config) else {}
+        for line in sorted({line for lines in unread.values() for line in lines}):
+            from .._reports.text import for_terminal
+
+            first, *rest = sorted(test for test, lines in unread.items() if line in lines)
+            where = first + (f" and {len(rest)} more" if rest else "")
+            text = f"torchperf: warning: the tolerance for {line} ({where})"
+            terminalreporter.write_line(for_terminal(text), yellow=True)
 
 
 RESULTS = pytest.StashKey[Results]()

@@ -1,4 +1,4 @@
-"""Which of a run's processes this is, and which tests have to run in another."""
+"""Which of a run's processes this is."""
 
 from __future__ import annotations
 
@@ -11,10 +11,6 @@ FOLLOWER = pytest.StashKey[bool]()
 ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 #: Set in a process that the plugin started, which starts no others.
 CHILD = pytest.StashKey[bool]()
-#: Set on a test whose side of a pair died, and which might take pytest down with it.
-CRASHES = pytest.StashKey[bool]()
-#: Set on a test whose side of a pair hung: what to report instead of running it again.
-HANGS = pytest.StashKey[str]()
 
 
 def writes(config: pytest.Config) -> bool:

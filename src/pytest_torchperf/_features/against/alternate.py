@@ -7,12 +7,9 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
 
-from ..._children.link import Message
+from ..._children.messages import Block, Ended, Run, Turn
 from ..._children.process import Child, Patience
-from ..._model.codec import decode
-from ..._model.observation import Observation
 from .verdicts.comparison import LEAST_ROUNDS, PairRun, TestComparison
 from .verdicts.intervals import Round, read_rounds
 
@@ -49,31 +46,27 @@ class Side:
     #: The measurement whose next call it waits to make.
     at: str | None = None
     #: Its last message, once the test has ended.
-    ending: Message | None = None
+    ending: Ended = field(default_factory=Ended)
     active_s: float = 0.0
     threaded: bool = False
     processor: int | None = None
 
-    def advance(self, **order: Any) -> list[float]:
+    def advance(self, order: Run | Block) -> list[float]:
         """Let it run until it next waits. Returns the times it took in the current measurement."""
         started, name = monotonic(), self.at
-        self.child.tell(**order)
-        self.child.resume()
+        self.child.tell(order)
+        self.child.pause(False)
         message = self.child.hear(self.patience())
         self.child.pause()
         self.active_s += monotonic() - started
-        self.at = message.get("turn")
-        if self.at is None:
-            self.ending = message
+        if isinstance(message, Turn):
+            self.threaded, self.processor = message.threaded, message.processor
+            self.at = message.name
+            self.known.add(message.name)
         else:
-            self.known.add(self.at)
-            self.threaded, self.processor = message["threaded"], message["processor"]
-        times: list[float] = message["times"].get(name, [])
-        return times
-
-    def snapshots(self) -> dict[str, Observation]:
-        given = (self.ending or {}).get("snapshots", {})
-        return {name: decode(Observation, data) for name, data in given.items()}
+            assert isinstance(message, Ended)
+            self.at, self.ending = None, message
+        return [] if name is None else message.times.get(name, [])
 
 
 @dataclass
@@ -130,18 +123,18 @@ def _behind(sides: tuple[Side, Side], shared: str | None) -> Side:
 
 
 def run_test(
-    sides: tuple[Side, Side], case: TestComparison, order: Message, chance: random.Random
+    sides: tuple[Side, Side], case: TestComparison, order: Run, chance: random.Random
 ) -> PairRun:
     """`order` starts the test. The reference is the first side."""
     # The first time, the working tree leads: its pace shows how long the reference may take.
     for side in chance.sample(sides, 2) if case.runs else sides[::-1]:
-        side.advance(**order)
+        side.advance(order)
     samplings: dict[str, _Sampling] = {}
     needed, shared, first = case.enough_after(), None, chance.randrange(2)
     while any(side.at is not None for side in sides):
         name = sides[0].at
         if name is None or name != sides[1].at:
-            _behind(sides, shared).advance(calls=_SOLO_CALLS, enough=True)
+            _behind(sides, shared).advance(Block(_SOLO_CALLS, enough=True))
             continue
         shared, sampling = name, samplings.setdefault(name, _Sampling())
         cut = needed is not None and all(
@@ -151,15 +144,11 @@ def run_test(
         swapped = chance.random() < _SWAP_CHANCE
         first, times = first ^ swapped, {}
         for index in (first, 1 - first):
-            times[index] = sides[index].advance(
-                calls=waking + counted,
-                enough=sampling.enough,
-                cut=cut,
-                processor=sides[1 - index].processor,
-            )
+            block = Block(waking + counted, sampling.enough, cut, sides[1 - index].processor)
+            times[index] = sides[index].advance(block)
         sampling.calls += waking + counted
         sampling.add(times[0], times[1], waking, fair=not swapped or sampling.slow)
         sampling.review(case.wanted(name))
-    complete = not any(side.ending and side.ending.get("cut") for side in sides)
+    theirs, ours = (side.ending for side in sides)
     rounds = {name: sampling.rounds for name, sampling in samplings.items()}
-    return PairRun(rounds, (sides[0].snapshots(), sides[1].snapshots()), complete)
+    return PairRun(rounds, (theirs.snapshots, ours.snapshots), not (theirs.cut or ours.cut))

@@ -5,33 +5,34 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 from filelock import FileLock
 
-from ..._children.launching import key_of, launch, timeout_of
+from ..._children.launching import key_of, launch
+from ..._children.orders import REDIRECT
+from ..._children.process import Launch
 from ..._children.scratch import Scratch
 from ..._model.codec import encode
+from ..._model.files import replace_file
 from ..._model.units import plural, seconds
+from ..._reports.text import for_terminal
 from ..._session import roles
+from ..._session.configuration import runs_nothing, timeout_of
 from ..._session.gate import GATE
-from ..._session.progress import Progress
 from .checkout import Checkout, check_out
 from .git import GitError, GitRef, resolve
-from .redirect import VARIABLE, Redirect
-from .reference import adopt
+from .pairs import Campaign, ComparedTest
+from .plugin import adopt
+from .redirect import Redirect
 from .verdicts.comparison import TestComparison
-from .verdicts.findings import Outcome, unseen_line
-
-if TYPE_CHECKING:
-    from _pytest.terminal import TerminalReporter
-
-    from ..._children.process import Launch
+from .verdicts.findings import unseen_line
+from .verdicts.outcome import Outcome, refused
 
 _HANDOVER = "torchperf_against"
 _VERDICTS = "verdicts.json"
@@ -61,11 +62,6 @@ def _resolve(config: pytest.Config, name: str) -> GitRef:
         with contextlib.suppress(GitError):  # a configuration file above the repository
             return resolve(config.invocation_params.dir, name)
         raise _refusal(name, error) from None
-
-
-def _silence_s(item: pytest.Item) -> float | None:
-    limit_s = timeout_of(item)
-    return limit_s and limit_s + _IMPORTS_S
 
 
 def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
@@ -107,12 +103,11 @@ class Against:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        option = self._config.option
-        broken = session.testsfailed and not option.continue_on_collection_errors
-        if not (broken or option.collectonly or option.setuponly):
-            items = list(filter(self._config.stash[GATE].measures, session.items))
-            if items:
-                self._judge(items)
+        config = self._config
+        broken = session.testsfailed and not config.option.continue_on_collection_errors
+        items = list(filter(config.stash[GATE].measures, session.items))
+        if items and not (broken or runs_nothing(config)):
+            self._judge(items)
         return (yield)
 
     def _judge(self, items: Sequence[pytest.Item]) -> None:
@@ -120,33 +115,20 @@ class Against:
         # Under xdist one worker compares while the others wait, so nothing else runs meanwhile.
         with FileLock(file.with_suffix(".lock")):
             if not file.exists():
-                draft = file.with_suffix(".draft")
-                draft.write_text(json.dumps(self._compare(items)), encoding="utf-8")
-                draft.replace(file)
+                replace_file(file, json.dumps(self._compare(items)).encode())
         outcomes = json.loads(file.read_text("utf-8"))["outcomes"]
         for item in items:
             adopt(item, outcomes[key_of(item)])
 
-    @contextlib.contextmanager
-    def _progress(self) -> Iterator[Progress]:
-        with contextlib.closing(Progress()) as progress:
-            progress.open()
-            yield progress
-
     def _compare(self, items: Sequence[pytest.Item]) -> dict[str, Any]:
-        from .pairs import Campaign, ComparedTest
-
         gate, name, started = self._config.stash[GATE], self._reference.name, monotonic()
-        entries = {
-            key_of(item): ComparedTest(
-                key_of(item),
-                str(item.path.resolve()),
-                TestComparison(gate.settings(item)),
-                _silence_s(item),
-            )
-            for item in items
-        }
-        with contextlib.closing(Scratch()) as scratch, self._progress() as progress:
+        entries = {}
+        for item in items:
+            key, case, limit_s = key_of(item), TestComparison(gate.settings(item)), timeout_of(item)
+            silence_s = limit_s and limit_s + _IMPORTS_S
+            entries[key] = ComparedTest(key, str(item.path.resolve()), case, silence_s)
+        gate.progress.open()
+        with contextlib.closing(Scratch()) as scratch:
             try:
                 checkout = check_out(self._reference, scratch.folder())
             except (GitError, OSError) as error:
@@ -154,13 +136,13 @@ class Against:
                     raise _refusal(name, f"it could not be checked out: {error}") from None
                 # xdist turns a worker's usage error into a crash.
                 reason = f"{name} could not be checked out: {error}"
-                failed = encode(Outcome(verdict="fail", reason=reason))
+                failed = encode(refused(reason))
                 return {"outcomes": dict.fromkeys(entries, failed), "summary": [reason]}
             campaign = Campaign(
                 name,
                 lambda files: self._launches(checkout, scratch, files),
                 scratch,
-                lambda text: progress.say(f"against {name}: {text}"),
+                lambda text: gate.progress.say(f"against {name}: {text}"),
             )
             outcomes = campaign.run(list(entries.values()), checkout.unseen())
         compared = sum(bool(outcome.measurements) for outcome in outcomes.values())
@@ -174,35 +156,18 @@ class Against:
             summary.append(unseen_line(checkout.unseen(), name))
         return {"outcomes": encode(outcomes), "summary": summary}
 
-    def _launches(
-        self, checkout: Checkout, scratch: Scratch, files: Sequence[str]
-    ) -> tuple[Launch, Launch]:
-        tree, root = str(self._reference.tree), str(checkout.root)
-        redirect = Redirect(tree, root, checkout.shared, checkout.changed)
-        environment = {
-            key: value
-            for key, value in self._environment.items()
-            if not key.startswith("PYTEST_XDIST_")
-        }
+    def _launches(self, checkout: Checkout, scratch: Scratch, files: Sequence[str]) -> list[Launch]:
+        fields = str(self._reference.tree), str(checkout.root), checkout.shared, checkout.changed
+        redirect, described = Redirect(*fields), scratch.folder() / "redirect.json"
+        described.write_text(json.dumps(fields), encoding="utf-8")
+        plain = {k: v for k, v in self._environment.items() if not k.startswith("PYTEST_XDIST_")}
         theirs, ours = (
-            launch(
-                self._config,
-                scratch.folder(),
-                files,
-                role="paired",
-                environment=environment,
-                options=_SIDE_OPTIONS,
-                move=move,
-            )
+            launch(self._config, scratch.folder(), files, "paired", plain, _SIDE_OPTIONS, move)
             for move in (lambda path: redirect.moved(path) or path, str)
         )
-        described = scratch.folder() / "redirect.json"
-        redirect.save(described)
-        return replace(theirs, environment={**theirs.environment, VARIABLE: str(described)}), ours
+        return [replace(theirs, environment={**theirs.environment, REDIRECT: str(described)}), ours]
 
-    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._meeting is not None and (self._meeting / _VERDICTS).exists():
-            from ..._reports.text import for_terminal
-
             for line in json.loads((self._meeting / _VERDICTS).read_text("utf-8"))["summary"]:
                 terminalreporter.write_line(for_terminal(f"torchperf: {line}"))

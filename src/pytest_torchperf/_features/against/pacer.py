@@ -8,7 +8,8 @@ import sys
 from dataclasses import replace
 from time import perf_counter
 
-from ..._children.link import Link, Message
+from ..._children.link import Link
+from ..._children.messages import Block, Run, Turn
 from ..._model.metrics import GROWING
 from ..._model.pacing import Pacer
 from ..._model.plan import Plan
@@ -23,14 +24,9 @@ class Cut(BaseException):
     """Ends a test whose loop has given all that is wanted of it."""
 
 
-def _threaded() -> bool:
-    return "torch" in sys.modules and sys.modules["torch"].get_num_threads() > 1
-
-
 class TurnPacer(Pacer):
-    def __init__(self, link: Link, order: Message) -> None:
-        self._link = link
-        self._inspects, self._profiled = order["inspects"], order["profiled"]
+    def __init__(self, link: Link, order: Run) -> None:
+        self._link, self._order = link, order
         #: By measurement, the seconds of the calls that the parent has not heard of.
         self.times: dict[str, list[float]] = {}
         self.cut = False
@@ -42,14 +38,16 @@ class TurnPacer(Pacer):
 
     def adjust(self, plan: Plan) -> Plan:
         """Only steady times are wanted, and in the first pair counts too."""
-        unwanted = {*GROWING, *(() if self._inspects else ("denormals",))}
+        unwanted = {*GROWING, *(() if self._order.inspects else ("denormals",))}
         return replace(
             plan,
-            inspections=plan.inspections if self._inspects or plan.steps == "stretches" else 0,
+            inspections=plan.inspections
+            if self._order.inspects or plan.steps == "stretches"
+            else 0,
             dense=math.inf if plan.steps == "loop" else plan.dense,
             without=plan.without | unwanted,
             brief=True,
-            profiled=self._profiled,
+            profiled=self._order.profiled,
         )
 
     def turn(self, name: str, last_s: float | None) -> bool:
@@ -69,16 +67,14 @@ class TurnPacer(Pacer):
         return not (self._enough and name in self._sampled)
 
     def _wait(self, name: str) -> None:
-        threaded = _threaded()
-        order = self._link.ask(
-            turn=name, times=self.times, threaded=threaded, processor=placement.processor()
-        )
-        self.times, self._name, self._left = {}, name, order["calls"]
-        self._enough, self._cutting = order["enough"], order.get("cut", False)
+        threaded = "torch" in sys.modules and sys.modules["torch"].get_num_threads() > 1
+        block: Block = self._link.ask(Turn(name, self.times, threaded, placement.processor()))
+        self.times, self._name, self._left = {}, name, block.calls
+        self._enough, self._cutting = block.enough, block.cut
         self._alone = not threaded and not multiprocessing.active_children()
         if self._alone:
             # A virtual machine's processors differ in speed from moment to moment.
-            placement.move_to(order.get("processor"))
+            placement.move_to(block.processor)
 
     def _undisturbed(self, last_s: float) -> float:
         """Only other programs make a lone thread wait for a processor, so that is left out."""

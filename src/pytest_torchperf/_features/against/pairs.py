@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
-from ..._children.link import Message
+from ..._children.messages import Collected, Run
 from ..._children.process import Child, Launch, LostError, Patience
 from ..._children.scratch import Scratch
-from ..._model.results import Verdict
 from ..._model.units import seconds
 from .alternate import Side, run_test
 from .verdicts.comparison import TestComparison
-from .verdicts.findings import Outcome, conclude
+from .verdicts.findings import conclude
 from .verdicts.intervals import MOST_PAIRS, common_spread, share_risk
+from .verdicts.outcome import Outcome, dropped, refused
 
 #: Pairs are added for this long, plus this many times what the first one took.
 BUDGET_S = 60.0
@@ -34,6 +34,8 @@ _PACE_FACTOR = 10
 _FAREWELL_S = 30.0
 #: Left to itself, glibc moves these thresholds by a process's history, and with them its speed.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+#: The reference's launch and the working tree's, for the given test files.
+_Launcher = Callable[[Sequence[str]], Sequence[Launch]]
 
 
 @dataclass
@@ -54,10 +56,6 @@ class ComparedTest:
         return self.trouble is None and self.case.open
 
 
-#: The reference's launch and the working tree's, for the given test files.
-Launcher = Callable[[Sequence[str]], tuple[Launch, Launch]]
-
-
 def _look(entries: Sequence[ComparedTest], *, last: bool = False) -> None:
     questions = [asked for each in entries for asked in each.case.questions.values()]
     steady = [asked.readings for asked in questions if asked.steady]
@@ -75,13 +73,12 @@ def _stretch(waiting: Sequence[ComparedTest]) -> float:
 
 class Campaign:
     def __init__(
-        self, reference: str, launcher: Launcher, scratch: Scratch, say: Callable[[str], None]
+        self, reference: str, launcher: _Launcher, scratch: Scratch, say: Callable[[str], None]
     ) -> None:
         self._reference, self._launcher, self._scratch = reference, launcher, scratch
         self._say = say
         # Its own generator: the tests, or a plugin, may have seeded the global one.
         self._chance = random.Random(os.urandom(16))
-        self._names = (f"{reference}'s side", "the working tree's side")
         self.pairs = 0
         #: The longest that a side has needed for a test. Any other may come to pay for the
         #: shared fixtures and imports that it paid for.
@@ -108,49 +105,42 @@ class Campaign:
         return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}
 
     def _outcome(self, entry: ComparedTest, stop: str, unseen: Sequence[str]) -> Outcome:
-        trouble = entry.trouble
-        if trouble is not None and (not entry.case.runs or trouble.verdict == "fail"):
+        trouble = entry.trouble or Outcome(reason=stop)
+        if not entry.case.runs or trouble.verdict == "fail":
             return trouble
-        stop = trouble.reason if trouble else stop
-        measurements = conclude(entry.case, self._reference, stop, unseen)
-        return Outcome(measurements, reason=f"{self._reference} has no measurement of this name")
-
-    def _start(self, launch: Launch, seed: int, stack: contextlib.ExitStack) -> Child:
-        environment = {**ALLOCATOR, "PYTHONHASHSEED": str(seed), **launch.environment}
-        child = Child(replace(launch, environment=environment), self._scratch)
-        stack.callback(child.close)
-        return child
+        measurements = conclude(entry.case, self._reference, trouble.reason, unseen)
+        # A side that hangs in a later pair would hang the usual run as well.
+        absent = f"{self._reference} has no measurement of this name"
+        reason = trouble.reason if trouble.hung else absent
+        return Outcome(measurements, reason=reason, died=trouble.died, hung=trouble.hung)
 
     def _pair(self, group: list[ComparedTest]) -> list[ComparedTest]:
         """Run these tests in one pair. Returns those still to run, if a side was lost."""
         seed = self._chance.randrange(1, 2**31)
         launches = self._launcher(list(dict.fromkeys(entry.file for entry in group)))
         with contextlib.ExitStack() as stack:
-            started = {
-                i: self._start(launches[i], seed, stack) for i in self._chance.sample((0, 1), 2)
-            }
+            started = {}
+            for index in self._chance.sample((0, 1), 2):
+                launch = launches[index]
+                variables = {**ALLOCATOR, "PYTHONHASHSEED": str(seed), **launch.environment}
+                child = Child(replace(launch, environment=variables), self._scratch)
+                started[index] = stack.enter_context(contextlib.closing(child))
             children = started[0], started[1]
             try:
                 group = self._collected(children, group)
             except LostError as lost:
                 for entry in group:
                     entry.trouble = self._lost(lost, children, "before any test ran")
-                    entry.trouble = replace(entry.trouble, died=False, hung=False)
                 return []
             for place, entry in enumerate(group):
                 following = group[place + 1 :]
-                order = {
-                    "run": entry.key,
-                    "next": following[0].key if following else None,
-                    "seed": seed,
-                    "inspects": not entry.case.runs,
-                    "profiled": entry.case.suspected(),
-                }
+                key, case = following[0].key if following else None, entry.case
+                order = Run(entry.key, key, seed, not case.runs, profiled=case.suspected())
                 if not self._test(children, entry, order):
                     return following
             for child in children:
-                child.tell(run=None)
-                child.resume()
+                child.tell(Run())
+                child.pause(False)
             for child in children:
                 child.close(_FAREWELL_S)
         return []
@@ -164,21 +154,22 @@ class Campaign:
         theirs = children[0].hear(Patience(GRACE_S + _PACE_FACTOR * (monotonic() - started)))
         for child in children:
             child.pause()
-        # Asked first, since another version's code may be why a test could not be collected.
-        if theirs.get("stray"):
-            for entry in group:
-                entry.trouble = self._not_the_ref(theirs["stray"])
+        assert isinstance(theirs, Collected)
+        assert isinstance(ours, Collected)
         for index, message in enumerate((theirs, ours)):
-            collected = set(message["collected"])
+            collected = set(message.tests)
             for entry in group:
-                if entry.trouble is None and entry.key not in collected:
-                    error = message["errors"].get(entry.file) or message["errors"].get("")
+                # Asked first, since another version's code may be why a test was not collected.
+                if message.stray:
+                    entry.trouble = self._not_the_ref(message.stray)
+                elif entry.trouble is None and entry.key not in collected:
+                    error = message.errors.get(entry.file) or message.errors.get("")
                     absent = "the test is new" if index == 0 else "the test's id is not repeatable"
                     why = f"could not collect it: {error}" if error else f"lacks it: {absent}"
-                    entry.trouble = self._trouble(index, why)
+                    entry.trouble = dropped(self._reference, index, why)
         return [entry for entry in group if entry.trouble is None]
 
-    def _test(self, children: tuple[Child, Child], entry: ComparedTest, order: Message) -> bool:
+    def _test(self, children: tuple[Child, Child], entry: ComparedTest, order: Run) -> bool:
         """Whether the pair is fit for another test."""
 
         def patience(index: int) -> Patience:
@@ -198,29 +189,23 @@ class Campaign:
         except LostError as lost:
             at = next(side.at for side in sides if side.child is lost.child)
             entry.trouble = self._lost(lost, children, f"in `{at}`" if at else "in this test")
+            if lost.child is children[1]:
+                entry.trouble = replace(entry.trouble, died=not lost.hung, hung=lost.hung)
             return False
         self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
-        theirs, ours = (side.ending or {} for side in sides)
-        if theirs.get("stray"):
-            entry.trouble = self._not_the_ref(theirs["stray"])
+        if stray := sides[0].ending.stray:
+            entry.trouble = self._not_the_ref(stray)
             return False
-        for index, ending in enumerate((theirs, ours)):
-            if ending.get("problem"):
-                entry.trouble = self._trouble(index, ending["problem"])
+        for index, side in enumerate(sides):
+            if side.ending.problem:
+                entry.trouble = dropped(self._reference, index, side.ending.problem)
         if entry.trouble is None:
             entry.case.add(run)
         return True
 
     def _not_the_ref(self, why: str) -> Outcome:
-        """A fault of the set-up, which would otherwise pass every slowdown from now on."""
-        reason = f"{self._names[0]} is not really {self._reference}: {why}"
-        return Outcome(verdict="fail", reason=reason)
-
-    def _trouble(self, index: int, what: str) -> Outcome:
-        verdict: Verdict = "inconclusive" if index else "no_baseline"
-        return Outcome(verdict=verdict, reason=f"{self._names[index]} {what}")
+        return refused(f"{self._reference}'s side is not really {self._reference}: {why}")
 
     def _lost(self, lost: LostError, children: tuple[Child, Child], where: str) -> Outcome:
-        index = children.index(lost.child)
-        trouble = self._trouble(index, f"{lost} {where}\n{lost.output}".rstrip())
-        return replace(trouble, died=bool(index) and not lost.hung, hung=bool(index) and lost.hung)
+        what = f"{lost} {where}\n{lost.output}".rstrip()
+        return dropped(self._reference, children.index(lost.child), what)

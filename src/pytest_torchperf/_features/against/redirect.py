@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import site
 import sys
@@ -15,8 +14,6 @@ from types import ModuleType
 
 from .copies import Copies
 
-#: Names the file that describes the redirection, for the child and the workers that it spawns.
-VARIABLE = "PYTEST_TORCHPERF_REDIRECT"
 #: Both sides are measured by the same plugin, even in the plugin's own repository.
 _OWN = __name__.partition(".")[0]
 
@@ -25,16 +22,12 @@ class Redirect:
     def __init__(self, tree: str, root: str, shared: Sequence[str], changed: Sequence[str]) -> None:
         """`shared` and `changed` are relative to both `tree` and `root`, its checkout."""
         self.tree, self.root = Path(tree), Path(root)
-        self._fields = [tree, root, list(shared), list(changed)]
         installed = [*site.getsitepackages(), *map(sysconfig.get_path, ("stdlib", "scripts"))]
         self._common = {self.tree / path for path in shared} | {self.root}
         self._common |= {Path(path).resolve() for path in installed}
         self._common -= {self.tree, *self.tree.parents}
         self._copies = Copies(self.tree, self.root, changed)
         self._checked: set[str] = set()
-
-    def save(self, file: Path) -> None:
-        file.write_text(json.dumps(self._fields), encoding="utf-8")
 
     def moved(self, path: str) -> str | None:
         """The checkout's counterpart of an absolute path, if that is the working tree's own."""
@@ -105,8 +98,3 @@ class Redirect:
                 )
             self._checked.add(file)
         return None
-
-
-def from_environment() -> Redirect | None:
-    file = os.environ.get(VARIABLE)
-    return Redirect(*json.loads(Path(file).read_text("utf-8"))) if file else None

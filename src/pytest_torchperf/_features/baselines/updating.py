@@ -10,14 +10,13 @@ import pytest
 from ..._model.codec import decode, encode
 from ..._reports.text import for_terminal
 from ..._session import roles
+from ..._session.configuration import runs_nothing
 from ..._session.results import RESULTS
 from .collected import Survey
 from .collecting import Surveyor
 from .update import Update, UpdateSummary
 
 _SURVEY = "torchperf_survey"
-#: Options under which no test body runs, so that an update has nothing to go by.
-_DRY = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 
 
 class Updater:
@@ -43,8 +42,8 @@ class Updater:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = self._config
-        dry = any(config.getoption(option, False) for option in _DRY)
-        if dry or not roles.writes(config) or config.getoption("torchperf_mode") == "off":
+        off = config.getoption("torchperf_mode") == "off"
+        if off or runs_nothing(config) or not roles.writes(config):
             return
         results = config.stash[RESULTS]
         passed, others = {}, {}

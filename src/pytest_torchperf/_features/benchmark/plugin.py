@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..._session import roles
 from ..._session.configuration import is_marked, uses_fixture
 from ..._session.gate import GATE, RUN
-from ..._session.results import RESULTS
-
-if TYPE_CHECKING:
-    from _pytest.terminal import TerminalReporter
+from ..._session.results import RESULTS, note
 
 #: pytest-benchmark's options that ask for results.
 _OUTPUTS = ("json", "save", "autosave", "compare", "histogram", "only")
-#: Report attributes. The first holds JSON text, which xdist always carries intact.
-_SOURCE, _UNMEASURED = "torchperf_benchmark", "torchperf_unmeasured"
+#: Topics of notes on a report.
+_SOURCE, _UNMEASURED = "benchmark", "unmeasured"
 
 
 def _option(config: pytest.Config, name: str) -> bool:
@@ -54,28 +49,22 @@ class Selection:
 class Disabled:
     """`--benchmark-disable` often sits in `addopts`, where it must not open the gate unnoticed."""
 
-    def __init__(self) -> None:
-        self._tests: set[str] = set()
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.when == "call" and is_marked(item):
-            setattr(report, _UNMEASURED, True)
+            note(report, _UNMEASURED, True)
         return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, _UNMEASURED):
-            self._tests.add(report.nodeid)
-
-    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
-        if self._tests and roles.writes(terminalreporter.config):
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        tests = terminalreporter.config.stash[RESULTS].notes[_UNMEASURED]
+        if tests and roles.writes(terminalreporter.config):
             from ..._model.units import plural
 
             terminalreporter.write_line(
-                f"torchperf: --benchmark-disable left {plural(len(self._tests), 'test')} "
+                f"torchperf: --benchmark-disable left {plural(len(tests), 'test')} "
                 "unmeasured; see --benchmark-enable.",
                 yellow=True,
             )
@@ -84,10 +73,7 @@ class Disabled:
 class Publisher:
     """Samples travel on the report, so the process that saves need not be the one that timed."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._sources: dict[str, dict[str, Any]] = {}
-        self._failure = ""
+    _failure = ""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -98,34 +84,31 @@ class Publisher:
             from .entries import source_of
 
             samples = {each.seen.name: each.seen.samples for each in run.judged}
-            setattr(report, _SOURCE, json.dumps(source_of(item, samples)))
+            note(report, _SOURCE, source_of(item, samples))
         return report
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, _SOURCE):
-            self._sources[report.nodeid] = json.loads(getattr(report, _SOURCE))
 
     # Outermost, because pytest-benchmark saves at the start of its own wrapper.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        payloads = self._config.stash[RESULTS].payloads
-        if payloads and roles.writes(self._config):
+        results = session.config.stash[RESULTS]
+        if results.payloads and roles.writes(session.config):
             from .entries import add_entries, source_of
 
             # An isolated test ran in a process that was not asked for benchmark results.
+            sources = results.notes[_SOURCE]
             for item in session.items:
-                if item.nodeid in payloads and item.nodeid not in self._sources:
-                    self._sources[item.nodeid] = source_of(item, {})
+                if item.nodeid in results.payloads and item.nodeid not in sources:
+                    sources[item.nodeid] = source_of(item, {})
             try:
-                for test_id, payload in payloads.items():
+                for test_id, payload in results.payloads.items():
                     if payload.body_passed:
-                        source = self._sources.get(test_id, {})
-                        add_entries(self._config, test_id, source, payload.measurements)
+                        source = sources.get(test_id, {})
+                        add_entries(session.config, test_id, source, payload.measurements)
             except (AttributeError, ImportError, TypeError) as error:
                 self._failure = f"{type(error).__name__}: {error}"
         return (yield)
 
-    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._failure:
             terminalreporter.write_line(
                 "torchperf: timings are missing from pytest-benchmark's results, because this "
@@ -135,7 +118,7 @@ class Publisher:
 
 
 class Adoption:
-    """Hands the `benchmark` fixture of a measured test to `benchmark_fixture`."""
+    """Hands the `benchmark` fixture of a measured test to `adopt`."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -164,4 +147,4 @@ def register(config: pytest.Config) -> None:
         return
     plugins.register(Adoption(), "torchperf-benchmark-adoption")
     if any(_option(config, name) for name in _OUTPUTS):
-        plugins.register(Publisher(config), "torchperf-benchmark-publisher")
+        plugins.register(Publisher(), "torchperf-benchmark-publisher")

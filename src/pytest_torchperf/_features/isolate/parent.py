@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -12,17 +13,18 @@ from typing import Any, Literal
 
 import pytest
 
-from ..._children.launching import key_of, launch, timeout_of
-from ..._children.link import Message
+from ..._children.launching import key_of, launch
+from ..._children.messages import Collected, Ended, Exited, Reported, Run, Section, Warned
 from ..._children.process import Child, LostError, Patience
 from ..._children.scratch import Scratch
 from ..._model.codec import encode
 from ..._model.pacing import Pacer
+from ..._reports.text import for_terminal
+from ..._session.configuration import timeout_of
 from ..._session.gate import GATE
 from ..._session.payload import Payload
 from ..._session.results import attach
-from ..._session.roles import HANGS
-from ..against.reference import OUTCOME
+from ..against.plugin import OUTCOME
 from .reruns import count_rerun, reruns_left
 
 _Phase = Literal["setup", "call", "teardown"]
@@ -32,18 +34,17 @@ _FAREWELL_S = 30.0
 _OVERDUE_S = 60.0
 
 
-def _base_temp(item: pytest.Item) -> dict[str, str]:
-    """A place among this run's own temporary folders, which pytest keeps after a failure."""
-    factory = getattr(item.config, "_tmp_path_factory", None)
-    if factory is None:
-        return {}
-    return {"basetemp": tempfile.mkdtemp(prefix="isolated-", dir=factory.getbasetemp())}
+def _options(config: pytest.Config) -> dict[str, object]:
+    options: dict[str, object] = {**reruns_left(config)}
+    # A place among this run's own temporary folders, which pytest keeps after a failure.
+    if factory := getattr(config, "_tmp_path_factory", None):
+        options["basetemp"] = tempfile.mkdtemp(prefix="isolated-", dir=factory.getbasetemp())
+    return options
 
 
 def _release_fixtures(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     """Earlier tests left wider fixtures set up for this one, and it falls to it to end them."""
-    state = getattr(item.session, "_setupstate", None)
-    if state is not None:
+    if state := getattr(item.session, "_setupstate", None):
         state.teardown_exact(nextitem)
 
 
@@ -57,64 +58,52 @@ class _Visit:
         self._left: str | None = None
         self._phase: _Phase = "setup"
         self.reports: list[pytest.TestReport] = []
-        self.exit: Message | None = None
         #: A rerunning plugin's counters, if it wants another attempt.
         self.again: dict[str, int] | None = None
 
     def run(self, scratch: Scratch) -> None:
-        item = self._item
-        start = launch(
-            item.config,
-            scratch.folder(),
-            [str(item.path.resolve())],
-            role="isolated",
-            environment=os.environ,
-            options={**_base_temp(item), **reruns_left(item.config)},
-        )
-        limit_s = timeout_of(item)
+        config, files = self._item.config, [str(self._item.path.resolve())]
+        start = launch(config, scratch.folder(), files, "isolated", os.environ, _options(config))
+        limit_s = timeout_of(self._item)
         patience = Patience(limit_s + _OVERDUE_S) if limit_s else Patience()
         with contextlib.closing(Child(start, scratch)) as child:
             try:
-                if self._begin(child, child.hear(patience)):
-                    while "done" not in (message := child.hear(patience)) and not self.exit:
-                        self._handle(child, message)
-                    self.again = message.get("again")
-                child.tell(run=None)
+                self._follow(child, patience)
+                child.tell(Run())
                 child.close(_FAREWELL_S)
             except LostError as lost:
-                if self.exit is None:
-                    self.fail(f"the isolated process {lost} {self._where()}\n{lost.output}")
+                self.fail(f"the isolated process {lost} {self._where()}\n{lost.output}")
             finally:
                 for section in self._sections.values():
                     section.close()
 
-    def _begin(self, child: Child, message: Message) -> bool:
-        key = key_of(self._item)
-        if key not in message.get("collected", ()):
-            errors = list(message.get("errors", {}).values())
-            why = errors[0] if errors else "its id differs from one process to the next"
-            self.fail(f"the isolated process could not collect this test: {why}")
-            return False
-        outcome = encode(self._item.stash.get(OUTCOME, None))
-        crowded = self._pacer.crowded
-        child.tell(run=key, next=None, crowded=crowded, outcome=outcome, counters=self._counters)
-        return True
-
-    def _handle(self, child: Child, message: Message) -> None:
-        if "enter" in message:
-            stack = self._sections.setdefault(message["enter"], contextlib.ExitStack())
-            stack.enter_context(self._pacer.section(message["enter"]))
-            child.tell(go=True)
-        elif "leave" in message:
-            self._left = message["leave"]
-            self._sections.pop(message["leave"], contextlib.ExitStack()).close()
-            child.tell(go=True)
-        elif "report" in message:
-            self._take(message["report"])
-        elif "warning" in message:
-            self._warn(*message["warning"])
-        elif "exit" in message:
-            self.exit = message
+    def _follow(self, child: Child, patience: Patience) -> None:
+        key, paired = key_of(self._item), self._item.stash.get(OUTCOME, None)
+        outcome = json.dumps(encode(paired)) if paired else None
+        first = child.hear(patience)
+        collected = first if isinstance(first, Collected) else Collected([], {})
+        if key not in collected.tests:
+            errors = [*collected.errors.values(), "its id differs from one process to the next"]
+            return self.fail(f"the isolated process could not collect this test: {errors[0]}")
+        child.tell(Run(key, crowded=self._pacer.crowded, outcome=outcome, counters=self._counters))
+        while not isinstance(message := child.hear(patience), Ended):
+            match message:
+                case Section(name, entered=True):
+                    stack = self._sections.setdefault(name, contextlib.ExitStack())
+                    stack.enter_context(self._pacer.section(name))
+                    child.tell(message)
+                case Section(name):
+                    self._left = name
+                    self._sections.pop(name, contextlib.ExitStack()).close()
+                    child.tell(message)
+                case Reported(text):
+                    self._take(json.loads(text))
+                case Warned():
+                    self._warn(message)
+                case Exited(reason, status):
+                    child.close(_FAREWELL_S)
+                    pytest.exit(reason, status)
+        self.again = message.again
 
     def _take(self, data: dict[str, Any]) -> None:
         config = self._item.config
@@ -129,17 +118,12 @@ class _Visit:
         if type(report) is pytest.TestReport:  # not a subtest's
             self._phase = "call" if report.when == "setup" and report.passed else "teardown"
 
-    def _warn(self, name: str, text: str, file: str, line: int) -> None:
-        category = getattr(builtins, name, None) or type(name, (Warning,), {})
-        message = warnings.WarningMessage(category(text), category, file, line)
-        self._item.ihook.pytest_warning_recorded.call_historic(
-            kwargs={
-                "warning_message": message,
-                "when": "runtest",
-                "nodeid": self._item.nodeid,
-                "location": None,
-            }
-        )
+    def _warn(self, warned: Warned) -> None:
+        kind = getattr(builtins, warned.category, None) or type(warned.category, (Warning,), {})
+        message = warnings.WarningMessage(kind(warned.text), kind, warned.file, warned.line)
+        where = {"when": "runtest", "nodeid": self._item.nodeid, "location": None}
+        hook = self._item.ihook.pytest_warning_recorded
+        hook.call_historic(kwargs={"warning_message": message, **where})
 
     def _where(self) -> str:
         if self._sections:
@@ -157,8 +141,6 @@ class _Visit:
 
     def fail(self, text: str) -> None:
         """Supply the reports that the child never sent."""
-        from ..._reports.text import for_terminal
-
         failure = for_terminal(f"torchperf: {text}".rstrip())
         if self._phase == "teardown":
             self.reports = [report for report in self.reports if report.when != "teardown"]
@@ -199,13 +181,11 @@ def _attempt(
     hook = item.ihook
     hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     visit = _Visit(item, counters)
-    if HANGS in item.stash:
-        visit.decline(item.stash[HANGS])
+    if (paired := item.stash.get(OUTCOME, None)) and paired.hung:
+        visit.decline(paired.reason)
     else:
         with contextlib.closing(Scratch()) as scratch:
             visit.run(scratch)
-    if visit.exit is not None:
-        pytest.exit(visit.exit["exit"], visit.exit["status"])
     if visit.again is not None:  # its subtests will be run again too
         visit.reports = [each for each in visit.reports if type(each) is pytest.TestReport]
     else:
@@ -224,6 +204,5 @@ def _attempt(
 
 def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     counters: dict[str, int] = {}
-    while following := _attempt(item, nextitem, counters):
-        counters = following
+    while counters := _attempt(item, nextitem, counters) or {}:
         count_rerun(item, counters)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import pytest
 
+from ..._session.configuration import runs_nothing
 from ..._session.gate import GATE
-from ..._session.roles import CHILD, CRASHES, HANGS
+from ..._session.roles import CHILD
+from ..against.plugin import OUTCOME
 
 
 def _leaves(item: pytest.Item) -> bool:
     gate = item.config.stash[GATE]
-    if not gate.measures(item) or item.config.getoption("setuponly", False):
+    if not gate.measures(item) or runs_nothing(item.config):
         return False
-    return gate.settings(item).isolate or CRASHES in item.stash or HANGS in item.stash
+    # What brought its side of a pair down might take pytest with it.
+    paired = item.stash.get(OUTCOME, None)
+    return gate.settings(item).isolate or bool(paired and (paired.died or paired.hung))
 
 
 class Isolator:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ...._checks.references.counts import compare_counts, counts_of
 from ...._model.metrics import Tolerance
-from ...._model.results import Change, Finding, Interval, Verdict, finding
+from ...._model.results import Change, Finding, Interval, finding
 from ...._model.units import percent, plural, seconds
 from .comparison import MetricComparison, TestComparison
 from .intervals import slowed_modules
@@ -25,19 +25,6 @@ class Additions:
     findings: list[Finding] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One test's comparison."""
-
-    measurements: dict[str, Additions] = field(default_factory=dict)
-    #: What is said of a measurement that is not among them. "fail": the ref could not be run.
-    verdict: Verdict = "no_baseline"
-    reason: str = ""
-    #: The working tree's side died or hung, as the test might in pytest's own process.
-    died: bool = False
-    hung: bool = False
 
 
 def unseen_line(files: Sequence[str], reference: str) -> str:

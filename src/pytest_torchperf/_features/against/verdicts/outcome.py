@@ -1,0 +1,65 @@
+"""What became of one test's comparison, and the findings that this adds to its usual run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from ...._checks.explanations import explain
+from ...._checks.references.counts import EXACT
+from ...._model.results import NO_PAIRS, Finding, Judged, Verdict, finding
+from .findings import Additions
+
+
+def _strictly(found: Finding) -> Finding:
+    return replace(found, verdict="fail", headline=f"{found.headline} (--torchperf-strict)")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measurements: dict[str, Additions] = field(default_factory=dict)
+    #: What is said of a measurement that is not among them. "fail": the ref could not be run.
+    verdict: Verdict = "no_baseline"
+    reason: str = ""
+    #: The working tree's side died or hung, as the test might in pytest's own process.
+    died: bool = False
+    hung: bool = False
+
+    def time_limit(self, observe: object) -> None:
+        """The pairs have already run, so there is nothing to measure again for."""
+
+    def compare(self, judged: list[Judged], *, strict: bool) -> list[Judged]:
+        if self.verdict == "fail":
+            refusal = finding("time", "fail", f"not compared: {self.reason}")
+            return [judged[0].adding(refusal), *judged[1:]]
+        return [self._compared(each, strict) for each in judged]
+
+    def _compared(self, own: Judged, strict: bool) -> Judged:
+        seen = own.seen
+        if (additions := self.measurements.get(seen.name)) is None:
+            lines, time = f"time not compared: {self.reason}".split("\n"), seen.metrics.get("time")
+            missing = finding("time", self.verdict, *lines, value=time, reason=NO_PAIRS)
+            return own.adding(_strictly(missing) if strict else missing)
+        # The lines that explain a count or a warm-up come from this process's inspection.
+        explained = seen.metrics.keys() - {"time", "checkpoint_size"}
+        findings = []
+        for found in additions.findings:
+            uncompared = found.verdict in ("no_baseline", "not_comparable")
+            if strict and uncompared and found.metric in EXACT:
+                found = _strictly(found)
+            if found.verdict == "fail" and found.metric in explained:
+                why = explain(seen, found.metric)
+                found = replace(found.noting(*why.lines), places=(*found.places, *why.places))
+            findings.append(found)
+        return own.adding(*findings, changes=additions.changes, intervals=additions.intervals)
+
+
+def refused(reason: str) -> Outcome:
+    """A fault of the set-up, which would otherwise pass every slowdown from now on."""
+    return Outcome(verdict="fail", reason=reason)
+
+
+def dropped(reference: str, side: int, what: str) -> Outcome:
+    """`what` happened to the test in one side; the reference's is side 0."""
+    if side:
+        return Outcome(verdict="inconclusive", reason=f"the working tree's side {what}")
+    return Outcome(reason=f"{reference}'s side {what}")
