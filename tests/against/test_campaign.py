@@ -102,7 +102,7 @@ def test_a_lost_side_is_named_and_the_other_tests_go_on(compare, side, what, wor
 @pytest.mark.parametrize("fate", ["died", "hung"])
 def test_a_side_that_is_lost_after_a_good_pair_is_remembered(fate):
     entry = ComparedTest("test", "file", TestComparison(Settings()))
-    entry.case.add(PairRun())
+    entry.case.add(PairRun({}, ({}, {})))
     entry.trouble = Outcome(verdict="inconclusive", reason=f"it {fate}", **{fate: True})
     outcome = Campaign("main", None, None, print).run([entry], ())["test"]
     assert (outcome.died, outcome.hung) == (fate == "died", fate == "hung")

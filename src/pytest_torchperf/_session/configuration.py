@@ -58,12 +58,13 @@ def uses_fixture(item: pytest.Item) -> bool:
     return "torchperf" in getattr(item, "fixturenames", ())
 
 
+def opted_in(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("torchperf")) or uses_fixture(item)
+
+
 def is_marked(item: pytest.Item) -> bool:
-    return bool(
-        item.get_closest_marker("torchperf")
-        or uses_fixture(item)
-        or (item.config.getoption("torchperf_all") and isinstance(item, pytest.Function))
-    )
+    everything: bool = item.config.getoption("torchperf_all")
+    return opted_in(item) or (everything and isinstance(item, pytest.Function))
 
 
 def timeout_of(item: pytest.Item) -> float | None:

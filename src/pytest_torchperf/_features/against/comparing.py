@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -26,7 +27,7 @@ from ..._session import roles
 from ..._session.configuration import runs_nothing, timeout_of
 from ..._session.gate import GATE
 from .checkout import Checkout, check_out
-from .git import GitError, GitRef, resolve
+from .git import GitError, resolve
 from .pairs import Campaign, ComparedTest
 from .plugin import adopt
 from .redirect import Redirect
@@ -55,15 +56,6 @@ def _refusal(name: str, cause: object) -> pytest.UsageError:
     return pytest.UsageError(f"torchperf: --torchperf-against={name}: {cause}")
 
 
-def _resolve(config: pytest.Config, name: str) -> GitRef:
-    try:
-        return resolve(config.rootpath, name)
-    except GitError as error:
-        with contextlib.suppress(GitError):  # a configuration file above the repository
-            return resolve(config.invocation_params.dir, name)
-        raise _refusal(name, error) from None
-
-
 def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
     """A line for each reason why tests were not compared."""
     tests: dict[str, list[str]] = {}
@@ -81,7 +73,13 @@ def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
 class Against:
     def __init__(self, config: pytest.Config, name: str) -> None:
         self._config = config
-        self._reference = _resolve(config, name)
+        try:
+            self._reference = resolve(config.rootpath, name)
+        except GitError as error:
+            try:  # a configuration file above the repository
+                self._reference = resolve(config.invocation_params.dir, name)
+            except GitError:
+                raise _refusal(name, error) from None
         self._environment = dict(config.stash.get(roles.ENVIRONMENT, os.environ))
         #: Where the verdicts are left, for xdist's other workers and for the closing summary.
         self._meeting: Path | None = None
@@ -138,12 +136,8 @@ class Against:
                 reason = f"{name} could not be checked out: {error}"
                 failed = encode(refused(reason))
                 return {"outcomes": dict.fromkeys(entries, failed), "summary": [reason]}
-            campaign = Campaign(
-                name,
-                lambda files: self._launches(checkout, scratch, files),
-                scratch,
-                lambda text: gate.progress.say(f"against {name}: {text}"),
-            )
+            launcher = partial(self._launches, checkout, scratch)
+            campaign = Campaign(name, launcher, scratch, gate.progress.say)
             outcomes = campaign.run(list(entries.values()), checkout.unseen())
         compared = sum(bool(outcome.measurements) for outcome in outcomes.values())
         summary = [
@@ -152,8 +146,8 @@ class Against:
             f"{seconds(monotonic() - started)}"
         ]
         summary += _left_out({item.nodeid: outcomes[key_of(item)] for item in items})
-        if checkout.unseen():
-            summary.append(unseen_line(checkout.unseen(), name))
+        if unseen := checkout.unseen():
+            summary.append(unseen_line(unseen, name))
         return {"outcomes": encode(outcomes), "summary": summary}
 
     def _launches(self, checkout: Checkout, scratch: Scratch, files: Sequence[str]) -> list[Launch]:

@@ -57,8 +57,7 @@ def listed(folder: Path, command: str, *arguments: str, index: Path | None = Non
     return git(folder, command, "-z", *arguments, index=index).split("\0")[:-1]
 
 
-def _fetch_command(tree: Path, name: str, shallow: bool) -> str:
-    remotes = git(tree, "remote").split()
+def _fetch_command(remotes: list[str], name: str, shallow: bool) -> str:
     remote = "origin" if "origin" in remotes or not remotes else remotes[0]
     start = re.split(r"[~^]", name)[0]
     if start != name and shallow:
@@ -92,15 +91,15 @@ def resolve(folder: Path, name: str) -> GitRef:
         if "not a git repository" in str(error):
             raise GitError(f"{folder} is not in a git repository") from None
         raise
-    commit = _commit(tree, name)
-    if commit is not None:
+    if commit := _commit(tree, name):
         return GitRef(name, commit, tree)
     remotes = git(tree, "remote").split()
     for remote in remotes:
         if _commit(tree, f"{remote}/{name}"):
             raise GitError(f"unknown ref {name!r}. Did you mean '{remote}/{name}'?")
-    if git(tree, "rev-parse", "--is-shallow-repository").strip() == "true":
-        fetch = _fetch_command(tree, name, shallow=True)
+    shallow = git(tree, "rev-parse", "--is-shallow-repository").strip() == "true"
+    fetch = _fetch_command(remotes, name, shallow)
+    if shallow:
         raise GitError(f"this shallow clone does not have {name!r}. Fetch it first: {fetch}")
-    hint = f". If the remote has it: {_fetch_command(tree, name, shallow=False)}" if remotes else ""
+    hint = f". If the remote has it: {fetch}" if remotes else ""
     raise GitError(f"unknown ref {name!r}: no such branch, tag or commit in {tree}{hint}")

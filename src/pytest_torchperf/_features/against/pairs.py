@@ -93,7 +93,8 @@ class Campaign:
                 stop = f"the time for adding pairs ({seconds(limit_s)}) ran out"
                 break
             self.pairs += 1
-            self._say(f"pair {self.pairs}, {len(waiting)} of {len(entries)} tests open")
+            left = f"{len(waiting)} of {len(entries)} tests open"
+            self._say(f"against {self._reference}: pair {self.pairs}, {left}")
             shared = [each for each in waiting if not each.case.settings.isolate]
             for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
                 while group:

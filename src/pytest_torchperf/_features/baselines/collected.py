@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ..._checks.references.saved_time import TimeRule
 from ..._model.metrics import Tolerance
@@ -30,21 +30,13 @@ class CollectedTest:
     own_tolerance: bool = False
     #: Measurements whose time is switched off, or on against the rest; "" stands for the rest.
     timed: dict[str, bool] = field(default_factory=dict)
-    #: The same for a watched test, in which "forward" covers "forward2" too.
-    timed_watched: dict[str, bool] = field(default_factory=dict)
 
     def rule(self, name: str, *, watched: bool = False) -> TimeRule | None:
-        timed = self.timed_watched if watched else self.timed
-        keys = (name, family(name) if watched else name, "")
-        if self.saved_time is None or not next((timed[key] for key in keys if key in timed), True):
+        """In a watched test, "forward" covers "forward2" too."""
+        keys = (key for key in (name, family(name) if watched else name, "") if key in self.timed)
+        if self.saved_time is None or not next(map(self.timed.get, keys), True):
             return None
         return TimeRule(Tolerance(*self.saved_time), self.own_tolerance)
-
-
-class _Siblings(NamedTuple):
-    ids: set[str]
-    #: The same without their parameters.
-    functions: set[str]
 
 
 @dataclass(frozen=True)
@@ -67,10 +59,10 @@ class Survey:
         return set(map(PurePosixPath, self.scope))
 
     @cached_property
-    def siblings(self) -> dict[tuple[str, str], _Siblings]:
-        """`children`, by file and collector, for looking up each of many ids."""
+    def siblings(self) -> dict[tuple[str, str], tuple[set[str], set[str]]]:
+        """By file and collector, for quick look-ups: the ids, with and without parameters."""
         return {
-            (source, parent): _Siblings(set(ids), {each.partition("[")[0] for each in ids})
+            (source, parent): (set(ids), {each.partition("[")[0] for each in ids})
             for source, tree in self.children.items()
             for parent, ids in tree.items()
         }
@@ -83,11 +75,10 @@ class Survey:
 
 def _definitions(node: ast.AST, prefix: str = "") -> Iterator[str]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.ClassDef):
+        if isinstance(child, (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)):
             yield prefix + child.name
-            yield from _definitions(child, f"{prefix}{child.name}::")
-        elif isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            yield prefix + child.name
+            if isinstance(child, ast.ClassDef):
+                yield from _definitions(child, f"{prefix}{child.name}::")
         elif isinstance(child, ast.alias):
             yield prefix + (child.asname or child.name)
         elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
@@ -111,15 +102,15 @@ def fate(survey: Survey, root: Path, source: str, test: str) -> TestStatus:
     function = test.partition("[")[0]
     parts = function.split("::")
     for depth in range(len(parts)):
-        siblings = survey.siblings.get((source, "::".join(parts[:depth])))
+        ids, functions = survey.siblings.get((source, "::".join(parts[:depth])), (None, ()))
         path = "::".join(parts[: depth + 1])
-        if siblings is None or test in siblings.ids:
+        if ids is None or test in ids:
             return "kept"
-        if path != function and path in siblings.ids:
+        if path != function and path in ids:
             continue
-        if f"{path}[NOTSET]" in siblings.ids:  # an empty list of parameters, which pytest skips
+        if f"{path}[NOTSET]" in ids:  # an empty list of parameters, which pytest skips
             return "kept"
-        if path in siblings.functions:
+        if path in functions:
             return "gone here"
         # The file may have the test under a condition that does not hold here. In doubt it has.
         defined = survey.defined(root / source)

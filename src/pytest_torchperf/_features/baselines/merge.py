@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..._checks.references.comparable import chance, new_inputs
 from ..._checks.references.counts import COMPILED, exceeds
-from ..._checks.references.saved_time import (
-    SavedTime,
-    TimeRule,
-    is_faster,
-    is_slower,
-    limit_of,
-    saved_here,
-)
+from ..._checks.references.saved_time import TimeRule, is_faster, is_slower, limit_of, saved_here
 from ..._model.evidence import Work
 from ..._model.metrics import METRICS
 from ..._model.observation import Observation
 from .entry import Entry
-
-
-@dataclass(frozen=True)
-class UpdateOptions:
-    """What the test and the command line ask of an update."""
-
-    rule: TimeRule | None
-    #: The test was asked for by its id, so this run is taken even where chance could explain it.
-    named: bool = False
 
 
 def _substance(work: Work | None) -> object:
@@ -59,21 +43,14 @@ def _was_taken_for_chance(old: Entry, new: Entry) -> bool:
     return bool(new.work.steps) and not (old.work.steps or new.work.varies)
 
 
-def _is_stale(saved: SavedTime, fresh: SavedTime, now: Observation, wish: UpdateOptions) -> bool:
-    rule, timing = wish.rule, now.timing
-    if rule is None or timing is None:
-        return False
-    moved = now.metrics["time"] > limit_of(saved, rule) or saved.time > limit_of(fresh, rule)
-    if wish.named and moved:
-        return True
-    return is_slower(saved, now, timing, rule) or is_faster(saved, now, timing, rule)
+def merge(old: Entry, new: Entry, now: Observation, rule: TimeRule | None, *, named: bool) -> Entry:
+    """`new` was made from `now`, and is of the same environment as `old`.
 
-
-def merge(old: Entry, new: Entry, now: Observation, wish: UpdateOptions) -> Entry:
-    """`new` was made from `now`, and is of the same environment as `old`."""
+    A test that was `named` by its id has this run taken even where chance could explain it.
+    """
     compiled = {metric: old.counts[metric] for metric in COMPILED if metric in old.counts}
     new = replace(new, counts={**compiled, **new.counts})
-    lucky = is_luck(old, new) and not wish.named
+    lucky = is_luck(old, new) and not named
     same = (old.counts, _substance(old.work)) == (new.counts, _substance(new.work))
     if lucky and _was_taken_for_chance(old, new):
         kept = replace(new, times=old.times)
@@ -83,11 +60,14 @@ def merge(old: Entry, new: Entry, now: Observation, wish: UpdateOptions) -> Entr
         kept = old
     else:
         kept = replace(new, times=() if _is_other_work(old, new) else old.times)
-    times = list(kept.times) if wish.rule else []
+    times = list(kept.times) if rule else []
     for fresh in new.times:
         saved = saved_here(times, now, fresh.threads)
         if saved is None:
             times.append(fresh)
-        elif not lucky and _is_stale(saved, fresh, now, wish):
-            times[times.index(saved)] = fresh
+        elif rule and now.timing and not lucky:
+            time, both = now.metrics["time"], (saved, now, now.timing, rule)
+            moved = time > limit_of(saved, rule) or saved.time > limit_of(fresh, rule)
+            if (named and moved) or is_slower(*both) or is_faster(*both):
+                times[times.index(saved)] = fresh
     return replace(kept, times=tuple(times), unmarked=new.unmarked)

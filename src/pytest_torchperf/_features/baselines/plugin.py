@@ -23,24 +23,22 @@ class Baselines:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         """An xdist worker on another machine shares no files with the controller."""
-        copies = {}
+        node.workerinput[_COPIES] = "{}"
         if (self._config.rootpath / ".torchperf").is_dir():
             from .store import Store
 
-            copies = Store(self._config.rootpath).export()
-        node.workerinput[_COPIES] = json.dumps(copies)
+            node.workerinput[_COPIES] = json.dumps(Store(self._config.rootpath).export())
 
     def pytest_torchperf_reference(self, item: pytest.Item, settings: Settings) -> Baseline:
-        from .collecting import accept_command, place_of
         from .format import BaselineError
+        from .places import accept_command, place_of
         from .store import Store
         from .verdicts import Baseline
 
         updating, place = self._config.getoption("torchperf_update"), place_of(item)
         if place is None:
-            return Baseline(
-                {}, settings, f"set --rootdir to a directory that holds {item.path}", updating
-            )
+            cure = f"set --rootdir to a directory that holds {item.path}"
+            return Baseline({}, settings, cure, updating)
         source, test = place
         if source not in self._files:
             text = getattr(self._config, "workerinput", {}).get(_COPIES)

@@ -56,9 +56,8 @@ class Store:
         copies = {}
         for source in self.sources():
             try:
-                copies[source] = "=" + read_at_most(self._path(source), MOST_BYTES).decode(
-                    "latin-1"
-                )
+                data = read_at_most(self._path(source), MOST_BYTES)
+                copies[source] = "=" + data.decode("latin-1")
             except OSError as error:
                 copies[source] = f"!{error.strerror}"
         return copies

@@ -15,7 +15,7 @@ from ..._model.units import plural, show
 from .collected import CollectedTest, Survey, fate
 from .entry import Entry, Tests, entry_of
 from .format import BaselineError
-from .merge import UpdateOptions, is_luck, merge
+from .merge import is_luck, merge
 from .store import DIRECTORY, Store, shown
 
 _Measurements = dict[str, list[Entry]]
@@ -83,10 +83,6 @@ def _trimmed(measurements: _Measurements, platforms: set[Platform]) -> _Measurem
     return _without(measurements, platforms)
 
 
-def _needs_all(measurements: _Measurements) -> bool:
-    return any(entry.unmarked for entries in measurements.values() for entry in entries)
-
-
 def _record(
     before: _Measurements, subject: CollectedTest, snapshots: Mapping[str, Observation]
 ) -> tuple[_Measurements, str, str]:
@@ -97,15 +93,15 @@ def _record(
     known, lucky = bool(remarks), False
     watched = any(snapshot.kind == "test" for snapshot in snapshots.values())
     for name, snapshot in snapshots.items():
-        wish = UpdateOptions(subject.rule(name, watched=watched), subject.named)
+        rule = subject.rule(name, watched=watched)
         entries = {entry.platform: entry for entry in before.get(name, ())}
         old = entries.pop(platform_of(snapshot), None)
-        new = entry_of(snapshot, timed=wish.rule is not None, unmarked=subject.unmarked)
+        new = entry_of(snapshot, timed=rule is not None, unmarked=subject.unmarked)
         if old is not None and new is not None:
             lucky |= is_luck(old, new) and old.counts != new.counts
-            new = merge(old, new, snapshot, wish)
+            new = merge(old, new, snapshot, rule, named=subject.named)
             remarks += [_difference(name, old, new)] if new != old else []
-        elif old is not None and wish.rule is not None and not old.counts:
+        elif old is not None and rule is not None and not old.counts:
             new = old  # its time could not be taken in this run, as under coverage
         elif old != new:
             remarks.append(f"{name}: {'dropped' if new is None else 'new'}")
@@ -180,25 +176,22 @@ class Update:
         self, source: str, before: Tests, node_ids: list[str]
     ) -> tuple[Tests, list[tuple[str, str, str]]]:
         after, deeds = dict(before), []
-        platforms = self._platforms
         unmeasured = set(self.survey.unmeasured.get(source, ()))
         for test, measurements in before.items():
-            match fate(self.survey, self.root, source, test):
-                case "gone":
-                    after[test] = {}
-                case "gone here":
-                    after[test] = _trimmed(measurements, platforms)
-                case _ if test in unmeasured and not _needs_all(measurements):
-                    after[test] = _trimmed(measurements, platforms)
+            status = fate(self.survey, self.root, source, test)
+            needs_all = any(each.unmarked for entries in measurements.values() for each in entries)
+            if status == "gone":
+                after[test] = {}
+            elif status == "gone here" or (test in unmeasured and not needs_all):
+                after[test] = _trimmed(measurements, self._platforms)
             if after[test] != measurements:
                 deeds.append(("removed", test, "for this environment" if after[test] else ""))
         for node_id in node_ids:
             subject = self.survey.subjects[node_id]
             test = subject.test
             if node_id in self.passed:
-                after[test], deed, remark = _record(
-                    before.get(test, {}), subject, self.passed[node_id]
-                )
+                old, snapshots = before.get(test, {}), self.passed[node_id]
+                after[test], deed, remark = _record(old, subject, snapshots)
                 deeds.append((deed, test, remark))
             else:
                 nothing = "" if test in before else ", and has no baseline"

@@ -3,33 +3,81 @@
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ..._checks.references.saved_time import time_rule
 from ..._model.codec import decode, encode
+from ..._model.settings import Layer, Settings
 from ..._reports.text import for_terminal
 from ..._session import roles
-from ..._session.configuration import runs_nothing
+from ..._session.configuration import is_marked, opted_in, runs_nothing
+from ..._session.gate import GATE
 from ..._session.results import RESULTS
-from .collected import Survey
-from .collecting import Surveyor
+from .collected import CollectedTest, Survey
+from .places import place_of, relative
 from .update import Update, UpdateSummary
 
 _SURVEY = "torchperf_survey"
 
 
+def _arguments(config: pytest.Config) -> Iterator[tuple[str, str]]:
+    """What was asked for under the root directory: a path, and the id that follows it."""
+    for argument in config.args:
+        name, _, test = argument.partition("::")
+        path = Path(os.path.abspath(config.invocation_params.dir / name))
+        if config.rootpath.is_relative_to(path):
+            yield ".", test
+        elif os.path.exists(path) and (source := relative(path, config.rootpath)):
+            yield source, test
+
+
+def _subject(item: pytest.Item, place: tuple[str, str], named: bool) -> CollectedTest:
+    settings = item.config.stash[GATE].settings(item)
+    names = {name or "" for layer in settings.layers for m, name in layer.limits if m == "time"}
+    tolerances = (Layer(tolerances=layer.tolerances, own=layer.own) for layer in settings.layers)
+    rule = time_rule("", Settings(tuple(tolerances)))
+    saved_time, own = (rule.tolerance, rule.own) if rule else (None, False)
+    timed = {name: not settings.is_off("time", name) for name in names}
+    return CollectedTest(*place, named, not opted_in(item), saved_time, own, timed)
+
+
 class Updater:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._surveyor = Surveyor(config)
         self._survey = Survey()
         self._account: UpdateSummary | None = None
-        config.pluginmanager.register(self._surveyor, "torchperf-surveyor")
+
+    # Innermost, to see each collector's children before another plugin filters them.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.passed and (place := place_of(collector)):
+            source, parent = place
+            ids = [f"{parent}::{child.name}" if parent else child.name for child in report.result]
+            self._survey.children.setdefault(source, {}).setdefault(parent, []).extend(ids)
+        return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
-        self._survey = self._surveyor.survey(session.items)
+        arguments = set(_arguments(self._config))
+        # --last-failed reports the files that it passes over as empty.
+        partial = self._config.getoption("lf", False)
+        scope = () if partial else tuple(sorted(path for path, test in arguments if not test))
+        survey = self._survey = Survey(children=self._survey.children, scope=scope)
+        for item in session.items:
+            place = place_of(item)
+            if place and self._config.stash[GATE].measures(item):
+                named = place in arguments or (place[0], place[1].partition("[")[0]) in arguments
+                survey.subjects[item.nodeid] = _subject(item, place, named)
+            elif place and not is_marked(item) and survey.covers(place[0]):
+                survey.unmeasured.setdefault(place[0], []).append(place[1])
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_SURVEY] = json.dumps(encode(self._survey))
 
@@ -58,7 +106,7 @@ class Updater:
         if self._account.errors and session.exitstatus in harmless:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._account is not None:
             for line in self._account.lines():
                 terminalreporter.write_line(for_terminal(line))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._checks.references.comparable import chance, new_inputs, obstacle
@@ -15,14 +15,13 @@ from ..._checks.references.saved_time import (
     saved_here,
     time_rule,
 )
+from ..._checks.references.strict import is_uncompared, strictly
 from ..._model.evidence import Cost
 from ..._model.observation import Observation
 from ..._model.results import Change, Finding, Judged, finding
 from ..._model.settings import Settings
 from ..._model.units import plural, show
 from .entry import Entry, nearest
-
-_UNCOMPARED = ("no_baseline", "not_comparable")
 
 
 def _lacks_casts(entry: Entry, now: Observation) -> bool:
@@ -50,9 +49,7 @@ class Baseline:
 
     def _judged_counts(self, now: Observation) -> dict[str, float]:
         judged = tolerances_of(now.name, self.settings)
-        return {
-            metric: value for metric, value in counts_of(now.metrics).items() if metric in judged
-        }
+        return {name: value for name, value in counts_of(now.metrics).items() if name in judged}
 
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         if not self.entries:
@@ -79,9 +76,11 @@ class Baseline:
         for each, entry in pairs:
             now = each.seen
             found, changes = (self._missing(now), []) if entry is None else self._counts(now, entry)
-            uncompared = [one for one in found if one.verdict in _UNCOMPARED]
-            if strict and uncompared:
-                found.append(self._refusal(uncompared[0]))
+            if strict and (gap := next(filter(is_uncompared, found), None)):
+                text = "its counts have no comparable baseline"
+                cure = f"To record this run: {self.accept}"
+                figures = gap.metric, gap.verdict, gap.value, gap.limit, gap.unit
+                found.append(strictly(Finding(*figures, text, (gap.headline,), cure)))
             if entry is not None:
                 before = entry.snapshot()
                 blocked = obstacle(before, now) or (None if now.work else reshaped)
@@ -89,16 +88,10 @@ class Baseline:
             compared.append(each.adding(*found, changes=changes))
         return compared
 
-    def _taken(self, now: Observation) -> list[Finding]:
-        return [
-            finding(
-                metric,
-                "pass",
-                f"{metric} {show(metric, value)}, taken for the baseline",
-                value=value,
-            )
-            for metric, value in self._judged_counts(now).items()
-        ]
+    def _taken(self, now: Observation) -> Iterator[Finding]:
+        for metric, value in self._judged_counts(now).items():
+            text = f"{metric} {show(metric, value)}, taken for the baseline"
+            yield finding(metric, "pass", text, value=value)
 
     def _missing(self, now: Observation) -> list[Finding]:
         if not (counts := self._judged_counts(now)):
@@ -108,13 +101,9 @@ class Baseline:
         return [finding(metric, "no_baseline", text, cure=cure, value=counts[metric])]
 
     def _counts(self, now: Observation, entry: Entry) -> tuple[list[Finding], list[Change]]:
+        then = entry.snapshot()
         found, changes = compare_counts(
-            now.name,
-            entry.snapshot(),
-            now,
-            self.settings,
-            reference="the baseline",
-            accept=self.accept,
+            now.name, then, now, self.settings, reference="the baseline", accept=self.accept
         )
         return list(map(self._excused, found)) if _lacks_casts(entry, now) else found, changes
 
@@ -125,14 +114,6 @@ class Baseline:
         why = "It was recorded by a release that switched autocast off inside some operators."
         cure = f"To gate it again: {self.accept}"
         return finding(found.metric, "note", text, why, cure=cure, value=found.value)
-
-    def _refusal(self, uncompared: Finding) -> Finding:
-        headline = "its counts have no comparable baseline (--torchperf-strict)"
-        cure, figures = (
-            f"To record this run: {self.accept}",
-            (uncompared.value, uncompared.limit, uncompared.unit),
-        )
-        return Finding(uncompared.metric, "fail", *figures, headline, (uncompared.headline,), cure)
 
     def _time(
         self, now: Observation, entry: Entry, blocked: str | None, luck: str | None
@@ -149,6 +130,5 @@ class Baseline:
             f"and this is {machine_of(now)} with {plural(timing.threads, 'thread')}"
         )
         text = f"time {show('time', time)} against {show('time', other.time)} in the baseline"
-        return [
-            finding("time", "not_comparable", f"{text}; not compared, because {reason}", value=time)
-        ]
+        text += f"; not compared, because {reason}"
+        return [finding("time", "not_comparable", text, value=time)]

@@ -20,7 +20,7 @@ from .entries import BENCHMARK
 _Function = Callable[..., Any]
 
 
-class _Adopted:
+class Adopted:
     def __init__(self, fixture: Any, run: TestRun) -> None:
         self._run = run
         self._raw, self._raw_pedantic = fixture._raw, fixture._raw_pedantic
@@ -28,6 +28,8 @@ class _Adopted:
         self._rounds: Rounds | None = None
         #: Asking the devices costs a fraction of a microsecond, which CPU work is spared.
         self._waits = bool(built_in())
+        fixture._raw, fixture._raw_pedantic = self.raw, self.raw_pedantic
+        fixture._make_runner = self.make_runner
 
     def _synchronized(self) -> Any:
         self._run.recording.tools.devices.synchronize()
@@ -101,14 +103,3 @@ class _Adopted:
                 teardown(*args, **kwargs)
         rounds.finish()
         return result
-
-
-def _wrap(fixture: Any, run: TestRun) -> None:
-    adopted = _Adopted(fixture, run)
-    fixture._raw, fixture._raw_pedantic = adopted.raw, adopted.raw_pedantic
-    fixture._make_runner = adopted.make_runner
-
-
-def adopt(fixture: object, run: TestRun) -> None:
-    """If its methods are not the expected ones, the test is watched as usual."""
-    run.recording.tools.errors.guard("joining pytest-benchmark's fixture", _wrap, fixture, run)

@@ -66,20 +66,14 @@ def _new_fixture(config: Any, name: str, fullname: str) -> Any:
     )
 
 
-def _own_entries(config: Any, test_id: str) -> list[Any]:
-    return [each for each in config._benchmarksession.benchmarks if each.fullname == test_id]
-
-
 def add_entries(
-    config: pytest.Config,
-    test_id: str,
-    source: Mapping[str, Any],
-    measurements: Sequence[MeasurementResult],
+    config: Any, test_id: str, source: Mapping[str, Any], measurements: Sequence[MeasurementResult]
 ) -> None:
     """One entry for each time, named `TEST::MEASUREMENT`; other metrics go in `extra_info`."""
     test_name = source.get("name") or test_id.partition("::")[2]
     for each in measurements:
-        if each.name == BENCHMARK and (own := _own_entries(config, test_id)):
+        entries = config._benchmarksession.benchmarks if each.name == BENCHMARK else ()
+        if own := [entry for entry in entries if entry.fullname == test_id]:
             own[-1].extra_info["torchperf"] = finite(each.metrics)
             continue
         for name, samples, metrics in _timings(each, source.get("samples", {}).get(each.name, ())):

@@ -7,7 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from ..._session import roles
-from ..._session.configuration import is_marked, uses_fixture
+from ..._session.configuration import is_marked, opted_in
 from ..._session.gate import GATE, RUN
 from ..._session.results import RESULTS, note
 
@@ -28,12 +28,8 @@ class Selection:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        def counts(item: pytest.Item) -> bool:
-            if _option(config, "only"):
-                return is_marked(item)
-            # Tests that only --torchperf-all marks are not skipped: that would be the whole suite.
-            return bool(item.get_closest_marker("torchperf")) or uses_fixture(item)
-
+        # Tests that only --torchperf-all marks are not skipped: that would be the whole suite.
+        counts = is_marked if _option(config, "only") else opted_in
         ours = [item for item in items if isinstance(item, pytest.Function) and counts(item)]
         # Parametrized tests share one list, so it is replaced, and only for as long as needed.
         names = [item.fixturenames for item in ours]
@@ -118,7 +114,7 @@ class Publisher:
 
 
 class Adoption:
-    """Hands the `benchmark` fixture of a measured test to `adopt`."""
+    """Hands the `benchmark` fixture of a measured test to `Adopted`."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -128,9 +124,11 @@ class Adoption:
         if fixturedef.argname == "benchmark" and isinstance(request.node, pytest.Item):
             gate = request.config.stash[GATE]
             if gate.measures(request.node):
-                from .adoption import adopt
+                from .adoption import Adopted
 
-                adopt(value, gate.run(request.node))
+                # If its methods are not the expected ones, the test is watched as usual.
+                run, what = gate.run(request.node), "joining pytest-benchmark's fixture"
+                run.recording.tools.errors.guard(what, Adopted, value, run)
         return value
 
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import sys
+from collections.abc import Generator
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -17,6 +18,7 @@ from ..._model.codec import decode, encode
 from ..._model.results import Judged
 from ..._probes.growth.collectives import arrivals
 from ..._probes.torch_private import distributed
+from ..._session.gate import GATE
 from ..._session.results import attach, payload_of
 from .pacer import Lockstep
 from .store import PATIENCE_S, Board, polls
@@ -48,11 +50,6 @@ def _group_store(rank: int, size: int) -> Any:
     return find() if find and (dist.get_rank(), dist.get_world_size()) == (rank, size) else None
 
 
-def _in_full(share: Share, judged: list[Judged]) -> list[Judged]:
-    """This rank's share as the others read it, with the evidence that did not travel."""
-    return [replace(sent, seen=own.seen) for sent, own in zip(share.records, judged, strict=True)]
-
-
 class Team:
     def __init__(self, rank: int, size: int, *, child: bool) -> None:
         self._rank, self._size, self._child = rank, size, child
@@ -62,10 +59,10 @@ class Team:
         self._test: str | None = None
         self._judged: list[Judged] = []
         self._shared = True
-        self._erred = self._incomplete = False
-        self.pacer: Lockstep | None = None
+        self._erred = False
+        self._pacer: Lockstep | None = None
         #: Of other ranks, in the current test.
-        self.errors: list[str] = []
+        self._errors: list[str] = []
         self._launched = _launcher_store()
         self.board()
 
@@ -80,21 +77,26 @@ class Team:
                         self._board.begin(self._test)
         return self._board
 
-    def begin(self, item: pytest.Item) -> None:
-        self._test, self._judged, self.errors = item.nodeid, [], []
-        self._shared = self._incomplete = False
-        self.pacer = Lockstep(self.board)
-        before = self._board
-        if (board := self.board()) is not None and board is before:
-            with contextlib.suppress(RuntimeError):
-                board.begin(item.nodeid)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        if item.config.stash[GATE].measures(item):
+            self._test, self._judged, self._errors, self._shared = item.nodeid, [], [], False
+            self._pacer, before = Lockstep(self.board), self._board
+            if (board := self.board()) is not None and board is before:
+                with contextlib.suppress(RuntimeError):
+                    board.begin(item.nodeid)
+        return (yield)
+
+    def pytest_torchperf_pacer(self) -> Lockstep | None:
+        return self._pacer
 
     def _share(self, error: str | None = None) -> None:
         self._shared = True
-        if (board := self.board()) is not None and self.pacer is not None:
+        if (board := self.board()) is not None and self._pacer is not None:
             # Already judged, so the evidence that only the checks read stays here.
             records = [replace(each, seen=each.seen.portable()) for each in self._judged]
-            share = Share(records, arrivals(self.pacer.spans), error)
+            share = Share(records, arrivals(self._pacer.spans), error)
             board.settle(f"share/{board.state.test}/{self._rank}", json.dumps(encode(share)))
             board.post(concluded=True, ticket=0)
 
@@ -115,7 +117,7 @@ class Team:
                 break
         return shares
 
-    def join(self, judged: list[Judged], body_passed: bool) -> list[Judged]:
+    def pytest_torchperf_join(self, judged: list[Judged], body_passed: bool) -> list[Judged]:
         """The measurements of all ranks. A rank that raised waits for nobody."""
         self._judged, board = judged, self.board()
         if not body_passed:
@@ -125,27 +127,33 @@ class Team:
             self._share()
             shares = {} if board is None else self._collect(board)
         if self._rank in shares:
-            judged = join(
-                {
-                    **shares,
-                    self._rank: replace(
-                        shares[self._rank], records=_in_full(shares[self._rank], judged)
-                    ),
-                }
-            )
-        self.errors = [
+            # This rank's share as the others read it, with the evidence that did not travel.
+            own = shares[self._rank]
+            full = [replace(a, seen=b.seen) for a, b in zip(own.records, judged, strict=True)]
+            judged = join({**shares, self._rank: replace(own, records=full)})
+        self._errors = [
             f"rank {rank} failed: {share.error}"
             for rank, share in sorted(shares.items())
             if share.error
         ]
         silent = [rank for rank in range(self._size) if rank not in {self._rank, *shares}]
-        self._incomplete = bool(self.errors)
         return note_silence(judged, silent) if silent and judged and board is not None else judged
 
-    def reported(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield
+        if self._errors and item.config.stash[GATE].settings(item).mode == "gate":
+            pytest.fail("\n".join(self._errors), pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Tell the others of a skip or an error, which only the report tells apart."""
+        report = yield
         payload = payload_of(report)
-        if payload is not None and self._incomplete:
+        if payload is not None and self._errors:
             attach(report, replace(payload, body_passed=False))
         # A subtest's report has no payload.
         if not self._shared and (payload is not None or report.when == "teardown"):
@@ -154,11 +162,13 @@ class Team:
             with contextlib.suppress(RuntimeError):
                 self._share(error if report.failed else None)
         if report.when == "teardown":
-            self.errors, self._incomplete, self.pacer = [], False, None
+            self._errors, self._pacer = [], None
             if self._launched is None:
                 self.board()  # lets go of the store of a group that has been destroyed
+        return report
 
-    def finish(self) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
         if self._board is not None and not self._child:
             with contextlib.suppress(RuntimeError):
                 self._board.post(stage="finishing")
@@ -173,7 +183,8 @@ class Team:
             # An interrupted run shared nothing of its last test, and should end promptly.
             troubled = self._erred or not self._shared
             if not _outstay(board, STUCK_S if troubled else PATIENCE_S) and self._erred:
-                _break_collectives()
+                if dist.is_initialized():
+                    dist.destroy_process_group()  # ends the collectives that wait for this rank
                 _outstay(board, STUCK_S)
 
 
@@ -187,8 +198,3 @@ def _outstay(board: Board, running_s: float) -> bool:
         if waited > running_s and any(each.stage == "running" for each in staying):
             break
     return False
-
-
-def _break_collectives() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()

@@ -53,12 +53,11 @@ class Lockstep(Pacer):
         finally:
             self.spans[name] = began, time_ns()
             sites = {key: site for key, site in board.state.sites.items() if key != name}
+            ticket = board.state.ticket
+            if name == self._name:
+                self._name, ticket = None, 0
             with contextlib.suppress(RuntimeError):
-                if name == self._name:
-                    self._name = None
-                    board.post(sites=sites, ticket=0)
-                else:
-                    board.post(sites=sites)
+                board.post(sites=sites, ticket=ticket)
 
     def agree(self, name: str, wanted: bool) -> bool:
         """True if any rank of the party wants another call and all of them are still there."""

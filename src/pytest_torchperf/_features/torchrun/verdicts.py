@@ -17,6 +17,8 @@ _TRAILING_SHARE, _TRAILING_S = 0.1, 0.001
 _TRAILING_ONCE_S = 0.5
 #: Ranks that take turns at being last are noise: one has to trail this many times as far in all.
 _DOMINANCE = 3
+#: By rank, the nanosecond at which it reached each collective.
+_Arrivals = Mapping[int, Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,12 @@ def _worst(metric: str, records: Mapping[int, Judged], culprit: int | None) -> l
     for rank in others:
         told = {"pass", *(each.verdict for each in joined)}
         if "fail" not in told:
-            joined += [
-                _attributed(each, rank, found) for each in found[rank] if each.verdict not in told
-            ]
+            untold = [each for each in found[rank] if each.verdict not in told]
+            joined += [_attributed(each, rank, found) for each in untold]
     return joined
 
 
-def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, float] | None:
+def _last_to_arrive(arrivals: _Arrivals) -> tuple[int, float] | None:
     """The rank that the others wait for, and how long they usually do."""
     late: dict[int, list[float]] = {rank: [] for rank in arrivals}
     for key in {key for own in arrivals.values() for key in own}:
@@ -90,25 +91,20 @@ def _last_to_arrive(arrivals: Mapping[int, Mapping[str, int]]) -> tuple[int, flo
     return last, statistics.quantiles(late[last], n=4, method="inclusive")[-1]
 
 
-def _slowest(
-    records: Mapping[int, Judged], arrivals: Mapping[int, Mapping[str, int]]
-) -> tuple[int, str] | None:
-    times = {
-        rank: each.seen.metrics["time"]
-        for rank, each in records.items()
-        if "time" in each.seen.metrics
-    }
+def _slowest(records: Mapping[int, Judged], arrivals: _Arrivals) -> tuple[int, str] | None:
+    seen = {rank: each.seen for rank, each in records.items() if "time" in each.seen.metrics}
+    times = {rank: each.metrics["time"] for rank, each in seen.items()}
     if len(times) < 2:
         return None
     slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
-    floor = _TRAILING_ONCE_S if records[slowest].seen.kind in ONE_OFFS else _TRAILING_S
+    floor = _TRAILING_ONCE_S if seen[slowest].kind in ONE_OFFS else _TRAILING_S
     margin = max(floor, _TRAILING_SHARE * times[slowest])
     if sum(bool(own) for own in arrivals.values()) > 1:
         rank, wait = _last_to_arrive(arrivals) or (0, 0.0)
         waited = f"rank {rank} is the slowest: the others wait {units.seconds(wait)} for it"
         return (rank, f"{waited} at a collective") if wait > margin else None
     # Even its best call has to be slower, or a noisy neighbour would do to name it.
-    timing = records[slowest].seen.timing
+    timing = seen[slowest].timing
     if (timing.fastest_s if timing else times[slowest]) - times[fastest] <= margin:
         return None
     return slowest, (
@@ -124,12 +120,11 @@ def _name_slowest(joined: Judged, slowest: str) -> Judged:
             findings[index] = each.noting(f"{slowest[0].upper()}{slowest[1:]}.")
             return replace(joined, findings=tuple(findings))
     time = joined.seen.metrics["time"]
-    return joined.adding(
-        finding("time", "note", f"time {units.seconds(time)}; {slowest}", value=time)
-    )
+    text = f"time {units.seconds(time)}; {slowest}"
+    return joined.adding(finding("time", "note", text, value=time))
 
 
-def _excused(record: Judged, rank: int, arrivals: Mapping[int, Mapping[str, int]]) -> Judged:
+def _excused(record: Judged, rank: int, arrivals: _Arrivals) -> Judged:
     """A rank that comes early to a one-off waits in it for the others, through no fault of it."""
     waits = [
         ((theirs[key] - own) / 1e9, other)
@@ -149,57 +144,37 @@ def _excused(record: Judged, rank: int, arrivals: Mapping[int, Mapping[str, int]
     return replace(record, findings=tuple(findings))
 
 
-def _least_warmup(records: Mapping[int, Judged]) -> dict[int, Judged]:
-    """Collectives spread a real warm-up to every rank. What only some have was a late start."""
-    least = min(records, key=lambda rank: records[rank].seen.metrics.get("warmup", math.inf))
-    return {
-        rank: record
-        if rank == least
-        else replace(
-            record,
-            seen=replace(
-                record.seen, metrics={k: v for k, v in record.seen.metrics.items() if k != "warmup"}
-            ),
-            findings=tuple(each for each in record.findings if each.metric != "warmup"),
-        )
-        for rank, record in records.items()
-    }
+def _without_warmup(record: Judged) -> Judged:
+    metrics = {name: value for name, value in record.seen.metrics.items() if name != "warmup"}
+    findings = tuple(each for each in record.findings if each.metric != "warmup")
+    return Judged(replace(record.seen, metrics=metrics), findings, record.details)
 
 
-def _join(records: Mapping[int, Judged], arrivals: Mapping[int, Mapping[str, int]]) -> Judged:
+def _join(records: Mapping[int, Judged], arrivals: _Arrivals) -> Judged:
     if len(records) > 1 and all(arrivals.values()):
-        records = _least_warmup(records)
+        # Collectives spread a real warm-up to every rank. What only some have was a late start.
+        least = min(records, key=lambda rank: records[rank].seen.metrics.get("warmup", math.inf))
+        records = {r: each if r == least else _without_warmup(each) for r, each in records.items()}
         if any(each.seen.kind in ONE_OFFS for each in records.values()):
             records = {rank: _excused(each, rank, arrivals) for rank, each in records.items()}
+    everyone, slowest = list(records.values()), _slowest(records, arrivals)
 
     def most(*metrics: str) -> Judged:
-        return max(
-            records.values(), key=lambda each: [each.seen.metrics.get(m, 0) for m in metrics]
-        )
+        return max(everyone, key=lambda each: [each.seen.metrics.get(m, 0) for m in metrics])
 
-    everyone, slowest = list(records.values()), _slowest(records, arrivals)
     culprits = {"time": slowest[0]} if slowest else {}
     metrics: dict[str, float] = {}
     for each in everyone:
-        metrics |= {
-            key: max(value, metrics.get(key, value)) for key, value in each.seen.metrics.items()
-        }
+        for name, value in each.seen.metrics.items():
+            metrics[name] = max(value, metrics.get(name, value))
     judged = dict.fromkeys(found.metric for each in everyone for found in each.findings)
-    failures = {
-        rank: sum(f.verdict == "fail" for f in each.findings) for rank, each in records.items()
-    }
-    shown = records[max(failures, key=failures.__getitem__)] if any(failures.values()) else None
+    failures = [sum(found.verdict == "fail" for found in each.findings) for each in everyone]
+    shown = everyone[failures.index(max(failures))] if any(failures) else most("time")
     # The first rank's environment, so that a baseline's key does not depend on which was slowest.
-    seen = replace(
-        most("time").seen,
-        metrics=metrics,
-        work=most("flops", "ops").seen.work,
-        environment=everyone[0].seen.environment,
-    )
-    findings = (
-        found for metric in judged for found in _worst(metric, records, culprits.get(metric))
-    )
-    joined = Judged(seen, tuple(findings), (shown or most("time")).details)
+    work, environment = most("flops", "ops").seen.work, everyone[0].seen.environment
+    seen = replace(most("time").seen, metrics=metrics, work=work, environment=environment)
+    findings = [found for name in judged for found in _worst(name, records, culprits.get(name))]
+    joined = Judged(seen, tuple(findings), shown.details)
     return joined if slowest is None else _name_slowest(joined, slowest[1])
 
 

@@ -25,10 +25,8 @@ _LEAST_OFFSET_S = 1e-4
 class PairRun:
     """What one pair of processes measured in one test. The reference comes first throughout."""
 
-    rounds: dict[str, list[Round]] = field(default_factory=dict)
-    snapshots: tuple[dict[str, Observation], dict[str, Observation]] = field(
-        default_factory=lambda: ({}, {})
-    )
+    rounds: dict[str, list[Round]]
+    snapshots: tuple[dict[str, Observation], dict[str, Observation]]
     #: Both ran the test to its end, so their one-offs are whole.
     complete: bool = True
 

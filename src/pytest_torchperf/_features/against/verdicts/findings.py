@@ -114,11 +114,8 @@ def _add_way_out(case: TestComparison, name: str, judged: Additions) -> None:
     failed = [index for index, found in enumerate(judged.findings) if found.verdict == "fail"]
     if not failed:
         return
-    wider = {
-        judged.findings[index].metric: _wide_enough(case, name, judged.findings[index])
-        for index in failed
-    }
-    last = judged.findings[failed[-1]]
+    failures = [judged.findings[index] for index in failed]
+    wider = {found.metric: _wide_enough(case, name, found) for found in failures}
     lines = [
         f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
         "and take that out after the merge.",
@@ -126,7 +123,7 @@ def _add_way_out(case: TestComparison, name: str, judged: Additions) -> None:
     others = [other for other, metric in case.questions if metric in wider and other != name]
     if others:
         lines.append(f"Until then it also loosens `{'`, `'.join(sorted(set(others)))}`.")
-    judged.findings[failed[-1]] = last.noting(*lines)
+    judged.findings[failed[-1]] = failures[-1].noting(*lines)
 
 
 def conclude(

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from ...._checks.explanations import explain
 from ...._checks.references.counts import EXACT
-from ...._model.results import NO_PAIRS, Finding, Judged, Verdict, finding
+from ...._checks.references.strict import is_uncompared, strictly
+from ...._model.results import NO_PAIRS, Judged, Verdict, finding
 from .findings import Additions
-
-
-def _strictly(found: Finding) -> Finding:
-    return replace(found, verdict="fail", headline=f"{found.headline} (--torchperf-strict)")
 
 
 @dataclass(frozen=True)
@@ -38,14 +35,13 @@ class Outcome:
         if (additions := self.measurements.get(seen.name)) is None:
             lines, time = f"time not compared: {self.reason}".split("\n"), seen.metrics.get("time")
             missing = finding("time", self.verdict, *lines, value=time, reason=NO_PAIRS)
-            return own.adding(_strictly(missing) if strict else missing)
+            return own.adding(strictly(missing) if strict else missing)
         # The lines that explain a count or a warm-up come from this process's inspection.
         explained = seen.metrics.keys() - {"time", "checkpoint_size"}
         findings = []
         for found in additions.findings:
-            uncompared = found.verdict in ("no_baseline", "not_comparable")
-            if strict and uncompared and found.metric in EXACT:
-                found = _strictly(found)
+            if strict and is_uncompared(found) and found.metric in EXACT:
+                found = strictly(found)
             if found.verdict == "fail" and found.metric in explained:
                 why = explain(seen, found.metric)
                 found = replace(found.noting(*why.lines), places=(*found.places, *why.places))

@@ -1,0 +1,66 @@
+"""Where a test's baseline lies, and the command that records it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..._session.configuration import opted_in
+
+#: Pytest takes the folder of the nearest of these for its root directory.
+_ROOT_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg", "setup.py"),
+)
+
+
+def relative(path: Path, root: Path) -> str | None:
+    for inner, outer in ((path, root), (path.resolve(), root.resolve())):
+        if inner.is_relative_to(outer):
+            return inner.relative_to(outer).as_posix()
+    return None
+
+
+def place_of(node: pytest.Item | pytest.Collector) -> tuple[str, str] | None:
+    """The node's file, and its id within it. Unlike a node id, this is the same in every run."""
+    chain = node.listchain()
+    for depth, file in enumerate(chain):
+        if isinstance(file, pytest.File):
+            source = relative(file.path, node.config.rootpath)
+            test = "::".join(each.name for each in chain[depth + 1 :])
+            return None if source is None else (source, test)
+    return None
+
+
+def _typed(path: Path, config: pytest.Config) -> str:
+    start = config.invocation_params.dir
+    return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
+
+
+def _same_root(config: pytest.Config, source: str) -> list[str]:
+    """The options without which naming this file would lead to another `.torchperf/`."""
+    root, ini = config.rootpath, config.inipath
+    folders = list(Path(source).parents)[:-1]
+    nearer = any((root / folder / name).is_file() for folder in folders for name in _ROOT_FILES)
+    found = config.invocation_params.dir if ini is None else ini.parent
+    options = []
+    if ini is not None and (nearer or config.getoption("inifilename")):
+        options += ["-c", _typed(ini, config)]
+    if found != root or (ini is None and (nearer or config.getoption("rootdir"))):
+        options.append(f"--rootdir={_typed(root, config)}")
+    return options
+
+
+def accept_command(item: pytest.Item) -> str:
+    place, config, target = place_of(item), item.config, [item.nodeid]
+    if place is not None:
+        target = [f"{_typed(config.rootpath / place[0], config)}::{place[1]}"]
+        target += _same_root(config, place[0])
+    words = ["pytest", *target, "--torchperf-update"]
+    words += [] if opted_in(item) else ["--torchperf-all"]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
