@@ -28,6 +28,8 @@ _SUSPENDED_S = 10.0
 #: A process tree that uses less of one processor than this is waiting, not working.
 _WORKING_SHARE = 0.02
 _LOG_LINES = 25
+#: Time for a child to tear its fixtures down and leave.
+_FAREWELL_S = 30.0
 CAN_PAUSE = hasattr(signal, "SIGSTOP")
 
 
@@ -99,6 +101,7 @@ class Child:
         with contextlib.suppress(OSError):  # `hear` says how it died
             self._input.write(pack(message))
             self._input.flush()
+        self._signal("SIGCONT")
 
     def hear(self, patience: Patience) -> Message:
         started = working = now = monotonic()
@@ -133,11 +136,14 @@ class Child:
                 total += sum(process.cpu_times()[:4])
         return total
 
-    def pause(self, paused: bool = True) -> None:
-        """Stop its spinning threads and prefetching workers too, where the system can."""
+    def pause(self) -> None:
+        """Stop its spinning threads and prefetching workers too, until it is told something."""
+        self._signal("SIGSTOP")
+
+    def _signal(self, name: str) -> None:
         if CAN_PAUSE and sys.platform != "win32":
             with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGSTOP if paused else signal.SIGCONT)
+                os.killpg(self._process.pid, getattr(signal, name))
 
     def output(self) -> str:
         """The end of what it printed. After a crash, the top of the stack that Python dumped."""
@@ -152,19 +158,18 @@ class Child:
         theirs = [line for line in lines if not any(name in line for name in (*ours, "runpy"))]
         return "\n".join(theirs[:_LOG_LINES])
 
-    def close(self, grace_s: float = 0.0) -> None:
-        """Give it this long to leave by itself, then kill it and all that it started."""
+    def wait(self) -> None:
+        """Give it time to leave by itself."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_FAREWELL_S)
+
+    def close(self) -> None:
+        """Kill it and all that it started."""
         if self._input.closed:
             return
-        try:
-            if grace_s:
-                self.pause(False)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._process.wait(grace_s)
-        finally:
-            end_tree(self._process.pid)
-            self._process.wait()
-            self._scratch.tell(f"-{self._process.pid}")
-            with contextlib.suppress(OSError):
-                self._input.close()
-            self._reader.join(_POLL_S)
+        end_tree(self._process.pid)
+        self._process.wait()
+        self._scratch.tell(f"-{self._process.pid}")
+        with contextlib.suppress(OSError):
+            self._input.close()
+        self._reader.join(_POLL_S)

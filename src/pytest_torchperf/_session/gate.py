@@ -10,7 +10,7 @@ import pytest
 from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
 from .progress import Progress
-from .results import RESULTS, UNREAD, Results, attach, note
+from .results import RESULTS, UNREAD, Results, attach
 from .tolerances import unread
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Gate:
         self._config = config
         self._outermost = configured(config)
         self._refusal: str | None = None
-        self.progress = Progress()
+        self.progress, self.results = Progress(), Results()
         config.add_cleanup(self.progress.close)
 
     def settings(self, item: pytest.Item) -> Settings:
@@ -45,9 +45,7 @@ class Gate:
     def fixture(self, item: pytest.Item) -> TorchPerf:
         from .fixture import TorchPerf
 
-        if self._is_off(item):
-            return TorchPerf(None)
-        return TorchPerf(self.run(item).stop_watching())
+        return TorchPerf(None if self._is_off(item) else self.run(item).stop_watching())
 
     def run(self, item: pytest.Item) -> TestRun:
         from .run import TestRun
@@ -127,9 +125,10 @@ class Gate:
             attach(report, run.payload)
             against = item.config.getoption("torchperf_against")
             if lines := list(unread(self.settings(item), run.payload, paired=bool(against))):
-                note(report, UNREAD, lines)
+                self.results.note(UNREAD, lines)
             if run.aside:
                 report.sections.append(("torchperf", run.aside))
+        self.results.stamp(report)
         return report
 
 
@@ -137,6 +136,7 @@ GATE = pytest.StashKey[Gate]()
 
 
 def register(config: pytest.Config) -> None:
-    config.stash[GATE], config.stash[RESULTS] = Gate(config), Results()
-    config.pluginmanager.register(config.stash[GATE], "torchperf-gate")
-    config.pluginmanager.register(config.stash[RESULTS], "torchperf-results")
+    gate = config.stash[GATE] = Gate(config)
+    config.stash[RESULTS] = gate.results
+    config.pluginmanager.register(gate, "torchperf-gate")
+    config.pluginmanager.register(gate.results, "torchperf-results")

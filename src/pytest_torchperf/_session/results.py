@@ -22,13 +22,8 @@ _ATTRIBUTE = "torchperf_notes"
 _PAYLOAD, UNREAD = "payload", "unread tolerances"
 
 
-def note(report: pytest.TestReport, topic: str, value: object) -> None:
-    """Send a value to `Results.notes` of the process that writes."""
-    vars(report).setdefault(_ATTRIBUTE, {})[topic] = json.dumps(encode(value))
-
-
 def attach(report: pytest.TestReport, payload: Payload) -> None:
-    note(report, _PAYLOAD, payload)
+    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = json.dumps(encode(payload))
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
@@ -54,7 +49,17 @@ class Results:
         self.payloads: dict[str, Payload] = {}
         #: By topic, then by test.
         self.notes: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._unsent: dict[str, str] = {}
         self._failed_subtests: set[str] = set()
+
+    def note(self, topic: str, value: object) -> None:
+        """Send a value, with the next report, to `notes` of the process that writes."""
+        self._unsent[topic] = json.dumps(value)
+
+    def stamp(self, report: pytest.TestReport) -> None:
+        if self._unsent:
+            vars(report).setdefault(_ATTRIBUTE, {}).update(self._unsent)
+            self._unsent.clear()
 
     def add(self, test_id: str, outcome: str, payload: Payload, path: str, line: int) -> None:
         from .._model.results import TestResult

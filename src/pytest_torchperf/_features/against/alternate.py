@@ -55,7 +55,6 @@ class Side:
         """Let it run until it next waits. Returns the times it took in the current measurement."""
         started, name = monotonic(), self.at
         self.child.tell(order)
-        self.child.pause(False)
         message = self.child.hear(self.patience())
         self.child.pause()
         self.active_s += monotonic() - started
@@ -110,21 +109,16 @@ class _Sampling:
             self.enough = reading.error <= goal * max(0.5, self.spent_s / _SAMPLING_S)
 
 
-def _behind(sides: tuple[Side, Side], shared: str | None) -> Side:
+def _behind(sides: list[Side], shared: str | None) -> Side:
     """Of two sides that wait in different measurements, the one to run alone."""
     waiting = [side for side in sides if side.at is not None]
-    for side in waiting:
-        if side.at == shared:  # its loop is the longer one
-            return side
-    for side, other in (sides[::-1], sides):  # a change adds more often than it removes
-        if side.at is not None and side.at not in other.known:
-            return side
-    return waiting[-1]
+    longer_loop = [side for side in waiting if side.at == shared]
+    # The working tree comes first, since a change adds more often than it removes.
+    own = [side for side, other in (sides[::-1], sides) if side.at not in (None, *other.known)]
+    return (longer_loop or own or waiting[::-1])[0]
 
 
-def run_test(
-    sides: tuple[Side, Side], case: TestComparison, order: Run, chance: random.Random
-) -> PairRun:
+def run_test(sides: list[Side], case: TestComparison, order: Run, chance: random.Random) -> PairRun:
     """`order` starts the test. The reference is the first side."""
     # The first time, the working tree leads: its pace shows how long the reference may take.
     for side in chance.sample(sides, 2) if case.runs else sides[::-1]:

@@ -8,6 +8,7 @@ import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
 
 from ..._children.messages import Collected, Run
@@ -18,7 +19,7 @@ from .alternate import Side, run_test
 from .verdicts.comparison import TestComparison
 from .verdicts.findings import conclude
 from .verdicts.intervals import MOST_PAIRS, common_spread, share_risk
-from .verdicts.outcome import Outcome, dropped, refused
+from .verdicts.outcome import Outcome, dropped, impostor
 
 #: Pairs are added for this long, plus this many times what the first one took.
 BUDGET_S = 60.0
@@ -30,8 +31,6 @@ UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
 #: After that, a side has this long plus a multiple of the longest that either side has needed.
 GRACE_S = 30.0
 _PACE_FACTOR = 10
-#: Time for a side to tear its fixtures down and leave.
-_FAREWELL_S = 30.0
 #: Left to itself, glibc moves these thresholds by a process's history, and with them its speed.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 #: The reference's launch and the working tree's, for the given test files.
@@ -126,7 +125,7 @@ class Campaign:
                 variables = {**ALLOCATOR, "PYTHONHASHSEED": str(seed), **launch.environment}
                 child = Child(replace(launch, environment=variables), self._scratch)
                 started[index] = stack.enter_context(contextlib.closing(child))
-            children = started[0], started[1]
+            children = [started[0], started[1]]
             try:
                 group = self._collected(children, group)
             except LostError as lost:
@@ -141,14 +140,11 @@ class Campaign:
                     return following
             for child in children:
                 child.tell(Run())
-                child.pause(False)
             for child in children:
-                child.close(_FAREWELL_S)
+                child.wait()
         return []
 
-    def _collected(
-        self, children: tuple[Child, Child], group: list[ComparedTest]
-    ) -> list[ComparedTest]:
+    def _collected(self, children: list[Child], group: list[ComparedTest]) -> list[ComparedTest]:
         """The tests that both sides have."""
         started = monotonic()
         ours = children[1].hear(UNKNOWN_PACE)
@@ -162,7 +158,7 @@ class Campaign:
             for entry in group:
                 # Asked first, since another version's code may be why a test was not collected.
                 if message.stray:
-                    entry.trouble = self._not_the_ref(message.stray)
+                    entry.trouble = impostor(self._reference, message.stray)
                 elif entry.trouble is None and entry.key not in collected:
                     error = message.errors.get(entry.file) or message.errors.get("")
                     absent = "the test is new" if index == 0 else "the test's id is not repeatable"
@@ -170,7 +166,7 @@ class Campaign:
                     entry.trouble = dropped(self._reference, index, why)
         return [entry for entry in group if entry.trouble is None]
 
-    def _test(self, children: tuple[Child, Child], entry: ComparedTest, order: Run) -> bool:
+    def _test(self, children: list[Child], entry: ComparedTest, order: Run) -> bool:
         """Whether the pair is fit for another test."""
 
         def patience(index: int) -> Patience:
@@ -181,10 +177,7 @@ class Campaign:
             pace_s = max(self._longest_s, sides[1].active_s)
             return Patience(GRACE_S + _PACE_FACTOR * pace_s)
 
-        sides = (
-            Side(children[0], lambda: patience(0), entry.known[0]),
-            Side(children[1], lambda: patience(1), entry.known[1]),
-        )
+        sides = [Side(children[i], partial(patience, i), entry.known[i]) for i in (0, 1)]
         try:
             run = run_test(sides, entry.case, order, self._chance)
         except LostError as lost:
@@ -195,7 +188,7 @@ class Campaign:
             return False
         self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
         if stray := sides[0].ending.stray:
-            entry.trouble = self._not_the_ref(stray)
+            entry.trouble = impostor(self._reference, stray)
             return False
         for index, side in enumerate(sides):
             if side.ending.problem:
@@ -204,9 +197,6 @@ class Campaign:
             entry.case.add(run)
         return True
 
-    def _not_the_ref(self, why: str) -> Outcome:
-        return refused(f"{self._reference}'s side is not really {self._reference}: {why}")
-
-    def _lost(self, lost: LostError, children: tuple[Child, Child], where: str) -> Outcome:
+    def _lost(self, lost: LostError, children: list[Child], where: str) -> Outcome:
         what = f"{lost} {where}\n{lost.output}".rstrip()
         return dropped(self._reference, children.index(lost.child), what)

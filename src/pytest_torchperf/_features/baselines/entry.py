@@ -78,14 +78,8 @@ def entry_of(snapshot: Observation, *, timed: bool = True, unmarked: bool = Fals
     if not counts and time is None:
         return None
     platform, environment = platform_of(snapshot), snapshot.environment
-    origin = Origin(
-        platform.device,
-        platform.architecture,
-        environment.torch,
-        tuple(sorted(environment.backends)),
-        environment.packages,
-        revision=2,
-    )
+    software = environment.torch, tuple(sorted(environment.backends)), environment.packages
+    origin = Origin(platform.device, platform.architecture, *software, revision=2)
     work = snapshot.work and _stored(snapshot.work)
     return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)
 

@@ -30,6 +30,10 @@ class BaselineError(Exception):
     """A baseline that cannot be read or written. The text gives the cause and the cure."""
 
 
+class NewerFormat(BaselineError):
+    """Written by a later release."""
+
+
 @dataclass(frozen=True)
 class _Document:
     format: int
@@ -132,10 +136,6 @@ def _check(tests: Tests) -> None:
                 for metric, value in figures:
                     if float(value) < 0 and not metric.endswith("_exponent"):
                         raise ShapeError(f"{metric} in {name!r} of {test!r} is negative")
-
-
-class NewerFormat(BaselineError):
-    """Written by a later release."""
 
 
 def parse(data: bytes) -> Tests:

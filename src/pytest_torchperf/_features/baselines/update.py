@@ -166,11 +166,10 @@ class Update:
             return
         for deed, test, remark in deeds:
             account.deeds[deed].append(f"{source}::{test}" + (f" ({remark})" if remark else ""))
-        account.busy += filter(self._was_busy, node_ids)
-
-    def _was_busy(self, node_id: str) -> bool:
-        rule, snapshots = self.survey.subjects[node_id].rule, self.passed.get(node_id, {})
-        return any(rule(name) and was_busy(each) for name, each in snapshots.items())
+        for node_id in node_ids:
+            rule, snapshots = self.survey.subjects[node_id].rule, self.passed.get(node_id, {})
+            if any(rule(name) and was_busy(each) for name, each in snapshots.items()):
+                account.busy.append(node_id)
 
     def _revise(
         self, source: str, before: Tests, node_ids: list[str]

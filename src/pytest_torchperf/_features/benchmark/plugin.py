@@ -9,7 +9,7 @@ import pytest
 from ..._session import roles
 from ..._session.configuration import is_marked, opted_in
 from ..._session.gate import GATE, RUN
-from ..._session.results import RESULTS, note
+from ..._session.results import RESULTS
 
 #: pytest-benchmark's options that ask for results.
 _OUTPUTS = ("json", "save", "autosave", "compare", "histogram", "only")
@@ -45,14 +45,9 @@ class Selection:
 class Disabled:
     """`--benchmark-disable` often sits in `addopts`, where it must not open the gate unnoticed."""
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if report.when == "call" and is_marked(item):
-            note(report, _UNMEASURED, True)
-        return report
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if is_marked(item):
+            item.config.stash[RESULTS].note(_UNMEASURED, True)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         tests = terminalreporter.config.stash[RESULTS].notes[_UNMEASURED]
@@ -71,17 +66,12 @@ class Publisher:
 
     _failure = ""
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if report.when == "call" and (run := item.stash.get(RUN, None)) and run.payload:
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if (run := item.stash.get(RUN, None)) and run.payload:
             from .entries import source_of
 
             samples = {each.seen.name: each.seen.samples for each in run.judged}
-            note(report, _SOURCE, source_of(item, samples))
-        return report
+            item.config.stash[RESULTS].note(_SOURCE, source_of(item, samples))
 
     # Outermost, because pytest-benchmark saves at the start of its own wrapper.
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -28,8 +28,6 @@ from ..against.plugin import OUTCOME
 from .reruns import count_rerun, reruns_left
 
 _Phase = Literal["setup", "call", "teardown"]
-#: Time for the child to leave after its last report.
-_FAREWELL_S = 30.0
 #: With pytest-timeout the child ends itself; this much later it is taken to be unable to.
 _OVERDUE_S = 60.0
 
@@ -70,7 +68,7 @@ class _Visit:
             try:
                 self._follow(child, patience)
                 child.tell(Run())
-                child.close(_FAREWELL_S)
+                child.wait()
             except LostError as lost:
                 self.fail(f"the isolated process {lost} {self._where()}\n{lost.output}")
             finally:
@@ -101,7 +99,7 @@ class _Visit:
                 case Warned():
                     self._warn(message)
                 case Exited(reason, status):
-                    child.close(_FAREWELL_S)
+                    child.wait()
                     pytest.exit(reason, status)
         self.again = message.again
 
@@ -154,8 +152,7 @@ class _Visit:
     def decline(self, reason: str) -> None:
         """The test has just hung in a pair, and here it would hang the run."""
         if self._item.config.stash[GATE].settings(self._item).mode == "gate":
-            self.fail(reason)
-            return
+            return self.fail(reason)
         report = self._add("setup")
         report.outcome = "skipped"
         report.longrepr = (str(self._item.path), (self._item.location[1] or 0) + 1, reason)
@@ -167,20 +164,15 @@ def _show_output(reports: list[pytest.TestReport]) -> None:
     """For `-s`. The child captured regardless, to keep its own terminal output apart."""
     streams = {"Captured stdout": sys.stdout, "Captured stderr": sys.stderr}
     for title, text in reports[-1].sections:
-        if title.rpartition(" ")[0] in streams:
-            streams[title.rpartition(" ")[0]].write(text)
+        if stream := streams.get(title.rpartition(" ")[0]):
+            stream.write(text)
     for report in reports:
-        report.sections = [
-            each for each in report.sections if not each[0].startswith(tuple(streams))
-        ]
+        report.sections = [s for s in report.sections if not s[0].startswith(tuple(streams))]
 
 
-def _attempt(
-    item: pytest.Item, nextitem: pytest.Item | None, counters: dict[str, int]
-) -> dict[str, int] | None:
+def _attempt(visit: _Visit, item: pytest.Item, nextitem: pytest.Item | None) -> None:
     hook = item.ihook
     hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    visit = _Visit(item, counters)
     if (paired := item.stash.get(OUTCOME, None)) and paired.hung:
         visit.decline(paired.reason)
     else:
@@ -199,10 +191,10 @@ def _attempt(
     for report in visit.reports:
         hook.pytest_runtest_logreport(report=report)
     hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-    return visit.again
 
 
 def run_isolated(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    counters: dict[str, int] = {}
-    while counters := _attempt(item, nextitem, counters) or {}:
-        count_rerun(item, counters)
+    _attempt(visit := _Visit(item, {}), item, nextitem)
+    while visit.again:
+        count_rerun(item, visit.again)
+        _attempt(visit := _Visit(item, visit.again), item, nextitem)

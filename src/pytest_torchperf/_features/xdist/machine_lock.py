@@ -84,11 +84,10 @@ def _acquire(lock: filelock.BaseFileLock, deadline: float, holder: Path) -> bool
     while True:
         try:
             lock.acquire(max(0, min(_CHECK_S, deadline - monotonic())), _POLL_S)
+            return True
         except filelock.Timeout:
             if monotonic() >= deadline or _is_ancestor(holder):
                 return False
-        else:
-            return True
 
 
 def _is_ancestor(holder: Path) -> bool:

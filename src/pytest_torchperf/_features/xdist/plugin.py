@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ import pytest
 
 from ..._session.configuration import timeout_of
 from ..._session.gate import GATE
-from ..._session.results import RESULTS, note
+from ..._session.results import RESULTS
 
 if TYPE_CHECKING:
     from .machine_lock import MachineLock
@@ -32,7 +31,6 @@ class Worker:
     def __init__(self, *, crowded: bool) -> None:
         self.crowded = crowded
         self._turns: MachineLock | None = None
-        self._introduced = False
 
     def pytest_torchperf_pacer(self, item: pytest.Item) -> MachineLock:
         from .machine_lock import MachineLock
@@ -45,17 +43,10 @@ class Worker:
         if self._turns is not None:
             self._turns.release()
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if not self._introduced:
-            self._introduced = True
-            measured = filter(item.config.stash[GATE].measures, item.session.items)
-            if lines := {each.nodeid: (each.location[1] or 0) + 1 for each in measured}:
-                note(report, _MEASURED, lines)
-        return report
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        measured = filter(session.config.stash[GATE].measures, session.items)
+        if lines := {each.nodeid: (each.location[1] or 0) + 1 for each in measured}:
+            session.config.stash[RESULTS].note(_MEASURED, lines)
 
 
 class Controller:

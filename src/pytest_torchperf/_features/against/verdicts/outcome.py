@@ -54,6 +54,10 @@ def refused(reason: str) -> Outcome:
     return Outcome(verdict="fail", reason=reason)
 
 
+def impostor(reference: str, why: str) -> Outcome:
+    return refused(f"{reference}'s side is not really {reference}: {why}")
+
+
 def dropped(reference: str, side: int, what: str) -> Outcome:
     """`what` happened to the test in one side; the reference's is side 0."""
     if side:
