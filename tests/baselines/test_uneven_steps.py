@@ -43,6 +43,9 @@ DROPPING = """
         yield Dropping(*(nn.Linear(8, 8) for _ in range(7)))
         random.setstate(before)
 
+    def test_one_call(model):
+        model(torch.ones(4, 8))
+
     def test_calls(model):
         for _ in range(30):
             model(torch.ones(4, 8))
@@ -63,8 +66,16 @@ def test_a_heavier_rare_step_fails(run):
 
 
 def test_layers_dropped_by_pythons_random_fail_no_test(run):
-    run(DROPPING.format(seed=0), UPDATE).result.assert_outcomes(passed=6)
+    run(DROPPING.format(seed=0), UPDATE).result.assert_outcomes(passed=9)
     for seed in (1, 2, 3):
         done = run(DROPPING.format(seed=seed))
-        done.result.assert_outcomes(passed=6)
+        done.result.assert_outcomes(passed=9)
         assert all(done.verdicts(test, "flops") - {"no_baseline"} for test in done.tests)
+
+
+def test_one_call_after_the_same_draws_is_gated(run):
+    source = DROPPING.format(seed=0)
+    run(source, UPDATE, "-k", "one_call").result.assert_outcomes(passed=3)
+    done = run(source.replace("x = layer(x) if", "x = layer(layer(x)) if"), "-k", "one_call")
+    done.result.assert_outcomes(failed=3)
+    assert all(done.verdicts(test, "flops") == {"fail"} for test in done.tests)

@@ -31,8 +31,8 @@ class Counted:
     activations: DenormalCount | None
     #: GradScaler left out an optimizer's step, so this is no typical work.
     skipped: bool
-    #: Python drew a random number in it; that, or data, could make the next step differ.
-    drew_lots: bool
+    #: The random numbers that Python drew in it; they, or data, could make the next step differ.
+    drew_lots: str
     steered: bool
     #: Values were read in it, or the test had drawn random numbers before it.
     exposed: bool
@@ -59,7 +59,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
         activations=census.of_activations(values, tally.names(known)) if values else None,
         skipped=tally.skipped,
         drew_lots=drew_lots,
-        steered=bool(work.decisions) or drew_lots or (tally.random and bool(work.syncs)),
+        steered=bool(work.decisions or drew_lots or (tally.random and work.syncs)),
         exposed=bool(work.decisions or work.syncs) or python_generators() != tools.generators,
     )
 
@@ -106,4 +106,7 @@ def typical(inspected: Sequence[Counted], later: Sequence[Counted]) -> Counted:
         ),
         lengthening=unevenness.lengthening([each.inputs for each in course]),
     )
+    if len(course) == 1 and middle.drew_lots:
+        # One call cannot show that it varies, so it is compared only after the same draws.
+        work = replace(work, decisions=work.decisions | {"a random draw": middle.drew_lots})
     return replace(middle, work=work)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import random
 import weakref
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -54,7 +55,7 @@ def values_in(value: Any, depth: int = 3) -> int:
     return 0
 
 
-def python_generators() -> object:
+def python_generators() -> tuple[object, object]:
     """A value that changes whenever `random` or numpy's global generator is drawn from."""
     # Their own objects, since a test may mock the modules' functions.
     state: Any = numpy.random.mtrand._rand.get_state()
@@ -201,9 +202,11 @@ class Tally:
             if operator.name != "index" or masked:
                 self.reads.sized_by_data(results[0].numel())
 
-    def drew_lots(self) -> bool:
-        """Whether Python has had a random number since the tally began, to steer the work by."""
-        return python_generators() != self._generators
+    def drew_lots(self) -> str:
+        """If Python has had random numbers since the tally began, a fingerprint of them."""
+        pairs = zip(self._generators, python_generators(), strict=True)
+        drawn = [then for then, now in pairs if then != now]
+        return f"{zlib.crc32(repr(drawn).encode()):08x}" if drawn else ""
 
     def metrics(self, steps: int = 1) -> dict[str, float]:
         """Per step, for a tally that covers several."""
