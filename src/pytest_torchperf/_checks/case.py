@@ -28,9 +28,6 @@ class Explanation:
     def lines(self) -> list[str]:
         return [*self.causes, *filter(None, [self.cure]), *self.remarks]
 
-    def after(self, *causes: str) -> Explanation:
-        return replace(self, causes=[*causes, *self.causes])
-
     def on(self, found: Finding) -> Finding:
         """The finding, with this after its own causes."""
         found = replace(found, causes=(*found.causes, *self.causes), cure=self.cure)

@@ -11,11 +11,9 @@ def _kernels(setup: CudaSetup, card: Card) -> list[str]:
         return [forced] if setup.variables.get("CUDA_FORCE_PTX_JIT") == "1" else []
     compiled = card.support == "compiled"
     effect = "the driver compiles kernels from PTX" if compiled else "no kernel can run"
-    lines = [
-        f"torch {setup.torch} has no binary for {card.name} "
-        f"({card.architecture}; it was built for {', '.join(setup.built_for)}), so {effect}.",
-        f"Fix: install a build of torch for {card.architecture}.",
-    ]
+    built = f"{card.architecture}; it was built for {', '.join(setup.built_for)}"
+    cause = f"torch {setup.torch} has no binary for {card.name} ({built}), so {effect}."
+    lines = [cause, f"Fix: install a build of torch for {card.architecture}."]
     if compiled and setup.variables.get("CUDA_CACHE_DISABLE") == "1":
         lines.append("CUDA_CACHE_DISABLE=1 makes every process compile them again.")
     elif compiled:

@@ -13,6 +13,7 @@ from .._model.units import plural, seconds, show, size
 from . import cuda
 from .case import Explanation
 from .denormals import explain_slowdown
+from .references.blame import COSTS
 from .references.checkpoint_parts import largest
 
 _SHOWN, _LINES_SHOWN = 3, 5
@@ -50,7 +51,8 @@ def _time(seen: Observation, metric: str) -> Explanation:
     if metric != "time" or not {"read_time", "copy_time"} <= seen.metrics.keys():
         return why
     read, copied = (seconds(seen.metrics[part]) for part in ("read_time", "copy_time"))
-    return why.after(f"Reading took {read}, and copying into the model {copied}.")
+    parts = f"Reading took {read}, and copying into the model {copied}."
+    return replace(why, causes=[parts, *why.causes])
 
 
 def _warmup(seen: Observation, metric: str) -> Explanation:
@@ -79,16 +81,15 @@ def _graph_breaks(seen: Observation, _: str) -> Explanation:
 
 def _recompiles(seen: Observation, metric: str) -> Explanation:
     again = seen.compiling.recompiled[:_SHOWN] if seen.compiling else ()
-    if not again:
-        return Explanation()
     causes = [
         f"{each.function} was compiled again {plural(each.times, 'time')}"
         f"{', then left uncompiled' if each.hit_limit else ''}. The guard that failed: {each.guard}"
         for each in again
     ]
     cure = "Fix: pass what changes as a tensor, mark it dynamic, or keep it outside."
-    culprit = again[0].function if metric == "recompiles" else ""
-    return Explanation(causes, cure, culprit=culprit, places=[each.place for each in again])
+    culprit = again[0].function if again and metric == "recompiles" else ""
+    places = [each.place for each in again]
+    return Explanation(causes, cure if again else "", culprit=culprit, places=places)
 
 
 def _syncs(seen: Observation, _: str) -> Explanation:
@@ -98,14 +99,10 @@ def _syncs(seen: Observation, _: str) -> Explanation:
     return Explanation(causes, places=list(map(Work.place_of, lines)))
 
 
-def _count(seen: Observation, metric: str) -> Explanation:
-    return Explanation(largest_parts(seen.work, metric))
-
-
 _ISOLATE = "It is the whole process's, earlier tests included; isolate=True gives it a fresh one."
 _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     **dict.fromkeys(("time", "read_time", "copy_time"), _time),
-    **dict.fromkeys(("peak_memory", "allocated", "flops", "ops"), _count),
+    **dict.fromkeys(COSTS, lambda seen, metric: Explanation(largest_parts(seen.work, metric))),
     **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
     "warmup": _warmup,
     "startup": _startup,
@@ -142,5 +139,5 @@ def explain(seen: Observation, metric: str) -> Explanation:
     worst = sweep.worst(metric)
     if worst is None or worst.seen is None:
         return Explanation()
-    by_size = f"Highest at size {worst.size}. By size: {listing}."
-    return replace(explain(worst.seen, metric), culprit="").after(by_size)
+    why, by_size = explain(worst.seen, metric), f"Highest at size {worst.size}. By size: {listing}."
+    return replace(why, causes=[by_size, *why.causes], culprit="")

@@ -9,13 +9,12 @@ from dataclasses import replace
 from .._model.errors import ProbeErrors
 from .._model.metrics import METRICS
 from .._model.observation import Observation
-from .._model.results import INTERNAL_ERROR, Finding, Judged, Verdict, finding
+from .._model.results import INTERNAL_ERROR, Details, Finding, Judged, Verdict, finding
 from .._model.settings import Settings
 from . import limits, sizes
 from .advice import ADVICE
 from .case import Case
 from .denormals import judge_denormals
-from .details import details_of
 from .explanations import explain
 from .growth.verdict import judge_growth
 from .same_fault import told_once
@@ -62,7 +61,7 @@ def _judge_one(seen: Observation, settings: Settings, crowded: bool, errors: Pro
         for note in errors.guard("giving advice", tuple[Finding, ...], advice(seen)) or ():
             if not settings.is_off(note.metric, seen.name):
                 found.append(replace(note, value=seen.metrics.get(note.metric)))
-    return Judged(seen, tuple(found), details_of(seen))
+    return Judged(seen, tuple(found), Details.of(seen))
 
 
 def judge(

@@ -85,10 +85,9 @@ def slowdown(case: Case) -> list[Finding]:
 
 def data_wait(case: Case) -> list[Finding]:
     if case.limit:
-        timing, bound = case.seen.timing, case.limit.value
-        busy, doubt = "Other workers" if case.crowded else None, None
-        if timing:
-            step_s = timing.mean_s
+        timing, bound, doubt = case.seen.timing, case.limit.value, None
+        if timing and (step_s := timing.mean_s):
+            busy = "Other workers" if case.crowded else None
             doubt = doubt_on(Overrun(case.value * step_s, bound * step_s, timing, busy))
         return case.against(bound, case.limit.source, doubt)
     if case.value > _NOTED_WAIT and case.seen.metrics.get("time", 0.0) > _NOTED_STEP_S:

@@ -23,11 +23,7 @@ def told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
         headline = f"{found.metric}: the same as in `{first}`"
         return Finding(found.metric, "note", found.value, found.limit, found.unit, headline)
 
-    def order(each: Judged) -> tuple[int, float]:
-        return _BREADTH.get(each.seen.kind, 0), -each.seen.metrics.get("ram_growth", 0)
-
-    findings = {
-        each.seen.name: tuple(once(each.seen.name, found) for found in each.findings)
-        for each in sorted(judged, key=order)
-    }
+    ordered = sorted(judged, key=lambda each: -each.seen.metrics.get("ram_growth", 0))
+    ordered.sort(key=lambda each: _BREADTH.get(each.seen.kind, 0))
+    findings = {j.seen.name: tuple(once(j.seen.name, f) for f in j.findings) for j in ordered}
     return [replace(each, findings=findings[each.seen.name]) for each in judged]

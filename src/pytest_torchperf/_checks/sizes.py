@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit
@@ -76,10 +77,8 @@ def _nearest(bad: Size, found: Found) -> list[str]:
         return [f"The search for sizes that work was given up: {found.gave_up}."]
     if not found.sizes:
         return ["No size near it was found to work."]
-    rules = [
-        f"Rule: {f'size[{axis}]' if len(bad.dims) > 1 else 'the size'} must be {rule}."
-        for axis, rule in found.rules.items()
-    ]
+    named = "size[{}]" if len(bad.dims) > 1 else "the size"
+    rules = [f"Rule: {named.format(axis)} must be {rule}." for axis, rule in found.rules.items()]
     return [*rules, f"Nearest that work: {' and '.join(_priced(found))}."]
 
 
@@ -143,27 +142,23 @@ def _headline(outcome: SizeOutcome) -> str:
     return f"peak_memory {size(_peak(outcome))} {where}"
 
 
-def _against_limit(sweep: Sweep, known: list[SizeOutcome], bound: float, source: str) -> Finding:
-    worst = max(known, key=_peak)
-    over, lines = _peak(worst) > bound, []
-    if over:
-        listing = (f"{size(_peak(o))} at {o.size}{' (predicted)' * o.predicted}" for o in known)
-        lines = [f"By size: {', '.join(listing)}.", *_largest(sweep.within_limit)]
-        lines += largest_parts(worst.work, "peak_memory")
-    headline = f"{_headline(worst)} is {'over' if over else 'within'} {size(bound)} ({source})"
-    verdict: Verdict = "fail" if over else "pass"
-    return finding("peak_memory", verdict, headline, *lines, value=_peak(worst), limit=bound)
+def _against_limit(sweep: Sweep, known: list[SizeOutcome], limit: Limit) -> Finding:
+    worst, bound = max(known, key=_peak), f"{size(limit.value)} ({limit.source})"
+    judged = partial(finding, "peak_memory", value=_peak(worst), limit=limit.value)
+    if _peak(worst) <= limit.value:
+        return judged("pass", f"{_headline(worst)} is within {bound}")
+    listing = (f"{size(_peak(o))} at {o.size}{' (predicted)' * o.predicted}" for o in known)
+    lines = [f"By size: {', '.join(listing)}.", *_largest(sweep.within_limit)]
+    lines += largest_parts(worst.work, "peak_memory")
+    return judged("fail", f"{_headline(worst)} is over {bound}", *lines)
 
 
 def _against_devices(sweep: Sweep, outcome: SizeOutcome) -> list[Finding]:
     """Never a failure: the machine that predicts is seldom the one that has to hold the size."""
     rooms = {d: n for d, n in sweep.rooms.items() if d in outcome.peaks or d in outcome.input_bytes}
     fits = outcome.fits(rooms)
-    lines = [
-        f"With its input it needs {size(outcome.needs(device))} on {device}, "
-        f"where {size(free)} are free."
-        for device, free in sorted(rooms.items())
-    ]
+    needs = "With its input it needs {} on {}, where {} are free.".format
+    lines = [needs(size(outcome.needs(at)), at, size(free)) for at, free in sorted(rooms.items())]
     headline = f"{_headline(outcome)} {'fits' if fits else 'does not fit'} this machine"
     lines += _largest(sweep.fitting.get(outcome.size))
     verdict: Verdict = "pass" if fits else "note"
@@ -182,5 +177,4 @@ def judge_peak(case: Case) -> list[Finding]:
     # With a size unknown, a pass would read as "it fits".
     if not known or (unknown and highest <= limit.value):
         return unknown
-    found = _against_limit(sweep, known, limit.value, limit.source)
-    return doubt_meta(case, highest, [found]) + unknown
+    return doubt_meta(case, highest, [_against_limit(sweep, known, limit)]) + unknown

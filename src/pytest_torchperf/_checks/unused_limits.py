@@ -32,9 +32,9 @@ def is_empty(results: Sequence[MeasurementResult]) -> bool:
 
 def _unapplied(results: Sequence[MeasurementResult], settings: Settings) -> Iterator[Placed]:
     by_name = {each.name: each for each in results}
-    judged = {found.metric for each in results for found in each.findings}
-    for metric, name, limit in settings.required():
-        judged.add(metric)
+    own = settings.required()
+    named = [(metric, name, limit) for metric, name, limit in own if name is not None]
+    for metric, name, limit in named:
         if name not in by_name:
             text = f"{limit.source} names the measurement `{name}`, which never happened"
             happened = f"This test measured: {', '.join(by_name) or 'nothing'}."
@@ -42,11 +42,12 @@ def _unapplied(results: Sequence[MeasurementResult], settings: Settings) -> Iter
         elif all(found.metric != metric for found in by_name[name].findings):
             text = f"{metric} was not measured here, so {limit.source} was not applied"
             yield name, finding(metric, "inconclusive", text, limit=limit.value)
-    for layer in settings.layers if results else ():
-        for (metric, _), plain in layer.limits.items():
-            if layer.own and plain and metric not in judged and not METRICS[metric].optional:
-                text = f"{metric} was not measured in this test, so {plain.source} was not applied"
-                yield results[0].name, finding(metric, "inconclusive", text)
+    judged = {found.metric for each in results for found in each.findings}
+    judged |= {metric for metric, _, _ in named}
+    for metric, _, limit in own if results else ():
+        if metric not in judged and not METRICS[metric].optional:
+            text = f"{metric} was not measured in this test, so {limit.source} was not applied"
+            yield results[0].name, finding(metric, "inconclusive", text)
 
 
 def unused(

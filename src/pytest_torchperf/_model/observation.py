@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .evidence import (
     Compiling,
@@ -24,6 +25,12 @@ from .sweeps import Sweep
 ONE_OFFS = ("construct", "load", "phase", "test")
 #: What a step is called, by kind, where that is not "step".
 STEP_NOUNS = {"forward": "call", "epochs": "epoch"}
+_T = TypeVar("_T")
+
+
+def plotted(steps: Sequence[int], values: Sequence[_T], most: int) -> list[tuple[int, _T]]:
+    """An even selection of a series, short enough to store."""
+    return list(zip(steps, values, strict=True))[:: math.ceil(len(steps) / most) or 1]
 
 
 @dataclass(frozen=True)

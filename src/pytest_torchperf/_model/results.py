@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, get_args
 
 from .metrics import METRICS
-from .observation import Observation
+from .observation import Observation, plotted
 
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
@@ -17,6 +17,7 @@ Scope = Literal["module", "operator"]
 MEASURED, INTERNAL_ERROR = "measured", "internal_error"
 #: Reasons: the time of a baseline was judged; the test could not be run against a git ref.
 SAVED_TIME, NO_PAIRS = "saved_time", "no_pairs"
+_MEMORY_POINTS = 120
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,28 @@ class Details:
     sizes: list[SizeResult] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, seen: Observation) -> Details:
+        levels, memory, sizes = seen.followed.levels if seen.followed else None, {}, []
+        for name, series in (levels.host | levels.devices if levels else {}).items():
+            if name not in ("mapped", "objects") and len(series.steps) > 1:
+                gains = [value - series.values[0] for value in series.values]
+                memory[name] = plotted(series.steps, gains, _MEMORY_POINTS)
+        for each in seen.sweep.outcomes if seen.sweep else ():
+            error = str(each.fault) if each.fault else None
+            metrics = each.metrics if each.works else {}
+            sizes.append(SizeResult(each.size.dims, metrics, error, each.predicted))
+        return cls(
+            calls=list(seen.calls),
+            warmup_calls=seen.warmup_calls,
+            memory=memory,
+            epochs=list(levels.passes[1:]) if levels else [],
+            denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},
+            device_peaks=seen.peaks,
+            device_copies=seen.copies,
+            sizes=sizes,
+        )
 
 
 @dataclass(frozen=True)

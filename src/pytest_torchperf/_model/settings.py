@@ -90,15 +90,10 @@ class Settings:
     def isolate(self) -> bool:
         return next((layer.isolate for layer in self.layers if layer.isolate is not None), False)
 
-    def required(self) -> list[tuple[str, str, Limit]]:
-        """Metric, measurement name and limit, for each name on the test's own marker."""
-        return [
-            (metric, name, limit)
-            for layer in self.layers
-            if layer.own
-            for (metric, name), limit in layer.limits.items()
-            if name is not None and limit is not None
-        ]
+    def required(self) -> list[tuple[str, str | None, Limit]]:
+        """Metric, measurement name and limit, for each limit on the test's own marker."""
+        own = (each for layer in self.layers if layer.own for each in layer.limits.items())
+        return [(metric, name, limit) for (metric, name), limit in own if limit]
 
 
 def unknown(word: str, what: str, known: Iterable[str]) -> SettingsError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from .._model.units import plural
 from . import text, triage
@@ -31,21 +31,17 @@ def _command(kind: str, message: str, **properties: object) -> str:
     return f"::{kind} {listed}::{_data(message[:_MESSAGE_CHARACTERS])}"
 
 
-def _line(entry: ReportedTest) -> int:
-    """The first line of the test's file that a failure blames, or else the test's first line."""
-    places = (at.rpartition(":") for _, found in entry.findings("fail") for at in found.places)
-    name = PurePosixPath(entry.test.path).name
-    blamed = (int(line[:9]) for file, _, line in places if file == name and line.isdecimal())
-    return next(blamed, max(entry.test.line, 1))
-
-
 def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
-    message = "\n".join(text.described(*each) for each in entry.findings("fail"))
-    title = f"torchperf: {entry.test.id}"
-    if not entry.test.path:
+    """On the first line of the test's file that a failure blames, or else on the test's first."""
+    test, failures = entry.test, entry.findings("fail")
+    message, title = "\n".join(text.described(*each) for each in failures), f"torchperf: {test.id}"
+    if not test.path:
         return _command(kind, message, title=title)
-    file = Path(os.path.normpath(Path(prefix, entry.test.path))).as_posix()
-    return _command(kind, message, file=file, line=_line(entry), title=title)
+    path = Path(os.path.normpath(Path(prefix, test.path)))
+    places = (at.rpartition(":") for _, found in failures for at in found.places)
+    blamed = (int(line[:9]) for file, _, line in places if file == path.name and line.isdecimal())
+    line = next(blamed, max(test.line, 1))
+    return _command(kind, message, file=path.as_posix(), line=line, title=title)
 
 
 def _internal(tests: list[ReportedTest]) -> list[str]:
@@ -66,26 +62,20 @@ def annotate(report: Report, prefix: str = "") -> list[str]:
         first = _internal(tests) if kind == "warning" else []
         room = _PER_KIND - len(first)
         shown = found if len(found) <= room else found[: room - 1]
-        commands += first
-        commands += [_annotation(kind, entry, prefix) for entry in shown]
+        commands += first + [_annotation(kind, entry, prefix) for entry in shown]
         if left_out := len(found) - len(shown):
             more = f"{plural(left_out, 'more test')} {triage.STANDINGS[standing]}: see the report."
             commands.append(_command(kind, more, title="torchperf"))
     return commands
 
 
-def _append_summary(report: Report, file: Path) -> str | None:
-    """Returns the reason if it could not."""
-    try:
-        with file.open("ab") as stream:
-            room = _SUMMARY_BYTES - stream.tell()
-            content = b"\n" + to_markdown(report, min(room - 1, COMMENT_BYTES)).encode()
-            if len(content) > room:
-                return "it is full"
-            stream.write(content)
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
+def _append_summary(report: Report, file: Path) -> None:
+    with file.open("ab") as stream:
+        room = _SUMMARY_BYTES - stream.tell()
+        content = b"\n" + to_markdown(report, min(room - 1, COMMENT_BYTES)).encode()
+        if len(content) > room:
+            raise OSError("it is full")
+        stream.write(content)
 
 
 def publish(report: Report, root: Path, environ: Mapping[str, str]) -> list[str]:
@@ -95,7 +85,10 @@ def publish(report: Report, root: Path, environ: Mapping[str, str]) -> list[str]
         workspace = Path(environ.get("GITHUB_WORKSPACE") or root).resolve()
         inside = root.resolve().is_relative_to(workspace)
         lines = annotate(report, str(root.resolve().relative_to(workspace)) if inside else "")
-    summary = environ.get("GITHUB_STEP_SUMMARY")
-    if summary and (reason := _append_summary(report, Path(summary))):
-        lines.append(text.for_terminal(f"Not added to the step summary {summary}: {reason}."))
+    if summary := environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            _append_summary(report, Path(summary))
+        except OSError as error:
+            reason = error.strerror or error
+            lines.append(text.for_terminal(f"Not added to the step summary {summary}: {reason}."))
     return lines

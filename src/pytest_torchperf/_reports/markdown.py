@@ -29,16 +29,12 @@ _ACTIVE = re.compile(r"[\\`*~|$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
 
 def _code(content: str) -> str:
     """Not a backtick span, which cannot hold a pipe inside a table."""
-    escaped = html.escape(_cut(text.plain(content), _NAME_CHARACTERS), quote=False)
+    escaped = html.escape(text.cut(text.plain(content), _NAME_CHARACTERS), quote=False)
     return f"<code>{_ACTIVE.sub(lambda match: f'&#{ord(match[0])};', escaped)}</code>"
 
 
-def _cut(content: str, most: int) -> str:
-    return content if len(content) <= most else content[: most - 3] + "..."
-
-
 def _block(content: str) -> str:
-    return f"<pre>{html.escape(_cut(content, _TEST_CHARACTERS), quote=False)}</pre>\n\n"
+    return f"<pre>{html.escape(text.cut(content, _TEST_CHARACTERS), quote=False)}</pre>\n\n"
 
 
 @dataclass(frozen=True)

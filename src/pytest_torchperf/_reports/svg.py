@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from .text import plain
 
 Point = tuple[float, float]
+Label = Callable[[float], str]
 
 _WIDTH, _HEIGHT = 360, 176
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 346, 16, 142
@@ -43,7 +44,7 @@ def _step(span: float, binary: bool) -> float:
     return next(each * power for each in (1, 2, 5, 10, 20) if each * power >= rough)
 
 
-def linear(values: Sequence[float], label: Callable[[float], str], *, binary: bool = False) -> Axis:
+def linear(values: Sequence[float], label: Label, *, binary: bool = False) -> Axis:
     """From zero or below to a round number. `binary`: round in KiB and MiB."""
     low, high = min(0, *values), max(0, *values)
     step = _step(max(high - low, 1e-9), binary)
@@ -53,9 +54,7 @@ def linear(values: Sequence[float], label: Callable[[float], str], *, binary: bo
     return Axis(min(low, ticks[0]), ticks[-1], [(each, label(each)) for each in ticks])
 
 
-def logarithmic(
-    values: Sequence[float], label: Callable[[float], str], *, binary: bool = False
-) -> Axis:
+def logarithmic(values: Sequence[float], label: Label, *, binary: bool = False) -> Axis:
     """For positive values, between whole powers of ten or of two."""
     base, log = (2.0, math.log2) if binary else (10.0, math.log10)
     first = max(math.floor(log(min(values))), sys.float_info.min_10_exp)  # or the tick is zero
@@ -125,8 +124,7 @@ class Plot:
         for x in sorted(map(self._across, values)):
             if x - last >= 5:
                 path, last = f"{path}M{x} {_TOP}V{_BOTTOM}", x
-        if path:
-            self._behind.append(f'<path class="boundary" d="{path}"/>')
+        self._behind.append(f'<path class="boundary" d="{path}"/>')
 
     def level(self, value: float, style: str) -> None:
         self._data.append(f'<path class="line {style}" d="M{_LEFT} {self._up(value)}H{_RIGHT}"/>')

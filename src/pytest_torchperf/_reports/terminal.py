@@ -43,10 +43,8 @@ def _finding(name: str, found: Finding, width: int, *, causes: bool) -> Iterator
 
 def _group(group: Group, width: int, *, causes: bool) -> list[Line]:
     name = shortened(text.plain(group.test), max(width - len(group.others), width // 2))
-    return [
-        Line(name + group.others),
-        *_finding(group.measurement, group.found, width, causes=causes),
-    ]
+    body = _finding(group.measurement, group.found, width, causes=causes)
+    return [Line(name + group.others), *body]
 
 
 def _grouped(groups: list[Group], width: int, room: int, *, causes: bool) -> list[Line]:
@@ -62,7 +60,7 @@ def _grouped(groups: list[Group], width: int, room: int, *, causes: bool) -> lis
     if rest := groups[len(blocks) :]:
         metrics = ", ".join(dict.fromkeys(text.plain(each.found.metric) for each in rest))
         more = f"... and {plural(sum(each.findings for each in rest), 'more finding')}: {metrics}"
-        blocks.append([Line(more if len(more) <= width else more[: width - 3] + "...")])
+        blocks.append([Line(text.cut(more, width))])
         room -= 1
     for index, group in enumerate(groups[: len(groups) - len(rest)] if causes else ()):
         extra = _group(group, width, causes=True)[len(blocks[index]) :]

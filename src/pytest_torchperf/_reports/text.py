@@ -27,6 +27,10 @@ def lines(text: str) -> list[str]:
     return [plain(line) for line in text.split("\n")]
 
 
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
 def described(measurement: str, found: Finding) -> str:
     return f"{plain(measurement)}: " + "\n  ".join(lines(found.message))
 

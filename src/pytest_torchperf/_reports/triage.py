@@ -12,7 +12,7 @@ from .._model.results import INTERNAL_ERROR as INTERNAL_ERROR
 from .._model.results import NO_PAIRS, VERDICTS, Finding, MeasurementResult, TestResult, Verdict
 from .._model.units import plural
 from .document import Report
-from .text import finite, lines
+from .text import finite, plain
 
 INTERNAL_TITLE = "Errors inside torchperf"
 #: A test's standing and its words in a count, worst first.
@@ -148,8 +148,7 @@ def tally(tests: list[ReportedTest]) -> dict[str, int]:
 
 
 def headline(tests: list[ReportedTest]) -> str:
-    counts = tally(tests)
-    if not counts:
+    if not (counts := tally(tests)):
         return "No test was measured"
     worst, number = next(iter(counts.items()))
     if worst in ("noted", "passed"):
@@ -175,22 +174,20 @@ def columns(measurements: list[MeasurementResult], rows: list[dict[str, float]])
     return [name for name in wanted if name in present]
 
 
-def _gaps(entry: ReportedTest, verdict: Verdict) -> list[Finding]:
-    """Without those of --torchperf-against, which prints its own reasons and saves nothing."""
-    return [found for _, found in entry.findings(verdict) if found.reason != NO_PAIRS]
-
-
 def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
-    gaps = []
-    if missing := sum(bool(_gaps(entry, "no_baseline")) for entry in tests):
-        cure = "record one with --torchperf-update"
-        gaps.append(f"No baseline for {plural(missing, 'test')}: {cure}.")
+    gaps, missing = [], 0
     unlike: dict[bool, list[str]] = {False: [], True: []}
     for entry in tests:
-        if found := _gaps(entry, "not_comparable"):
-            first = min(found, key=lambda each: each.metric == "time")
-            unlike[first.metric == "time"].append(lines(first.headline)[0])
+        # --torchperf-against prints its own reasons, and saves nothing.
+        own = [found for _, found in entry.findings(*VERDICTS) if found.reason != NO_PAIRS]
+        missing += any(found.verdict == "no_baseline" for found in own)
+        if blocked := [found for found in own if found.verdict == "not_comparable"]:
+            first = min(blocked, key=lambda each: each.metric == "time")
+            unlike[first.metric == "time"].append(plain(first.headline))
+    if missing:
+        cure = "record one with --torchperf-update"
+        gaps.append(f"No baseline for {plural(missing, 'test')}: {cure}.")
     # A time saved on another machine is the normal state on CI, and no hole in the gate.
     for only_time, reasons in unlike.items():
         if reasons:

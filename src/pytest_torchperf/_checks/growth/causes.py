@@ -60,13 +60,11 @@ def _workers(rise: Rise) -> Explanation:
 
 
 def _cycle(rise: Rise) -> Explanation:
-    name, garbage = rise.scene.garbage.name, rise.scene.garbage_bytes
-    cause = (
-        f"A reference cycle of `{name}` objects holds {size(garbage)} until the garbage "
-        "collector runs, and the collector counts objects, not bytes."
-    )
+    name, held = rise.scene.garbage.name, size(rise.scene.garbage_bytes)
+    cause = f"A reference cycle of `{name}` objects holds {held} until the garbage collector runs"
     cure = "Fix: break the cycle (a weakref, or del), or call gc.collect() now and then."
-    return Explanation([cause], cure, culprit=name)
+    why = "the collector counts objects, not bytes"
+    return Explanation([f"{cause}, and {why}."], cure, culprit=name)
 
 
 def _unowned(rise: Rise) -> Explanation:
@@ -99,7 +97,7 @@ def _memory(rise: Rise, *, on_device: bool) -> Explanation:
     return replace(found, remarks=remarks, harmless=excuse(rise))
 
 
-def _hooks(growth: Growth, scene: Scene) -> Explanation:
+def _hooks(scene: Scene) -> Explanation:
     holder, cure = scene.holder, "Fix: register each hook once, or call remove() on its handle."
     if scene.shared > max(holder.count, 1):
         cause = f"{plural(scene.shared, 'global module hook')} are registered."
@@ -125,14 +123,6 @@ def _descriptors(growth: Growth, scene: Scene) -> Explanation:
     return Explanation(cure="Fix: close each file or socket that a step opens.")
 
 
-def _threads(growth: Growth, scene: Scene) -> Explanation:
-    holder, cure = scene.holder, "Fix: join each thread, or start one pool before the loop."
-    if holder.count < least_handles(growth):
-        return Explanation(cure=cure)
-    cause = f"{count(holder.count)} threads are running `{holder.name}`."
-    return Explanation([cause], cure, culprit=holder.name)
-
-
 def explain(metric: str, growth: Growth, scene: Scene) -> Explanation:
     """`growth` is what the rule made of the scene's own levels."""
     if metric != "handle_growth":
@@ -140,8 +130,13 @@ def explain(metric: str, growth: Growth, scene: Scene) -> Explanation:
     if growth.source == "processes":
         cure = "Fix: join each child process, and do not keep unfinished loader iterators."
         return Explanation(cure=cure, culprit="processes")
-    of_handles = {"hooks": _hooks, "descriptors": _descriptors}.get(growth.source, _threads)
-    return of_handles(growth, scene)
+    if growth.source in ("hooks", "descriptors"):
+        return _hooks(scene) if growth.source == "hooks" else _descriptors(growth, scene)
+    holder, cure = scene.holder, "Fix: join each thread, or start one pool before the loop."
+    if holder.count < least_handles(growth):
+        return Explanation(cure=cure)
+    cause = f"{count(holder.count)} threads are running `{holder.name}`."
+    return Explanation([cause], cure, culprit=holder.name)
 
 
 def forecast(growth: Growth, levels: Levels, free: int | None) -> list[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import Literal
 
 from ..._model.growth import Levels, Series
-from ..._model.results import VERDICTS
+from ..._model.results import VERDICTS, Verdict
 from ..._model.settings import Limit
 from ..._model.units import plural
 from .trend import Trend, carried, points_of, within
@@ -37,7 +37,7 @@ _BLIND = "this allocator hides its heap, so only live tensors and resident memor
 class Growth:
     """What one growth metric did, and what its rule makes of that."""
 
-    verdict: Literal["pass", "fail", "note", "inconclusive"]
+    verdict: Verdict
     #: Per step. The judged value differs for a limit per epoch or in total.
     rate: float = 0.0
     value: float = 0.0
@@ -119,10 +119,8 @@ def _host_courses(levels: Levels) -> list[_Course]:
 def _workers_settle(levels: Levels) -> bool:
     """Workers that settle one after another add up to a steady rise, though none has one."""
     courses = [_course(levels, "workers", series) for series in levels.each_worker]
-    return bool(courses) and all(
-        max(each.inside.rate * each.pass_steps, each.between.rate * levels.steps) < _SETTLING_BYTES
-        for each in courses
-    )
+    gains = [max(c.inside.rate * c.pass_steps, c.between.rate * levels.steps) for c in courses]
+    return bool(gains) and max(gains) < _SETTLING_BYTES
 
 
 def _by_default(levels: Levels, course: _Course) -> Growth:
@@ -169,7 +167,7 @@ def _by_limit(levels: Levels, course: _Course, limit: Limit) -> Growth:
         value = rate * levels.steps if limit.basis == "epoch" else rate
     over = value > limit.value
     unsettled = limit.basis == "value" and (over or course.inside.lately > limit.value)
-    verdict: Literal["fail", "pass"] = "fail" if over else "pass"
+    verdict: Verdict = "fail" if over else "pass"
     return Growth(verdict, rate, value, levels.steps, course.source, limit.source, unsettled)
 
 
@@ -188,11 +186,9 @@ def _worst(found: list[Growth]) -> Growth:
 
 
 def _memory(levels: Levels, courses: list[_Course], limit: Limit | None) -> Growth:
-    found = []
-    for course in courses:
-        growth = _by_limit(levels, course, limit) if limit else _by_default(levels, course)
-        found.append(replace(growth, in_reserve=course.in_reserve))
-    return _worst(found or [Growth("pass", steps=levels.steps)])
+    judge = partial(_by_limit, limit=limit) if limit else _by_default
+    found = [replace(judge(levels, each), in_reserve=each.in_reserve) for each in courses]
+    return _too_short(levels, limit) or _worst(found or [Growth("pass", steps=levels.steps)])
 
 
 def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
@@ -202,7 +198,7 @@ def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
         rate = max((each.rate for each in courses if each.source in sources), default=0.0)
         steps = min(levels.graph_steps, levels.steps)
         return Growth("fail", rate, rate, steps, "graph", _GRAPH_RULE)
-    growth = _too_short(levels, limit) or _memory(levels, courses, limit)
+    growth = _memory(levels, courses, limit)
     if growth.verdict == "pass" and "heap" not in levels.host:
         return replace(growth, reason="; ".join(filter(None, (growth.reason, _BLIND))))
     return growth
@@ -218,7 +214,7 @@ def rising(levels: Levels) -> set[str | None]:
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
     courses = [_course(levels, device, series) for device, series in levels.devices.items()]
-    return _too_short(levels, limit) or _memory(levels, courses, limit)
+    return _memory(levels, courses, limit)
 
 
 def handle_growth(levels: Levels, limit: Limit | None) -> Growth:

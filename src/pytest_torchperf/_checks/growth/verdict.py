@@ -4,30 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._model.growth import Followed
 from ..._model.metrics import METRICS
 from ..._model.observation import STEP_NOUNS
 from ..._model.results import Finding, finding
 from ..._model.units import plural, size
 from ..case import Case, Explanation
 from .causes import explain, forecast
-from .rules import Growth, assess
-
-
-def _explained(case: Case, growth: Growth, followed: Followed) -> tuple[Growth, Explanation]:
-    metric, scene = case.metric, followed.scenes.get(case.metric)
-    if growth.verdict != "fail" or scene is None:
-        return growth, Explanation()
-    why = explain(metric, assess(metric, scene.levels, case.limit) or growth, scene)
-    if why.harmless and case.limit is None:
-        growth = replace(growth, verdict="note", reason=why.harmless)
-    elif why.harmless and growth.in_reserve:
-        reason = f"may be over its limit, but {why.harmless}"
-        growth = replace(growth, verdict="inconclusive", reason=reason)
-    elif not why.harmless and metric != "handle_growth":
-        free = followed.free.get(growth.source if metric == "device_growth" else "")
-        why = replace(why, remarks=[*why.remarks, *forecast(growth, followed.levels, free)])
-    return growth, why
+from .rules import assess
 
 
 def judge_growth(case: Case) -> list[Finding]:
@@ -37,7 +20,17 @@ def judge_growth(case: Case) -> list[Finding]:
     growth = None if followed is None else assess(metric, followed.levels, limit)
     if followed is None or growth is None:
         return []
-    growth, why = _explained(case, growth, followed)
+    why = Explanation()
+    if growth.verdict == "fail" and (scene := followed.scenes.get(metric)):
+        why = explain(metric, assess(metric, scene.levels, limit) or growth, scene)
+        if why.harmless and limit is None:
+            growth = replace(growth, verdict="note", reason=why.harmless)
+        elif why.harmless and growth.in_reserve:
+            text = f"{metric} may be over its limit, but {why.harmless}"
+            return [finding(metric, "inconclusive", text)]
+        elif not why.harmless and metric != "handle_growth":
+            free = followed.free.get(growth.source if metric == "device_growth" else "")
+            why = replace(why, remarks=[*why.remarks, *forecast(growth, followed.levels, free)])
     if growth.verdict == "inconclusive":
         # One line says that the loop was too short, not one for each metric.
         asked = metric == "ram_growth" or limit is not None

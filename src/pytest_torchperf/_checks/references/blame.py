@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 
 from ..._model.evidence import Cost, Work
 from ..._model.observation import Observation
 from ..._model.results import Change, Scope
 from ..._model.units import count, show
-from .checkpoint_parts import INDEX, gained
+from .checkpoint_parts import INDEX, SLIGHT, gained
 
 COSTS = tuple(member.name for member in fields(Cost))
 #: `blocks.*` is the sum of the modules under `blocks` that have no row of their own.
@@ -20,8 +20,6 @@ REST = "*"
 _ROWS = 5
 #: A parent is named instead of its parts unless this few of them hold this much of its change.
 _FEW, _MOST = 3, 0.8
-#: A smaller share of the change than this is not worth a line.
-_SLIGHT = 0.05
 _LINE_NUMBER = re.compile(r":\d+(?=: |$)")
 
 #: Before and after, by name.
@@ -90,7 +88,7 @@ def _ranked(metric: str, scope: Scope, groups: dict[str, _Pairs], direction: flo
         for name, pairs in groups.items()
     ]
     changes.sort(key=lambda change: (change.before - change.after) * direction)
-    floor = _SLIGHT * max((abs(change.after - change.before) for change in changes), default=0)
+    floor = SLIGHT * max((abs(change.after - change.before) for change in changes), default=0)
     ranked = [change for change in changes if abs(change.after - change.before) > floor]
     against = [change for change in ranked if (change.after - change.before) * direction < 0]
     # The largest move the other way shows what was replaced or renamed.
@@ -146,9 +144,8 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
         for path, branch in _branches(_pairs(metric, old.modules, new.modules), 1).items()
         for name, pairs in _roll_up(path, branch, 1)
     }
-    modules = _ranked(metric, "module", groups, direction)
-    if not any({*old.modules, *new.modules}):  # a plain function
-        modules = []
+    in_modules = any({*old.modules, *new.modules})  # and not in a plain function
+    modules = _ranked(metric, "module", groups, direction) if in_modules else []
     calls = _pairs(metric, old.operators, new.operators)
     operators = _ranked(metric, "operator", {op: {op: calls[op]} for op in calls}, direction)
     lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
@@ -157,8 +154,7 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
     return [*lines, *map(_line, operators)], [*modules, *operators]
 
 
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
+def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _ROWS} more" if len(names) > _ROWS else ""
     return (", ".join(names[:_ROWS]) or "none") + more
 
@@ -168,42 +164,31 @@ def _only_in(work: Work, other: Work) -> list[str]:
     return sorted(only, key=lambda name: (-only[name].flops, -only[name].allocated, name))
 
 
-def _swapped(old: Work, new: Work) -> tuple[list[str], list[str]] | None:
-    """Operators that did the arithmetic and no longer run, and those that do it now."""
-    gone = [name for name in _only_in(old, new) if old.operators[name].flops]
-    then = {name: cost.flops for name, cost in old.operators.items()}
-    grown = sorted(name for name, cost in new.operators.items() if cost.flops > then.get(name, 0))
-    return (gone, grown) if gone and grown else None
-
-
-def reasons(before: Observation, after: Observation) -> list[str]:
-    """Changes that affect the whole of the work, and so most likely explain a rise."""
-    old, new = before.work, after.work
-    if old is None or new is None:
-        return []
-    lines = []
+def _of_whole_work(old: Work, new: Work) -> tuple[list[str], list[str]]:
+    """Changes that most likely explain a rise, and those that only came with it."""
+    likely = []
     if old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
-        lines.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
+        likely.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
     if set(old.dtypes) != set(new.dtypes):
-        lines.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
-    if swapped := _swapped(old, new):
-        lines.append(f"Kernel changed: {' -> '.join(map(_listed, swapped))}.")
-    return lines
+        likely.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
+    # A kernel has changed if operators that did the arithmetic are gone, and others do more of it.
+    then, gone = {name: cost.flops for name, cost in old.operators.items()}, _only_in(old, new)
+    grown = sorted(name for name, cost in new.operators.items() if cost.flops > then.get(name, 0))
+    if grown and (kernels := [name for name in gone if then[name]]):
+        likely.append(f"Kernel changed: {_listed(kernels)} -> {_listed(grown)}.")
+        gone = [name for name in gone if name not in kernels]
+    others = {"Operators no longer run": gone, "New operators": _only_in(new, old)}
+    return likely, [f"{title}: {_listed(names)}." for title, names in others.items() if names]
 
 
-def circumstances(before: Observation, after: Observation) -> list[str]:
-    """What else changed."""
-    lines = []
+def in_context(lines: list[str], before: Observation, after: Observation) -> list[str]:
+    """The lines that explain a rise, amid what else has changed."""
     old, new = before.work, after.work
-    if old is not None and new is not None:
-        kernels, _ = _swapped(old, new) or ([], [])
-        if gone := [name for name in _only_in(old, new) if name not in kernels]:
-            lines.append(f"Operators no longer run: {_listed(gone)}.")
-        if added := _only_in(new, old):
-            lines.append(f"New operators: {_listed(added)}.")
+    likely, others = _of_whole_work(old, new) if old and new else ([], [])
     then = {**before.environment.packages, "torch": before.environment.torch}
     now = {**after.environment.packages, "torch": after.environment.torch}
     # Which packages are imported depends on the other tests, so only versions count.
-    changed = sorted(name for name in then.keys() & now.keys() if then[name] != now[name])
-    moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
-    return [*lines, f"Versions changed: {_listed(moved)}."] if moved else lines
+    if changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name]):
+        moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
+        others.append(f"Versions changed: {_listed(moved)}.")
+    return [*likely, *lines, *others]

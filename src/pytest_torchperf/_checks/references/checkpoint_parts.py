@@ -13,7 +13,7 @@ _REST = "*"
 _MOST_PARTS = 16
 _SHOWN = 5
 #: A smaller share of the difference than this is not worth a line.
-_SLIGHT = 0.05
+SLIGHT = 0.05
 INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -46,7 +46,7 @@ def gained(before: Mapping[str, int], after: Mapping[str, int], rise: float) -> 
     gains = Counter({name: held - old.get(name, hidden) for name, held in _named(after).items()})
     lines = []
     for name, gain in gains.most_common(_SHOWN):
-        if gain <= _SLIGHT * rise:
+        if gain <= SLIGHT * rise:
             break
         if name in old:
             lines.append(f"`{name}`: +{size(gain)} ({size(old[name])} -> {size(after[name])})")

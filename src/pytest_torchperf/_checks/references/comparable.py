@@ -79,13 +79,6 @@ def _repeated_read(old: Work, new: Work) -> str | None:
     return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)
 
 
-def _feeds_itself_otherwise(old: Work, new: Work) -> bool:
-    """Inputs that follow the step's number on both sides, each by its own rule, are the code's
-    doing: a decoder that lost its cache is given the whole sequence."""
-    fixed = all(work.lengthening or len(work.inputs) <= 1 for work in (old, new))
-    return fixed and old.lengthening != new.lengthening
-
-
 def chance(before: Observation, after: Observation) -> str | None:
     """Why data or chance could explain a difference between the two."""
     old, new = before.work, after.work
@@ -104,7 +97,10 @@ def chance(before: Observation, after: Observation) -> str | None:
     shuffled = not alike and any(len(set(work.steps[:3])) > 1 for work in (old, new))
     if shuffled or ((old.varies or new.varies) and not repeated):
         return "the work depends on data or chance, and varies from call to call"
-    explained = new_inputs(before, after) or _feeds_itself_otherwise(old, new)
+    # Inputs that follow the step's number on both sides, each by its own rule, are the code's
+    # doing: a decoder that lost its cache is given the whole sequence.
+    fixed = all(work.lengthening or len(work.inputs) <= 1 for work in (old, new))
+    explained = new_inputs(before, after) or (fixed and old.lengthening != new.lengthening)
     if set(old.inputs) != set(new.inputs) and not explained:
         shapes = f"{_shapes(old.inputs)} then, {_shapes(new.inputs)} now"
         return f"the work depends on data or chance: input shapes vary from call to call ({shapes})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..._model.evidence import Work
@@ -13,7 +13,7 @@ from ..._model.settings import Settings
 from ..._model.units import percent, show
 from ..case import Explanation
 from ..explanations import explain
-from .blame import COSTS, blame, circumstances, reasons, risen_reads
+from .blame import COSTS, blame, in_context, risen_reads
 from .comparable import chance, obstacle
 
 #: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
@@ -75,16 +75,12 @@ def _one_sided(metric: str, old: float | None, new: float | None, reference: str
     return [finding(metric, "note" if new else "pass", text, value=new)]
 
 
-def _step_over(
-    metric: str, before: Observation, after: Observation, tolerance: Tolerance
-) -> tuple[float, float] | None:
+def _step_over(metric: str, then: Work, now: Work, tolerance: Tolerance) -> Sequence[float]:
     """Then and now, of the uneven step that rose most, if that is past the tolerance."""
-    if before.work is None or after.work is None or metric not in COSTS:
-        return None
-    steps = zip(before.work.steps, after.work.steps, strict=False)
+    steps = zip(then.steps, now.steps, strict=False) if metric in COSTS else ()
     pairs = [(getattr(old, metric), getattr(new, metric)) for old, new in steps]
     over = [(old, new) for old, new in pairs if exceeds(new, old, tolerance)]
-    return max(over, key=lambda pair: pair[1] - pair[0], default=None)
+    return max(over, key=lambda pair: pair[1] - pair[0], default=())
 
 
 def compare_counts(
@@ -103,6 +99,7 @@ def compare_counts(
     findings: list[Finding] = []
     changes: list[Change] = []
     blocked, luck = obstacle(before, after), chance(before, after)
+    works = before.work or Work(), after.work or Work()
     then, now = counts_of(before.metrics), counts_of(after.metrics)
     for metric, tolerance in tolerances_of(name, settings).items():
         old, new = then.get(metric), now.get(metric)
@@ -110,7 +107,7 @@ def compare_counts(
             findings += _one_sided(metric, old, new, reference)
             continue
         typical = blocked or luck or exceeds(new, old, tolerance)
-        step = None if typical else _step_over(metric, before, after, tolerance)
+        step = () if typical else _step_over(metric, *works, tolerance)
         old, new = step or (old, new)
         rose, fell = exceeds(new, old, tolerance), exceeds(old, new, tolerance)
         headline = difference(metric, old, new, reference)
@@ -122,11 +119,10 @@ def compare_counts(
         why = Explanation(evidence)
         if rose:
             if metric == "syncs" and before.work and after.work:
-                places = map(Work.place_of, risen_reads(before.work, after.work))
-                why = Explanation(evidence, places=list(places))
+                why = Explanation(evidence, places=[*map(Work.place_of, risen_reads(*works))])
             elif not evidence and not step and accept:  # a ref's side keeps no such evidence
                 why = explain(after, metric)
-            evidence = [*reasons(before, after), *why.lines, *circumstances(before, after)]
+            evidence = in_context(why.lines, before, after)
         verdict: Verdict
         if blocked or (luck and (rose or fell)):
             verdict, limit = "not_comparable", None

@@ -71,8 +71,7 @@ def is_timed(snapshot: Observation) -> bool:
 
 def was_busy(snapshot: Observation) -> bool:
     """Whether other processes took so much of a time that it would blind the gate if saved."""
-    timing = snapshot.timing
-    if timing is None or not is_timed(snapshot):
+    if (timing := snapshot.timing) is None or not is_timed(snapshot):
         return False
     shared = any(each.shared and 1 - 1 / each.slowdown > _BUSY for each in timing.disturbances)
     return shared or timing.stalled_s > _BUSY * timing.mean_s
