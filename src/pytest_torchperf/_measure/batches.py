@@ -11,10 +11,12 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from .._probes.clock import Mark, lap
 from .._probes.instruments import Instruments
+from .._probes.operators.storages import storage_of
 from .._probes.system import host
 from . import plans
 from .recorder import Recorder
@@ -37,6 +39,12 @@ def book_workers(tools: Instruments, start: Mark, booked_s: float = 0.0) -> None
 
 def _workers(tools: Instruments) -> set[int]:
     return set(tools.errors.guard("finding the loader's workers", host.worker_ids) or ())
+
+
+def _dataset(iterable: Any) -> object:
+    with contextlib.suppress(Exception):  # the user's `__getattr__` may refuse in any way
+        return iterable.dataset
+    return None
 
 
 @dataclass
@@ -80,7 +88,7 @@ class _Passes:
 
     def _prepare(self, iterable: Any) -> None:
         self._tools.frame.find()
-        self._loop.scope.reads_from(getattr(iterable, "dataset", None))
+        self._loop.scope.reads_from(_dataset(iterable))
 
     def through(self, iterator: Any, opening: _Opening | None = None) -> Iterator[Any]:
         __tracebackhide__ = True
@@ -147,16 +155,17 @@ class _Passes:
 
 def _is_single(iterable: object) -> bool:
     # Asking a stream's loader for its length makes it warn when it yields more.
-    streams = isinstance(getattr(iterable, "dataset", iterable), IterableDataset)
-    with contextlib.suppress(Exception):  # the user's `__len__` may refuse in any way
-        return not streams and isinstance(iterable, Sized) and len(iterable) == 1
+    if not any(isinstance(each, IterableDataset) for each in (iterable, _dataset(iterable))):
+        with contextlib.suppress(Exception):  # the user's `__len__` may refuse in any way
+            return isinstance(iterable, Sized) and len(iterable) == 1
     return False
 
 
 def _witness(batch: object, depth: int = 3) -> weakref.ref[Any] | None:
     """A weak reference to the batch, or to the first thing in it that takes one."""
     try:
-        return weakref.ref(batch)
+        # One to a tensor would stop `swap_tensors`.
+        return weakref.ref(storage_of(batch) if isinstance(batch, Tensor) else batch)
     except TypeError:
         if not depth or not isinstance(batch, (list, tuple, dict)):
             return None
@@ -214,7 +223,27 @@ class BatchLoops:
             return wrap(iterable, _Passes(tools, loop))
 
 
-def epochs(recording: Recording, count: int, name: str | None) -> Iterator[int]:
+class Epochs:
+    """Like a range, it has a length and can be run again. `next` works on it too."""
+
+    def __init__(self, recording: Recording, count: int, name: str | None) -> None:
+        self._recording, self._count, self._name = recording, count, name
+        self._stepped: Iterator[int] | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[int]:
+        if self._recording.tools.ended:
+            return self._stepped or iter(range(self._count))
+        return self._stepped or _epochs(self._recording, self._count, self._name)
+
+    def __next__(self) -> int:
+        self._stepped = iter(self)
+        return next(self._stepped)
+
+
+def _epochs(recording: Recording, count: int, name: str | None) -> Iterator[int]:
     __tracebackhide__ = True
     tools = recording.tools
     with tools.clock:

@@ -44,7 +44,7 @@ _GROWTH_BYTES = 2**30
 
 def _requires_grad(result: object) -> bool:
     parts = (
-        result.values()
+        dict.values(result)
         if isinstance(result, dict)
         else result
         if isinstance(result, (list, tuple))
@@ -192,7 +192,8 @@ class Forward:
             with tools.calls.followed_by(self):
                 result = caller.call(recorder, keep=True)[0]
             with tools.clock:
-                recorder.supply(Evidence(recorded_graph=_requires_grad(result)))
+                graph = guard("reading the result", _requires_grad, result)
+                recorder.supply(Evidence(recorded_graph=bool(graph)))
                 kept = guard("keeping the result", replays.lasting, result)
                 result, kept = result if kept is None else kept, None
                 saved = guard("saving buffers", self._save_state, nearby)

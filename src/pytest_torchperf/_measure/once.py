@@ -49,15 +49,15 @@ def scan_later(recording: Recording, recorder: Recorder, model: nn.Module) -> No
 
     Judging it at the load would fail a test that goes on to clean the weights.
     """
-    tools, reference, key = recording.tools, weakref.ref(model), id(model)
+    tools, reference = recording.tools, weakref.ref(model)
     tools.models.add(model)
-    tools.scanned.discard(key)
+    tools.mark_scanned(model)  # only its latest construction or load tells of it
+    tools.unscanned[recorder] = reference
     with tools.clock:  # in case the model is gone by the end
         at_first = tools.errors.guard("scanning weights", census.of_weights, [model])
 
     def scan() -> None:
-        if key not in tools.scanned:
-            tools.scanned.add(key)
+        if recorder in tools.unscanned:
             alive = reference()
             recorder.supply(
                 as_evidence([at_first if alive is None else census.of_weights([alive])])

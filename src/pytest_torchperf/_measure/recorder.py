@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import pkgutil
-import random
 from collections.abc import Callable
 from dataclasses import replace
+from random import Random
 from typing import Any, TypeVar
 
 from .. import _probes
@@ -65,7 +65,7 @@ class Recorder:
         self._lead_s = 0.0
         #: How many steps from here are not timed, and how many have not been.
         self._gap = self._untimed = 0
-        self._gaps: random.Random | None = None
+        self._gaps: Random | None = None
 
     def _keep(self, probes: list[Probe]) -> None:
         self._probes = probes
@@ -219,7 +219,7 @@ class Recorder:
         if plan.steps == "found calls" and number >= plan.dense:
             self._gap = plan.longest_gap  # a fixed one, since a late call may yet be inspected
         elif step.steady and number >= plan.dense and self._counts.is_done:
-            self._gaps = self._gaps or random.Random(0)
+            self._gaps = self._gaps or Random(0)
             usual = min(plan.longest_gap, _STRETCH_S / max(spent.net_s, 1e-6))
             self._gap = int(usual * self._gaps.uniform(0.5, 1.5))
             self._tools.sampler.relaxed = True

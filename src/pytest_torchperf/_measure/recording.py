@@ -45,8 +45,6 @@ class Recording:
     def record(self, plan: Plan, name: str | None = None) -> Recorder:
         """Begin a measurement. Its name gets a number if it is taken."""
         tools = self.tools
-        if tools.ended:
-            raise RuntimeError("torchperf cannot measure after its test's body has ended")
         tools.start()
         tools.frame.find()
         tools.succession.read_lows()

@@ -47,9 +47,9 @@ class Instruments:
         self.sampler.accelerated = self.devices.running
         self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
         self.models, self.frame = Models(), TestFrame(test_code)
-        #: How often weights were loaded, and the `id` of each model scanned since its load.
+        #: How often weights were loaded, and the models not scanned since, by the measurement.
         self.loads = 0
-        self.scanned: set[int] = set()
+        self.unscanned: dict[object, Callable[[], object]] = {}
         self.generators, self.began = python_generators(), machine_load.usage()
         #: Released when the test ends, however it ends.
         self.resources = contextlib.ExitStack()
@@ -102,6 +102,9 @@ class Instruments:
         self.errors.guard("waiting for the devices", self.devices.synchronize)
         self.clock.give_back(Clock.now() - started)
         return self.clock.mark()
+
+    def mark_scanned(self, model: object) -> None:
+        self.unscanned = {key: ref for key, ref in self.unscanned.items() if ref() is not model}
 
     def note_missed_names(self) -> None:
         for error in MISSED.values():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import inspect
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -102,6 +103,9 @@ def replaced(
 ) -> Iterator[None]:
     """The only way to patch. `importers` are submodules that may have taken the function too."""
     original = patch.find(kind)
+    if hasattr(original, "assert_called") or not (original is None or inspect.isroutine(original)):
+        yield  # the test has put a mock there, and may ask it questions
+        return
     module, _, chain = patch.path.format(kind).partition(":")
     holder, _, name = chain.rpartition(".")
     owner = private.resolve(f"{module}:{holder}")

@@ -57,13 +57,18 @@ class TorchPerf:
     """Measures the work that it wraps. In mode "off", each method just runs it once."""
 
     def __init__(self, recording: Recording | None) -> None:
-        self._recording = recording
+        self._recorded = recording
         self._loops = batches.BatchLoops(recording) if recording else None
         #: By the model's `id`, which a later object may reuse.
         self._built: dict[int, tuple[weakref.ref[nn.Module], Recorder]] = {}
         self._name: str | None = None
         self._setup: Callable[[], object] | None = None
         self._calls: int | None = None
+
+    @property
+    def _recording(self) -> Recording | None:
+        """Once the test's body has ended, as in a fixture's teardown, nothing is measured."""
+        return None if self._recorded is None or self._recorded.tools.ended else self._recorded
 
     def using(
         self,
@@ -152,7 +157,7 @@ class TorchPerf:
         __tracebackhide__ = True
         if not (hasattr(iterable, "__iter__") or hasattr(iterable, "__getitem__")):
             raise TypeError(f"batches takes an iterable, not a {type(iterable).__name__}")
-        if self._loops is None:
+        if self._loops is None or self._recording is None:
             return iterable  # type: ignore[return-value]
         caller = sys._getframe(1)
         return self._loops.batches(iterable, (caller.f_code, caller.f_lasti), self._name)
@@ -164,7 +169,7 @@ class TorchPerf:
         return (
             range(count)
             if self._recording is None
-            else batches.epochs(self._recording, count, self._name)
+            else batches.Epochs(self._recording, count, self._name)
         )
 
     @contextlib.contextmanager
@@ -204,4 +209,4 @@ class TorchPerf:
     @property
     def results(self) -> Mapping[str, Measurement]:
         """The measurements so far, by name."""
-        return {} if self._recording is None else SoFar(self._recording)
+        return {} if self._recorded is None else SoFar(self._recorded)

@@ -54,8 +54,15 @@ class Gate:
             item.stash[RUN] = TestRun(item, self.settings(item), self.progress)
         return item.stash[RUN]
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        self._check(items)
+        yield
+        self._check(items)  # other hooks may have added markers
+
+    def _check(self, items: list[pytest.Item]) -> None:
         errors: dict[str, None] = {}
         for item in filter(is_marked, items):
             if uses_fixture(item) and not item.get_closest_marker("torchperf"):

@@ -37,7 +37,8 @@ def scan_weights(
     wanted = {id(module) for module in used}
     known = models.roots([*used, *tools.models.alive()])
     owners = [model for model in known if any(id(part) in wanted for part in model.modules())]
-    tools.scanned.update(map(id, owners))
+    for owner in owners:
+        tools.mark_scanned(owner)
     return census.of_weights(owners, values, rough=rough)
 
 
