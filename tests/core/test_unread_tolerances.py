@@ -42,7 +42,7 @@ def test_time_is_doubted_only_when_a_saved_time_fails(pytester):
             return self
 
         def compare(self, judged, strict):
-            return [judged[0].adding(finding("time", "fail", "slower", reason=SAVED_TIME))]
+            return [judged[0].adding(finding("time", "fail", "slower", code=SAVED_TIME))]
 
     pytester.makepyfile(
         test_it="""

@@ -26,5 +26,5 @@ def test_sizes_show_throughput_devices_and_copies(width):
 
 @pytest.mark.parametrize("verdict", ["no_baseline", "not_comparable"])
 def test_a_test_left_out_of_a_comparison_is_not_sent_to_baselines(verdict):
-    each = made_up.measured("forward", finding("time", verdict, "it is new", reason=NO_PAIRS))
+    each = made_up.measured("forward", finding("time", verdict, "it is new", code=NO_PAIRS))
     assert terminal.closing(Report([made_up.result("test_a", each)]), 80) == []

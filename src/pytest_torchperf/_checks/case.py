@@ -60,7 +60,7 @@ class Case:
         found = finding(self.metric, verdict, headline, *more, value=self.value, limit=limit)
         return [found if verdict == "pass" else self.explain().on(found)]
 
-    def against(self, bound: float, source: str, doubt: str | None = None) -> list[Finding]:
+    def held_to(self, bound: float, source: str, doubt: str | None = None) -> list[Finding]:
         """`doubt` is what else could have put the value over its bound."""
         shown = f"{show(self.metric, bound)} ({source})"
         if self.value <= bound:

@@ -25,11 +25,11 @@ def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list
     if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
         busy = None
     doubt = doubt_on(Overrun(case.value, bound, timing, busy)) if timing else None
-    return case.against(bound, source, doubt)
+    return case.held_to(bound, source, doubt)
 
 
 def plain(case: Case) -> list[Finding]:
-    return case.against(case.limit.value, case.limit.source) if case.limit else []
+    return case.held_to(case.limit.value, case.limit.source) if case.limit else []
 
 
 def doubt_meta(case: Case, value: float, found: list[Finding]) -> list[Finding]:
@@ -80,7 +80,7 @@ def slowdown(case: Case) -> list[Finding]:
     bound, least = case.limit.value if case.limit else _DEFAULT_SLOWDOWN, case.seen.least_slowdown
     noisy = least is not None and least <= bound
     doubt = "The timings were too noisy to be sure." if noisy else None
-    return case.against(bound, case.limit.source if case.limit else "default", doubt)
+    return case.held_to(bound, case.limit.source if case.limit else "default", doubt)
 
 
 def data_wait(case: Case) -> list[Finding]:
@@ -89,7 +89,7 @@ def data_wait(case: Case) -> list[Finding]:
         if timing and (step_s := timing.mean_s):
             busy = "Other workers" if case.crowded else None
             doubt = doubt_on(Overrun(case.value * step_s, bound * step_s, timing, busy))
-        return case.against(bound, case.limit.source, doubt)
+        return case.held_to(bound, case.limit.source, doubt)
     if case.value > _NOTED_WAIT and case.seen.metrics.get("time", 0.0) > _NOTED_STEP_S:
         return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")
     return []

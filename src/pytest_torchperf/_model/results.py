@@ -28,7 +28,7 @@ class StoredFinding:
     limit: float | None
     unit: str
     message: str
-    reason: str = ""
+    code: str = ""
     places: tuple[str, ...] = ()
 
 
@@ -46,7 +46,7 @@ class Finding:
     cure: str = ""
     remarks: tuple[str, ...] = ()
     #: A code, where the metric and the verdict do not tell one kind of finding from another.
-    reason: str = ""
+    code: str = ""
     #: What is to blame; the same in each measurement that saw one fault.
     culprit: str = ""
     #: The source lines that it blames, as "file.py:12".
@@ -65,13 +65,13 @@ class Finding:
 
     def stored(self) -> StoredFinding:
         figures = (self.metric, self.verdict, self.value, self.limit, self.unit)
-        return StoredFinding(*figures, self.message, self.reason, self.places)
+        return StoredFinding(*figures, self.message, self.code, self.places)
 
     @classmethod
     def restored(cls, stored: StoredFinding) -> Finding:
         headline, *causes = stored.message.split("\n")
         figures = (stored.metric, stored.verdict, stored.value, stored.limit, stored.unit)
-        return cls(*figures, headline, tuple(causes), reason=stored.reason, places=stored.places)
+        return cls(*figures, headline, tuple(causes), code=stored.code, places=stored.places)
 
 
 def finding(
@@ -82,10 +82,10 @@ def finding(
     cure: str = "",
     value: float | None = None,
     limit: float | None = None,
-    reason: str = "",
+    code: str = "",
 ) -> Finding:
     unit = METRICS[metric].unit if metric in METRICS else "count"
-    return Finding(metric, verdict, value, limit, unit, headline, causes, cure, reason=reason)
+    return Finding(metric, verdict, value, limit, unit, headline, causes, cure, code=code)
 
 
 @dataclass(frozen=True)

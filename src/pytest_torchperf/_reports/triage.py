@@ -180,7 +180,7 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     unlike: dict[bool, list[str]] = {False: [], True: []}
     for entry in tests:
         # --torchperf-against prints its own reasons, and saves nothing.
-        own = [found for _, found in entry.findings(*VERDICTS) if found.reason != NO_PAIRS]
+        own = [found for _, found in entry.findings(*VERDICTS) if found.code != NO_PAIRS]
         missing += any(found.verdict == "no_baseline" for found in own)
         if blocked := [found for found in own if found.verdict == "not_comparable"]:
             first = min(blocked, key=lambda each: each.metric == "time")

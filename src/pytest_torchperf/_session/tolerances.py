@@ -23,7 +23,7 @@ def _mistaken(settings: Settings, payload: Payload) -> bool:
     from .._model.results import SAVED_TIME
 
     findings = (found for each in payload.measurements for found in each.findings)
-    return any((found.reason, found.verdict) == (SAVED_TIME, "fail") for found in findings)
+    return any((found.code, found.verdict) == (SAVED_TIME, "fail") for found in findings)
 
 
 def unread(settings: Settings, payload: Payload, *, paired: bool) -> Iterator[str]:

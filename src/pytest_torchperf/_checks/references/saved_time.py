@@ -147,7 +147,7 @@ def judge_time(
             lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
         lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
         lines.append(f"To accept the change, on this kind of machine: {accept}")
-    return finding("time", verdict, *lines, value=time, limit=limit, reason=SAVED_TIME)
+    return finding("time", verdict, *lines, value=time, limit=limit, code=SAVED_TIME)
 
 
 def is_faster(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> bool:

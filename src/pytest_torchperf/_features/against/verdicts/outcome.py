@@ -34,7 +34,7 @@ class Outcome:
         seen = own.seen
         if (additions := self.measurements.get(seen.name)) is None:
             lines, time = f"time not compared: {self.reason}".split("\n"), seen.metrics.get("time")
-            missing = finding("time", self.verdict, *lines, value=time, reason=NO_PAIRS)
+            missing = finding("time", self.verdict, *lines, value=time, code=NO_PAIRS)
             return own.adding(strictly(missing) if strict else missing)
         # The lines that explain a count or a warm-up come from this process's inspection.
         explained = seen.metrics.keys() - {"time", "checkpoint_size"}
