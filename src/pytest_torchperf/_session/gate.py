@@ -10,7 +10,7 @@ import pytest
 from .._model.settings import Settings, SettingsError
 from .configuration import configured, is_marked, settings_of, uses_fixture
 from .progress import Progress
-from .results import RESULTS, UNREAD, Results, attach
+from .results import UNREAD, Results, attach
 from .tolerances import unread
 
 if TYPE_CHECKING:
@@ -144,6 +144,5 @@ GATE = pytest.StashKey[Gate]()
 
 def register(config: pytest.Config) -> None:
     gate = config.stash[GATE] = Gate(config)
-    config.stash[RESULTS] = gate.results
     config.pluginmanager.register(gate, "torchperf-gate")
     config.pluginmanager.register(gate.results, "torchperf-results")

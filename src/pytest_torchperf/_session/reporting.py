@@ -10,7 +10,8 @@ import pytest
 
 from . import roles
 from .configuration import runs_nothing
-from .results import RESULTS, payload_of
+from .gate import GATE
+from .results import payload_of
 
 if TYPE_CHECKING:
     from .._reports.document import Report
@@ -55,7 +56,7 @@ class Reporter:
     def _gather(self, session: pytest.Session, exitstatus: int) -> Report:
         from .._reports.document import Report
 
-        results = self._config.stash[RESULTS]
+        results = self._config.stash[GATE].results
         stop = self._interruption or session.shouldfail or session.shouldstop
         if exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             stop = "internal error"
@@ -71,7 +72,7 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        tests = self._config.stash[RESULTS].tests
+        tests = self._config.stash[GATE].results.tests
         # A run that was never going to measure leaves the last report as it is.
         idle = exitstatus == pytest.ExitCode.USAGE_ERROR or runs_nothing(self._config)
         if not tests and (idle or self._folder is None):

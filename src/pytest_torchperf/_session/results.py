@@ -97,6 +97,3 @@ class Results:
             where = first + (f" and {len(rest)} more" if rest else "")
             text = f"torchperf: warning: the tolerance for {line} ({where})"
             terminalreporter.write_line(for_terminal(text), yellow=True)
-
-
-RESULTS = pytest.StashKey[Results]()

@@ -17,7 +17,6 @@ from ..._reports.text import for_terminal
 from ..._session import roles
 from ..._session.configuration import is_marked, opted_in, runs_nothing
 from ..._session.gate import GATE
-from ..._session.results import RESULTS
 from .collected import CollectedTest, Survey
 from .places import place_of, relative
 from .update import Update, UpdateSummary
@@ -93,7 +92,7 @@ class Updater:
         off = config.getoption("torchperf_mode") == "off"
         if off or runs_nothing(config) or not roles.writes(config):
             return
-        results = config.stash[RESULTS]
+        results = config.stash[GATE].results
         passed, others = {}, {}
         for node_id, payload in results.payloads.items():
             outcome = results.tests[node_id].outcome

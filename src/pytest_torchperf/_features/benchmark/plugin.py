@@ -9,7 +9,6 @@ import pytest
 from ..._session import roles
 from ..._session.configuration import is_marked, opted_in
 from ..._session.gate import GATE, RUN
-from ..._session.results import RESULTS
 
 #: pytest-benchmark's options that ask for results.
 _OUTPUTS = ("json", "save", "autosave", "compare", "histogram", "only")
@@ -47,10 +46,10 @@ class Disabled:
 
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         if is_marked(item):
-            item.config.stash[RESULTS].note(_UNMEASURED, True)
+            item.config.stash[GATE].results.note(_UNMEASURED, True)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        tests = terminalreporter.config.stash[RESULTS].notes[_UNMEASURED]
+        tests = terminalreporter.config.stash[GATE].results.notes[_UNMEASURED]
         if tests and roles.writes(terminalreporter.config):
             from ..._model.units import plural
 
@@ -71,12 +70,12 @@ class Publisher:
             from .entries import source_of
 
             samples = {each.seen.name: each.seen.samples for each in run.judged}
-            item.config.stash[RESULTS].note(_SOURCE, source_of(item, samples))
+            item.config.stash[GATE].results.note(_SOURCE, source_of(item, samples))
 
     # Outermost, because pytest-benchmark saves at the start of its own wrapper.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        results = session.config.stash[RESULTS]
+        results = session.config.stash[GATE].results
         if results.payloads and roles.writes(session.config):
             from .entries import add_entries, source_of
 

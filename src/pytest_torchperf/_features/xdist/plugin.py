@@ -9,7 +9,6 @@ import pytest
 
 from ..._session.configuration import timeout_of
 from ..._session.gate import GATE
-from ..._session.results import RESULTS
 
 if TYPE_CHECKING:
     from .machine_lock import MachineLock
@@ -46,14 +45,14 @@ class Worker:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         measured = filter(session.config.stash[GATE].measures, session.items)
         if lines := {each.nodeid: (each.location[1] or 0) + 1 for each in measured}:
-            session.config.stash[RESULTS].note(_MEASURED, lines)
+            session.config.stash[GATE].results.note(_MEASURED, lines)
 
 
 class Controller:
     """A crashed worker reports nothing, so its test would be missing from the results."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._results = config.stash[RESULTS]
+        self._results = config.stash[GATE].results
         self._crashed: set[str] = set()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
