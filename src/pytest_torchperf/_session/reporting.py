@@ -21,15 +21,15 @@ def _checked_folder(config: pytest.Config) -> Path | None:
     given = config.getoption("torchperf_report_dir")
     if given is None and not config.getoption("torchperf_report"):
         return None
-    from .._reports import folder
     from .._reports.document import ReportError
+    from .._reports.folder import DEFAULT, check
 
     if given == "":
         raise pytest.UsageError("torchperf: --torchperf-report-dir is empty. Accepted: a folder")
     # Fixed now, because tests may change the working directory.
-    path = config.invocation_params.dir / os.path.expanduser(given or folder.DEFAULT)
+    path = config.invocation_params.dir / os.path.expanduser(given or DEFAULT)
     try:
-        folder.check(path)
+        check(path)
     except ReportError as error:
         raise pytest.UsageError(f"torchperf: {error}") from None
     return path
@@ -80,11 +80,12 @@ class Reporter:
         self._report = self._gather(session, exitstatus)
         if self._folder is None:
             return
-        from .._reports import folder, github
+        from .._reports import github
         from .._reports.document import ReportError
+        from .._reports.folder import write
 
         try:
-            folder.write(self._report, self._folder)
+            write(self._report, self._folder)
         except ReportError as error:
             self._failure = f"torchperf: {error}"
             if exitstatus == pytest.ExitCode.OK:
