@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from .._probes.denormals.bits import is_plain
+
 #: Smaller tensors are not worth a mapping of their own.
 _LEAST_BYTES = 2**16
 #: The most of a copy that is resident at a time.
@@ -31,7 +33,7 @@ class Copy:
     def __init__(self, tensor: Tensor) -> None:
         tensor = tensor.data
         self._pages: mmap.mmap | None = None
-        large = sys.platform == "linux" and tensor.nbytes >= _LEAST_BYTES
+        large = sys.platform == "linux" and is_plain(tensor) and tensor.nbytes >= _LEAST_BYTES
         if not large or (source := _bytes(tensor)) is None:
             self._saved = tensor.to("cpu", copy=True)
             return
@@ -50,13 +52,14 @@ class Copy:
 
     def put_back(self, tensor: Tensor) -> None:
         """Writes only what differs, since the tensor's memory may be read-only."""
-        saved, data = self._saved, tensor.data
-        if data.shape != saved.shape or data.dtype != saved.dtype:
-            tensor.data = saved.to(data.device, copy=True)
-            return
-        alike = self._pages is not None and data.stride() == saved.stride()
-        target = _bytes(data) if alike else None
-        for was, now in [(saved, data)] if target is None else self._pieces(target):
-            # NaN equals nothing, and an expanded tensor cannot be written to.
-            if not torch.equal(here := now.cpu(), was) and not _same_with_nans(here, was):
-                now.copy_(was)
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            saved, data = self._saved, tensor.data
+            if data.shape != saved.shape or data.dtype != saved.dtype:
+                tensor.data = saved.to(data.device, copy=True)
+                return
+            alike = self._pages is not None and data.stride() == saved.stride()
+            target = _bytes(data) if alike else None
+            for was, now in [(saved, data)] if target is None else self._pieces(target):
+                # NaN equals nothing, and an expanded tensor cannot be written to.
+                if not torch.equal(here := now.cpu(), was) and not _same_with_nans(here, was):
+                    now.copy_(was)

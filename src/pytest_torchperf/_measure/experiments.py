@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -81,15 +82,14 @@ class _ModuleClock:
     def __init__(self, tools: Instruments) -> None:
         self._tools = tools
         self.modules: dict[int, nn.Module] = {}
-        self.own_s: dict[int, float] = {}
+        self.own_s: dict[int, float] = defaultdict(float)
         self._stack: list[int] = []
         self._last = tools.clock.mark()
 
     def _book(self) -> None:
         now = self._tools.mark()
         if self._stack:
-            key = self._stack[-1]
-            self.own_s[key] = self.own_s.get(key, 0.0) + lap(self._last, now).net_s
+            self.own_s[self._stack[-1]] += lap(self._last, now).net_s
         self._last = now
 
     def enter(self, module: nn.Module, *_: Any) -> None:
@@ -112,9 +112,9 @@ def module_times(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], No
         with tools.calls.followed_by(clock):
             caller.call()
         paths = models.paths(clock.modules.values(), tools.models.alive())
-        by_path: dict[str, float] = {}
+        by_path: dict[str, float] = defaultdict(float)
         for key, own_s in clock.own_s.items():
-            by_path[paths[key]] = by_path.get(paths[key], 0.0) + own_s
+            by_path[paths[key]] += own_s
         for path, own_s in by_path.items():
             samples.setdefault(path, []).append(own_s)
 

@@ -14,7 +14,6 @@ _SPECIAL = (
     *("__getitem__", "__setitem__", "__delitem__", "__add__", "__mul__", "__enter__", "__exit__"),
 )
 
-
 _T_co = TypeVar("_T_co", covariant=True)
 
 
@@ -23,14 +22,16 @@ class Batches(Protocol[_T_co]):
 
     def __len__(self) -> int: ...
 
-    def __getattr__(self, name: str) -> Any: ...
-
 
 class Passes(Protocol):
     def begin(self, iterable: Any) -> tuple[Any, Callable[[], Iterator[Any]]]:
         """The iterable's own iterator, and a way to go on through it."""
 
     def through(self, iterator: Any) -> Iterator[Any]: ...
+
+
+def _applied(function: Any) -> Any:
+    return lambda self, *args: function(self.__wrapped__, *args)
 
 
 class Wrapper:
@@ -72,32 +73,19 @@ class Wrapper:
         """Libraries tell a DataLoader from other iterables with `isinstance`."""
         return type(self.__wrapped__)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
     def __setattr__(self, name: str, value: object) -> None:
         if name == "__wrapped__" or name.startswith("_Wrapper__"):
             object.__setattr__(self, name, value)
         else:
             setattr(self.__wrapped__, name, value)
 
-    def __delattr__(self, name: str) -> None:
-        delattr(self.__wrapped__, name)
-
-    def __dir__(self) -> list[str]:
-        return dir(self.__wrapped__)
-
-    def __bool__(self) -> bool:
-        return bool(self.__wrapped__)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __eq__(self, other: object) -> Any:
-        return self.__wrapped__ == other
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
+    __getattr__ = _applied(getattr)
+    __delattr__ = _applied(delattr)
+    __dir__ = _applied(dir)
+    __bool__ = _applied(bool)
+    __repr__ = _applied(repr)
+    __eq__ = _applied(operator.eq)
+    __hash__ = _applied(hash)
 
     def __copy__(self) -> Any:
         return wrap(copy.copy(self.__wrapped__), self.__passes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from ..._model.evidence import Loaded
 from ..._probes import models
 from ..._probes import torch_private as private
 
@@ -17,7 +19,7 @@ _WRAPPER = re.compile(r"(?:module|model|_orig_mod)\.")
 _MOST_WRAPPERS = 4
 
 
-def names_of(model: nn.Module) -> set[str]:
+def _names(model: nn.Module) -> set[str]:
     """Without `state_dict`, whose hooks may gather or copy the weights."""
     tensors = model.named_parameters(remove_duplicate=False)
     return {name for name, _ in (*tensors, *model.named_buffers(remove_duplicate=False))}
@@ -63,11 +65,7 @@ class Prefixes(NamedTuple):
     def __str__(self) -> str:
         if self.saved and self.wanted:
             return f"with `{self.wanted}` in place of the prefix `{self.saved}`"
-        return (
-            f"without the prefix `{self.saved}`"
-            if self.saved
-            else f"under the prefix `{self.wanted}`"
-        )
+        return f"{'without' if self.saved else 'under'} the prefix `{self.saved or self.wanted}`"
 
 
 def _by_prefix(names: Iterable[str]) -> dict[str, set[str]]:
@@ -85,7 +83,7 @@ def _by_prefix(names: Iterable[str]) -> dict[str, set[str]]:
 
 def best_prefixes(model: nn.Module, weights: Mapping[str, Any]) -> Prefixes | None:
     """The change that makes most names match, if none matches as it is."""
-    names = names_of(model)
+    names = _names(model)
     if not names.isdisjoint(weights) or not all(isinstance(name, str) for name in weights):
         return None
     wanted = _by_prefix(names)
@@ -98,11 +96,11 @@ def best_prefixes(model: nn.Module, weights: Mapping[str, Any]) -> Prefixes | No
     return best if best and matches[best] else None
 
 
-def matched_nothing(model: nn.Module, result: object) -> bool:
-    """From what `load_state_dict` returned: it was left without each of the model's weights."""
+def unmatched(model: nn.Module, result: object) -> Loaded | None:
+    """Set for a lenient load that copied nothing, going by what `load_state_dict` returned."""
     missing = set(getattr(result, "missing_keys", ()))
     if not missing:
-        return False
+        return None
     # BatchNorm supplies its own counter when a checkpoint has none.
     saved = (
         f"{path}.{name}".lstrip(".")
@@ -110,7 +108,8 @@ def matched_nothing(model: nn.Module, result: object) -> bool:
         for name, _ in models.own_tensors(module)
         if name not in ("num_batches_tracked", *getattr(module, private.module.unsaved))
     )
-    try:
-        return missing.issuperset(saved)
-    except private.MissingName:  # this runs inside the user's load
-        return False
+    with contextlib.suppress(private.MissingName):  # this runs inside the user's load
+        if missing.issuperset(saved):
+            theirs = next(iter(getattr(result, "unexpected_keys", ())), None)
+            return Loaded(own_name=min(_names(model), default=""), saved_name=theirs)
+    return None

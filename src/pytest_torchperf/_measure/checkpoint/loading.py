@@ -15,7 +15,8 @@ from ..._model.evidence import Loaded
 from ..._model.observation import Evidence
 from ..._probes.operators.storages import key_of, storage_of
 from .files import CheckpointError, read_files
-from .keys import best_prefixes, matched_nothing, names_of, with_ties
+from .keys import best_prefixes, with_ties
+from .keys import unmatched as unmatched
 
 File = str | os.PathLike[str]
 Source = File | Mapping[str, Any] | Callable[[], Mapping[str, Any]]
@@ -47,14 +48,6 @@ def read(source: Source) -> Checkpoint:
     if not isinstance(content, Mapping):
         raise CheckpointError(f"{label} holds a {type(content).__name__}, not a state dict")
     return Checkpoint(content, files, label)
-
-
-def unmatched(model: nn.Module, result: object) -> Loaded | None:
-    """Set for a lenient load that copied nothing, going by what `load_state_dict` returned."""
-    if not matched_nothing(model, result):
-        return None
-    saved = next(iter(getattr(result, "unexpected_keys", ())), None)
-    return Loaded(own_name=min(names_of(model), default=""), saved_name=saved)
 
 
 def _attempt(

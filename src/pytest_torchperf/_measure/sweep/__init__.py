@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._model.observation import Evidence
-from ..._model.sweeps import Fault, Found, Size, SizeOutcome, Sweep
+from ..._model.sweeps import Fault, Size, SizeOutcome, Sweep
 from ..._model.units import size as in_bytes
 from ..._probes.system import capacity
 from .. import plans
@@ -17,8 +17,6 @@ from .rows import Row, read_sizes, row_of
 from .running import Job, run_size
 from .search import SizeSearch
 from .trials import Trials, cut_short, extrapolate
-
-__all__ = ["Row", "measure_sweep"]
 
 #: A size needs no tracing first if it is safe even should memory grow by this power.
 _STEEPEST = 4
@@ -34,12 +32,16 @@ class _Sweeping:
         self._job, self._trials = job, Trials(self._tools, job)
         self._recorder = recording.record(plans.sweep(), name)
         self._name = self._recorder.scope.name
+        self._limit = self._tools.settings.limit("peak_memory", self._name)
         #: Smallest first, so that each size can vouch for the next.
         self._ran: list[SizeOutcome] = []
 
     @property
     def _good(self) -> list[SizeOutcome]:
         return [each for each in self._ran if each.seen is not None]
+
+    def _is_over(self, outcome: SizeOutcome) -> bool:
+        return self._limit is not None and outcome.metrics.get("peak_memory", 0) > self._limit.value
 
     def _too_large(self, size: Size) -> SizeOutcome | None:
         """A device refuses an allocation cleanly, but the host's system kills the process."""
@@ -63,9 +65,8 @@ class _Sweeping:
         if not doubt and needed <= total:
             doubt = "it may fit when less else is running"
         if doubt:
-            return SizeOutcome(
-                size, predicted=True, doubt=f"it was not run: {text}, though {doubt}"
-            )
+            doubt = f"it was not run: {text}, though {doubt}"
+            return SizeOutcome(size, predicted=True, doubt=doubt)
         fault = Fault("out of memory", f"{text}, so it was not run")
         return replace(traced, fault=fault, doubt=None)
 
@@ -75,9 +76,8 @@ class _Sweeping:
             outcome = self._tools.errors.guard("checking that a size fits", self._too_large, size)
             if outcome is None:
                 self._trials.moved_on()
-                outcome = run_size(
-                    self._recording, self._job, size, self._name, last=size is sizes[-1]
-                )
+                last = size is sizes[-1]
+                outcome = run_size(self._recording, self._job, size, self._name, last=last)
             self._ran.append(outcome)
 
     def _predict(self, size: Size, distrust: str | None) -> SizeOutcome:
@@ -91,45 +91,30 @@ class _Sweeping:
                 return outcome
         return SizeOutcome(size, predicted=True, doubt=distrust)
 
-    def _rooms(self, *outcomes: SizeOutcome) -> dict[str, int]:
+    def _rooms(self, outcomes: Iterable[SizeOutcome]) -> dict[str, int]:
         """Free bytes on each device that they use."""
-        tools, rooms = self._tools, {}
-        for device in {device for each in outcomes for device in (*each.peaks, *each.input_bytes)}:
-            on_host = capacity.of_host().free if device == "cpu" else None
-            rooms[device] = on_host or tools.errors.guard(
-                "asking for free memory", tools.devices.free, device
-            )
+        used = {device for each in outcomes for device in (*each.peaks, *each.input_bytes)}
+        guard, ask = self._tools.errors.guard, self._tools.devices.free
+        rooms = {device: guard("asking for free memory", ask, device) for device in used - {"cpu"}}
+        if "cpu" in used:
+            rooms["cpu"] = capacity.of_host().free or None
         return {device: free for device, free in rooms.items() if free is not None}
 
     def _searched(self, sweep: Sweep, search: SizeSearch) -> Sweep:
         """Look around each size that failed, or that does not fit."""
-        is_off, limit = (
-            self._tools.settings.is_off,
-            self._tools.settings.limit("peak_memory", self._name),
-        )
-        nearest: dict[Size, Found] = {}
-        too_large = []
-        failed = (
-            []
-            if is_off("failed_sizes", self._name)
-            else [(e, e.fault) for e in sweep.ordered if e.fault]
-        )
-        for outcome, fault in failed[:_SEARCHED]:
-            if fault.kind == "shape error":
-                nearest[outcome.size] = search.nearest(outcome.size)
-            elif fault.kind == "out of memory":
-                too_large.append(outcome)
+        is_off = self._tools.settings.is_off
+        failed = [] if is_off("failed_sizes", self._name) else sweep.ordered
+        faults = [(each.size, each.fault.kind) for each in failed if each.fault][:_SEARCHED]
+        nearest = {size: search.nearest(size) for size, kind in faults if kind == "shape error"}
+        too_large = [size for size, kind in faults if kind == "out of memory"]
         known = [] if is_off("peak_memory", self._name) else sweep.with_peaks()
         within_limit = None
-        if limit is None:
-            too_large += [each for each in known if each.predicted and not each.fits(sweep.rooms)]
-        elif over := [each for each in known if each.metrics["peak_memory"] > limit.value]:
-            within_limit = search.largest(
-                over[0].size, lambda it: it.metrics["peak_memory"] <= limit.value
-            )
+        if self._limit is None:
+            too_large += [it.size for it in known if it.predicted and not it.fits(sweep.rooms)]
+        elif over := [each.size for each in known if self._is_over(each)]:
+            within_limit = search.largest(over[0], lambda it: not self._is_over(it))
         fitting = {
-            each.size: search.largest(each.size, lambda it: it.fits(sweep.rooms))
-            for each in too_large
+            size: search.largest(size, lambda it: it.fits(sweep.rooms)) for size in too_large
         }
         return replace(sweep, nearest=nearest, fitting=fitting, within_limit=within_limit)
 
@@ -137,17 +122,12 @@ class _Sweeping:
         __tracebackhide__ = True
         tools = self._tools
         self._run(sorted(sizes, key=lambda size: size.extent))
-        limit = tools.settings.limit("peak_memory", self._name)
-        over = limit and any(each.metrics.get("peak_memory", 0) > limit.value for each in self._ran)
         distrust: str | None = "it was not traced"
-        if predict or over or any(each.fault for each in self._ran):
+        if predict or any(each.fault or self._is_over(each) for each in self._ran):
             distrust = self._trials.distrust(self._ran)
-        by_size = {
-            each.size: each
-            for each in (*self._ran, *(self._predict(size, distrust) for size in predict))
-        }
-        outcomes = tuple(by_size[size] for size in (*sizes, *predict))
-        sweep = Sweep(outcomes, self._rooms(*outcomes))
+        ran = {each.size: each for each in self._ran}
+        outcomes = tuple(ran.get(each) or self._predict(each, distrust) for each in sizes + predict)
+        sweep = Sweep(outcomes, self._rooms(outcomes))
         search = SizeSearch(self._trials, self._good, traced=distrust is None)
         sweep = tools.errors.guard("searching for sizes", self._searched, sweep, search) or sweep
         self._recorder.supply(tools.errors.guard("joining the sizes", fold, sweep) or Evidence())
@@ -175,8 +155,7 @@ def measure_sweep(
     job = Job(fn, make_input, setup, calls)
     if recording is None:
         for size in real:
-            args, kwargs = job.prepared(job.arguments(size))
-            fn(*args, **kwargs)
+            job.call(size)
         unmeasured = [Row(size.given, {}) for size in real]
         return unmeasured + [Row(size.given, {}, predicted=True) for size in traced]
     with recording.pause_watching():

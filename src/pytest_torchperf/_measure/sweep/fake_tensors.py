@@ -6,11 +6,13 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._model.sweeps import Fault, SizeOutcome
 from ..._probes import dynamo
 from ..._probes.operators.calls import describe, is_dense, tensors
 from ..._probes.operators.stack import new_mode
@@ -27,19 +29,6 @@ _STAND_IN = 1.0
 
 class Untraceable(RuntimeError):
     """The code needs something that fake tensors do not have."""
-
-
-def limitation(error: BaseException) -> str | None:
-    """Why this error is tracing's own, if it is known to be."""
-    if isinstance(error, Untraceable):
-        return str(error)
-    if isinstance(error, fake.ReadsValue):
-        return "it reads a tensor's value"
-    if isinstance(error, fake.SizedByValues):
-        return f"the shape that {describe(error.func).name} gives depends on values"
-    if isinstance(error, fake.Unsupported):
-        return f"{describe(error.func).name} has no fake implementation"
-    return None
 
 
 class Shadows:
@@ -60,10 +49,26 @@ class Shadows:
         #: Operators ran after such a read; backward ran.
         self.went_on = self.trained = False
         #: The operator that raised, and the shapes that it was given.
-        self.failed: tuple[str, list[list[int]]] | None = None
+        self._failed = ""
 
     def mode(self) -> Any:
         return new_mode(self._dispatch)
+
+    def stopped(self, outcome: SizeOutcome, error: Exception, fault: Fault) -> SizeOutcome:
+        """The trace has raised: through the size's fault, or through tracing's own."""
+        if isinstance(error, Untraceable):
+            doubt = str(error)
+        elif isinstance(error, fake.ReadsValue):
+            doubt = "it reads a tensor's value"
+        elif isinstance(error, fake.SizedByValues):
+            doubt = f"the shape that {describe(error.func).name} gives depends on values"
+        elif isinstance(error, fake.Unsupported):
+            doubt = f"{describe(error.func).name} has no fake implementation"
+        elif fault.kind != "shape error" and not fault.deliberate:
+            doubt = f"tracing {'make_input ' * fault.in_input}raised {fault.text}"
+        else:
+            return replace(outcome, fault=replace(fault, operator=self._failed))
+        return replace(outcome, doubt=doubt + (f". {fault.line}" if fault.line else ""))
 
     def _twin(self, tensor: Tensor) -> Any:
         if isinstance(tensor, fake.Tensor):
@@ -144,9 +149,10 @@ class Shadows:
             self.guesses += 1
             return _STAND_IN
         except Exception:
-            self.failed = name, [list(each.shape) for each in tensors(args)]
+            shapes = " ".join(str(list(each.shape)) for each in tensors(args)[:6])
+            self._failed = f"`{name}` was given {shapes}"
             raise
-        self.failed = None
+        self._failed = ""
         self._follow_positions(name, func, args, kwargs, out)
         return out
 

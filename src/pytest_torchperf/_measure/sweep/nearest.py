@@ -95,11 +95,7 @@ def _bound(edge: int, way: int, good: Sequence[int], works: Works) -> str:
 def neighbours(bad: int, good: Sequence[int], works: Works) -> Neighbours:
     """`good` sizes are known to work. `works` is asked about some sizes twice."""
     below, above = _nearest(bad, -1, good, works), _nearest(bad, 1, good, works)
-    rule = ""
     if below and above:
-        rule = _multiple(below, above, good, works)
-    elif below:
-        rule = _bound(below, 1, good, works)
-    elif above:
-        rule = _bound(above, -1, good, works)
-    return Neighbours(below, above, rule)
+        return Neighbours(below, above, _multiple(below, above, good, works))
+    edge = below or above
+    return Neighbours(below, above, _bound(edge, 1 if below else -1, good, works) if edge else "")

@@ -13,18 +13,19 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ..._probes.torch_private import autograd
-from ..saved_state import SavedState
+from ..buffer_copies import Copy
+from ..saved_state import SavedState, Undo, keep_version
 
 _TRAINING = (nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
 #: Their state mirrors threads, files and processes, which would not go back with it.
@@ -32,6 +33,8 @@ _FOREIGN = sys.stdlib_module_names | {
     *("torch", "numpy", "pytest", "_pytest", "pluggy", "pytest_torchperf", "pytest_benchmark")
 }
 _CACHED = type(functools.cache(len))
+#: Callables that only lead on, to a function and what it is called with.
+_BOUND = (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod, partial)
 _ATOMS = frozenset((int, float, bool, str, bytes, type(None)))
 #: A container longer than this is data. It is put back, but its items are not searched.
 _MOST_ITEMS = 20_000
@@ -56,19 +59,15 @@ def _names(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _same(one: Iterable[object], other: Iterable[object]) -> bool:
-    return list(map(id, one)) == list(map(id, other))
-
-
 def _put_mapping(mapping: dict[Any, Any], items: list[tuple[Any, Any]]) -> None:
-    if not _same((x for pair in mapping.items() for x in pair), (x for p in items for x in p)):
+    if [(id(k), id(v)) for k, v in mapping.items()] != [(id(k), id(v)) for k, v in items]:
         mapping.clear()
         for key, value in items:
             mapping[key] = value
 
 
 def _put_items(holder: Any, items: list[Any]) -> None:
-    if not _same(holder, items):
+    if list(map(id, holder)) != list(map(id, items)):
         holder.clear()
         (holder.update if isinstance(holder, set) else holder.extend)(items)
 
@@ -80,26 +79,12 @@ def _put_attribute(owner: object, name: str, value: object) -> None:
         setattr(owner, name, value)
 
 
-def _put_version(tensor: Tensor, version: int) -> None:
-    # Otherwise backward on a result from before the trial would refuse to run.
-    if autograd.version(tensor) != version:
-        autograd.set_versions((tensor,), (version,))
-
-
-def _put_values(tensor: Tensor, saved: Tensor) -> None:
-    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-        if tensor.shape != saved.shape:
-            tensor.data = saved.to(tensor.device)
-        elif not torch.equal(tensor.cpu(), saved):
-            tensor.data.copy_(saved)
-
-
 class Journal:
     """The state of `roots` at one moment. `restore` may be called after each of many trials."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        self.tensors: dict[int, Tensor] = {}
-        self._undo: list[Callable[[], object]] = [SavedState(()).restore]
+        self._tensors: dict[int, Tensor] = {}
+        self._undo: list[Undo] = [SavedState(()).restore]
         self._seen: dict[int, object] = {}
         queue = deque((root, _DEPTH) for root in roots)
         while queue:
@@ -114,28 +99,22 @@ class Journal:
                     queue.extend((each, depth - 1) for each in following)
 
     def note_tensor(self, tensor: Tensor) -> None:
-        if id(tensor) in self.tensors:
+        if id(tensor) in self._tensors:
             return
-        self.tensors[id(tensor)] = tensor
-        if not tensor.is_inference():
-            self._undo.append(partial(_put_version, tensor, autograd.version(tensor)))
+        self._tensors[id(tensor)] = tensor
         if tensor.is_leaf:
-            self._undo.append(partial(_put_attribute, tensor, "grad", tensor.grad))
-            self._undo.append(
-                partial(_put_attribute, tensor, "requires_grad", tensor.requires_grad)
-            )
-            if tensor.grad is not None:
-                self.note_tensor(tensor.grad)
+            grad = self._attribute(tensor, "grad")
+            self._attribute(tensor, "requires_grad")
+            if isinstance(grad, Tensor):
+                self.note_tensor(grad)
+        self._undo.append(keep_version(tensor))
 
     def keep_values(self, most_bytes: int) -> bool:
         """Copy the tensors too, for trials that really run. False if they take too much room."""
-        tensors = [
-            t for t in self.tensors.values() if not nn.parameter.is_lazy(t) and not t.is_meta
-        ]
+        tensors = [t for t in self._tensors.values() if not is_lazy(t) and not t.is_meta]
         if sum(t.numel() * t.element_size() for t in tensors) > most_bytes:
             return False
-        for tensor in tensors:
-            self._undo.append(partial(_put_values, tensor, tensor.detach().to("cpu", copy=True)))
+        self._undo += [partial(Copy(tensor).put_back, tensor) for tensor in tensors]
         return True
 
     def restore(self) -> None:
@@ -164,26 +143,18 @@ class Journal:
             yield from value
         elif issubclass(kind, tuple):
             yield from value
-        elif kind is torch.Generator:
+        elif kind in (torch.Generator, numpy.random.RandomState):
             undo(partial(value.set_state, value.get_state()))
         elif kind is random.Random:
             undo(partial(value.setstate, value.getstate()))
-        elif kind is numpy.random.RandomState:
-            undo(partial(value.set_state, value.get_state()))
         elif kind is numpy.random.Generator:
-            undo(partial(setattr, value.bit_generator, "state", value.bit_generator.state))
+            self._attribute(value.bit_generator, "state")
         elif kind is _CACHED:
             # Single entries cannot be taken out, and a fake tensor must not stay in.
             misses = value.cache_info().misses
             undo(lambda: value.cache_info().misses == misses or value.cache_clear())
-        elif kind is types.MethodType:
-            yield from (value.__self__, value.__func__)
-        elif kind is types.BuiltinMethodType:
-            yield value.__self__
-        elif kind in (staticmethod, classmethod):
-            yield value.__func__
-        elif kind is partial:
-            yield from (value.func, value.args, value.keywords)
+        elif kind in _BOUND:
+            yield from gc.get_referents(value)
         elif kind is types.FunctionType:
             yield from self._note_function(value)
         elif issubclass(kind, type):

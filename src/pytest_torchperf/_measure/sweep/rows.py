@@ -24,9 +24,8 @@ class Row:
 
 def row_of(outcome: SizeOutcome) -> Row:
     error = None if outcome.fault is None else str(outcome.fault)
-    return Row(
-        outcome.size.given, outcome.metrics if outcome.works else {}, error, outcome.predicted
-    )
+    metrics = outcome.metrics if outcome.works else {}
+    return Row(outcome.size.given, metrics, error, outcome.predicted)
 
 
 def by_device(peaks: Mapping[str, int], copies: Mapping[str, int]) -> dict[str, float]:

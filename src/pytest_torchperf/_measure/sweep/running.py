@@ -45,22 +45,24 @@ class Job:
         __tracebackhide__ = True
         return spread(self.setup(), *arguments) if self.setup else arguments
 
+    def call(self, size: Size) -> None:
+        __tracebackhide__ = True
+        args, kwargs = self.prepared(self.arguments(size))
+        self.fn(*args, **kwargs)
+
 
 def _tensors(arguments: Arguments) -> list[Tensor]:
     leaves = tree.now("leaves", lambda _: [])((arguments[0], dict(arguments[1])))
     return [each for each in leaves if isinstance(each, Tensor)]
 
 
-def input_bytes(arguments: Arguments) -> dict[str, int]:
-    total: Counter[str] = Counter()
-    for tensor in _tensors(arguments):
+def with_input(outcome: SizeOutcome, arguments: Arguments) -> SizeOutcome:
+    tensors, total = _tensors(arguments), Counter[str]()
+    for tensor in tensors:
         storage = storage_of(tensor)
         total[str(tensor.device)] += 0 if storage is None else storage.nbytes()
-    return dict(total)
-
-
-def input_lengths(arguments: Arguments) -> tuple[int, ...]:
-    return tuple(n for each in _tensors(arguments) if not each.is_nested for n in each.shape)
+    lengths = tuple(n for each in tensors if not each.is_nested for n in each.shape)
+    return replace(outcome, input_bytes=dict(total), input_lengths=lengths)
 
 
 class _SizeRun(Forward):
@@ -95,8 +97,8 @@ def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bo
         arguments = job.arguments(size)
     except Exception as error:
         return SizeOutcome(size, fault=explain(error, tools.models.alive(), in_input=True))
-    taken = tools.errors.guard("weighing the input", input_bytes, arguments) or {}
-    outcome = SizeOutcome(size, input_bytes=taken, input_lengths=input_lengths(arguments))
+    outcome = SizeOutcome(size)
+    outcome = tools.errors.guard("weighing the input", with_input, outcome, arguments) or outcome
     items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
     caller = Caller(tools, job.fn, *arguments, job.setup)
     run = _SizeRun(recording, caller, job, f"{sweep}[{size}]", sweep, last=last)

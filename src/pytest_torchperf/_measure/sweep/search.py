@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from ..._model.sweeps import Found, Size, SizeOutcome
 from ..._probes.clock import Clock
@@ -25,7 +23,7 @@ class _GaveUp(Exception):
 class SizeSearch:
     def __init__(self, trials: Trials, good: Sequence[SizeOutcome], *, traced: bool) -> None:
         """`traced` says that tracing is trusted. Otherwise sizes are really run, and undone."""
-        self._trials, self.good, self._traced = trials, good, traced
+        self._trials, self._good, self._traced = trials, good, traced
         self._known = {each.size: True for each in good}
         self._deadline = Clock.now() + _PATIENCE_S
 
@@ -40,7 +38,7 @@ class SizeSearch:
     def _run(self, size: Size) -> bool:
         if Clock.now() > self._deadline:
             raise _GaveUp(f"it took over {_PATIENCE_S:.0f} s")
-        largest = max(self.good, key=lambda each: each.size.extent, default=None)
+        largest = max(self._good, key=lambda each: each.size.extent, default=None)
         if largest is None or not self._trials.can_run():
             raise _GaveUp("sizes could be neither traced nor safely run")
         growth = max(1.0, size.extent / largest.size.extent) ** _STEEPEST
@@ -53,13 +51,12 @@ class SizeSearch:
             self._known[size] = self._trace(size).works if self._traced else self._run(size)
         return self._known[size]
 
-    def _works_at(self, base: Size, axis: int, value: int) -> bool:
-        return self._works(base.at(axis, value))
-
     def _along(self, base: Size, axis: int) -> Neighbours:
-        works = functools.partial(self._works_at, base, axis)
+        def works(value: int) -> bool:
+            return self._works(base.at(axis, value))
+
         # If no size ran, those that an earlier search found are all there is to start from.
-        sizes = [each.size for each in self.good] or [s for s, ok in self._known.items() if ok]
+        sizes = [each.size for each in self._good] or [s for s, ok in self._known.items() if ok]
         good = [n for n in sorted({each.dims[axis] for each in sizes}) if works(n)]
         return neighbours(base.dims[axis], good, works)
 
@@ -67,7 +64,7 @@ class SizeSearch:
         """Each number of a size is tried with the others as in a size that works."""
         found = {}
         for axis, value in enumerate(bad.dims):
-            base = self.good[-1].size.at(axis, value) if self.good else bad
+            base = self._good[-1].size.at(axis, value) if self._good else bad
             if not self._works(base):
                 found[axis] = self._along(base, axis)
         # Numbers that work one by one may still not go together.
@@ -77,10 +74,8 @@ class SizeSearch:
                 return {axis: near}
         return found
 
-    def _priced(self, sizes: Iterable[Size]) -> Found:
-        return Found(
-            tuple((each, self._trials.trace(each).peaks if self._traced else {}) for each in sizes)
-        )
+    def _priced(self, sizes: Iterable[Size]) -> tuple[tuple[Size, dict[str, int]], ...]:
+        return tuple((it, self._trials.trace(it).peaks if self._traced else {}) for it in sizes)
 
     def nearest(self, bad: Size) -> Found:
         """The nearest sizes that work, and the rule if there is one."""
@@ -95,7 +90,7 @@ class SizeSearch:
         except _GaveUp as why:
             return Found(gave_up=str(why))
         rules = {axis: near.rule for axis, near in found.items() if near.rule}
-        return replace(self._priced(working), rules=rules)
+        return Found(self._priced(working), rules)
 
     def _largest_along(
         self, over: Size, axis: int, fits: Callable[[SizeOutcome], bool]
@@ -104,7 +99,7 @@ class SizeSearch:
             outcome = self._trace(over.at(axis, value))
             return outcome.works and fits(outcome)
 
-        good = sorted({each.size.dims[axis] for each in self.good}, reverse=True)
+        good = sorted({each.size.dims[axis] for each in self._good}, reverse=True)
         bad = over.dims[axis]
         halves = [good[-1] >> shift for shift in range(1, good[-1].bit_length())]
         anchor = next((n for n in (*good, *halves) if n < bad and holds(n)), None)
@@ -112,7 +107,7 @@ class SizeSearch:
 
     def largest(self, over: Size, fits: Callable[[SizeOutcome], bool]) -> Found:
         """The largest size that works and fits, shrinking one number of `over`."""
-        if not self._traced or not self.good or not self._trials.trace(over).works:
+        if not self._traced or not self._good or not self._trials.trace(over).works:
             return Found()
         try:
             if fits(self._trace(over)):  # it ran out for a reason that tracing does not see
@@ -120,4 +115,4 @@ class SizeSearch:
             found = [self._largest_along(over, axis, fits) for axis in range(len(over.dims))]
         except _GaveUp as why:
             return Found(gave_up=str(why))
-        return self._priced(filter(None, found))
+        return Found(self._priced(filter(None, found)))

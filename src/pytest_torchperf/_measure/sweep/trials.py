@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import io
 import math
@@ -13,16 +14,17 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..._checks.sizes import disagreement
-from ..._model.sweeps import Fault, Size, SizeOutcome
+from ..._model.sweeps import Size, SizeOutcome
 from ..._probes import models
 from ..._probes.instruments import Instruments
 from ..._probes.operators.counted import count
 from ..._probes.operators.inspector import Inspector
 from ..._probes.system import capacity
+from .fake_tensors import faking
 from .faults import explain
 from .rollback import Journal, training_objects
 from .rows import by_device
-from .running import Job, input_bytes, input_lengths
+from .running import Job, with_input
 
 #: The part of free memory that trials may really take, for inputs or for copies of weights.
 _SPARE = 8
@@ -67,28 +69,9 @@ def cut_short(traced: SizeOutcome, good: Sequence[SizeOutcome]) -> str | None:
     return None
 
 
-def _stopped(
-    outcome: SizeOutcome,
-    fault: Fault,
-    limitation: str | None,
-    failed: tuple[str, list[list[int]]] | None,
-) -> SizeOutcome:
-    """A trace has raised: through the size's fault, or through tracing's own."""
-    if limitation is None and fault.kind != "shape error" and not fault.deliberate:
-        limitation = f"tracing {'make_input ' * fault.in_input}raised {fault.text}"
-    if limitation is not None:
-        return replace(outcome, doubt=limitation + (f". {fault.line}" if fault.line else ""))
-    if failed:
-        fault = replace(
-            fault, operator=f"`{failed[0]}` was given {' '.join(map(str, failed[1][:6]))}"
-        )
-    return replace(outcome, fault=fault)
-
-
 class Trials:
     def __init__(self, tools: Instruments, job: Job) -> None:
         self._tools, self._job = tools, job
-        self._everything: list[object] | None = None
         self._journal: Journal | None = None
         self._has_values = self._has_run = False
         self._draws = any(map(_draws, (job.make_input, job.setup)))
@@ -101,17 +84,16 @@ class Trials:
         self._journal, self._has_values, self._traced = None, False, {}
         self._has_run = True
 
-    def _all(self) -> list[object]:
-        if self._everything is None:
-            self._everything = training_objects()
-        return self._everything
+    @functools.cached_property
+    def _everything(self) -> list[object]:
+        return training_objects()
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[Journal]:
         tools, job = self._tools, self._job
         with tools.clock:
             if self._journal is None:
-                self._journal = Journal([job.fn, job.make_input, job.setup, *self._all()])
+                self._journal = Journal([job.fn, job.make_input, job.setup, *self._everything])
         # A loop around the sweep must not take the trial's operators or steps for its own.
         listener, tools.optimizers.listener = tools.optimizers.listener, None
         tools.inspector.paused += 1
@@ -126,9 +108,8 @@ class Trials:
     def _refusal(self, size: Size) -> str | None:
         if self._draws:
             return "its input is drawn from an iterator, which tracing would use up"
-        parts: list[object] = list(self._tools.models.parts())
         # Until a real call has shown which modules take part, any in the process may.
-        for part in parts if self._has_run else self._all():
+        for part in self._tools.models.parts() if self._has_run else self._everything:
             if any(kind.__name__ in _PARALLEL for kind in type(part).__mro__):
                 return "a data-parallel wrapper keeps state that tracing would spoil"
             if isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():  # type: ignore[misc]
@@ -152,27 +133,23 @@ class Trials:
         return self._traced[size]
 
     def _trace(self, outcome: SizeOutcome) -> SizeOutcome:
-        from . import fake_tensors
-
         tools, job, tally, in_input = self._tools, self._job, None, True
         inspector = Inspector(tools.listening, tools.calls)
         with (
             self._undone() as journal,
             contextlib.closing(inspector),
-            fake_tensors.faking(journal.note_tensor, tools.thread) as shadows,
+            faking(journal.note_tensor, tools.thread) as shadows,
         ):
             try:
                 with shadows.mode():
                     args, kwargs = job.prepared(job.arguments(outcome.size))
-                given, in_input = (args, kwargs), False
-                outcome = replace(
-                    outcome, input_bytes=input_bytes(given), input_lengths=input_lengths(given)
-                )
+                in_input = False
+                outcome = with_input(outcome, (args, kwargs))
                 with inspector.inspecting(force=True) as tally, shadows.mode():
                     job.fn(*args, **kwargs)
             except Exception as error:
                 fault = explain(error, tools.models.alive(), in_input=in_input)
-                outcome = _stopped(outcome, fault, fake_tensors.limitation(error), shadows.failed)
+                outcome = shadows.stopped(outcome, error, fault)
         self._outside.append((outcome.size.extent, shadows.real_bytes))
         # A training step may log its loss. Any other value that work goes on from may steer it.
         if shadows.went_on and not shadows.trained:
@@ -180,21 +157,13 @@ class Trials:
         for model in models.roots(tally.modules.values()) if tally else ():
             tools.models.add(model)
         if (counted := count(tools, tally) if tally else None) is None:
-            return (
-                replace(outcome, doubt="its operators could not be counted")
-                if outcome.works
-                else outcome
-            )
+            uncounted = replace(outcome, doubt="its operators could not be counted")
+            return uncounted if outcome.works else outcome
         metrics = counted.metrics | by_device(counted.peaks, counted.copies)
         del metrics["syncs"]
         metrics["ops"] += shadows.guesses
-        return replace(
-            outcome,
-            metrics=metrics,
-            peaks=counted.peaks,
-            work=counted.work,
-            guessed=shadows.guesses > 0,
-        )
+        outcome = replace(outcome, guessed=shadows.guesses > 0)
+        return replace(outcome, metrics=metrics, peaks=counted.peaks, work=counted.work)
 
     def distrust(self, ran: Sequence[SizeOutcome]) -> str | None:
         """Why traces are not to be believed, going by sizes that really ran; smallest first."""
@@ -228,8 +197,7 @@ class Trials:
     def runs(self, size: Size) -> bool:
         with self._undone():
             try:
-                args, kwargs = self._job.prepared(self._job.arguments(size))
-                self._job.fn(*args, **kwargs)
+                self._job.call(size)
             except Exception:
                 return False
         return True
