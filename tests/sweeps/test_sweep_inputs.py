@@ -60,3 +60,13 @@ def test_lengths_and_top_k_are_about_shapes():
     assert classify(caught.value) == "shape error"
     assert classify(AssertionError(), "assert len(x) % 5 == 0") == "shape error"
     assert classify(IndexError("list index out of range")) == "error"
+
+
+def test_numbers_that_work_alone_but_not_together(run):
+    done = run("""
+        table = nn.Embedding(100, 4)
+
+        def test_patches(torchperf):
+            torchperf.sweep(table, lambda it: torch.arange(it[0] * it[1]), [(4, 4), (20, 20)])
+    """)
+    assert "Nearest that work: (5, 20)" in done.message("test_patches", "failed_sizes")
