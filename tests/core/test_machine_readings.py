@@ -185,7 +185,7 @@ def test_the_sampler_is_away_during_a_fork_and_then_goes_on(monkeypatch):
         [*warnings.filters],
     )
     others, sampled = set(machine_load.own_threads), threading.Event()
-    profile.add = lambda *_: sampled.set()
+    profile.merge = lambda *_: sampled.set()
     sampler.open(profile, quiet=True)
     try:
         for _ in range(2):

@@ -31,7 +31,7 @@ def test_sampling_keeps_nothing_of_another_thread_alive():
         done.wait()
 
     sampler, profile = Instruments(Settings(), announce=print).sampler, Profile("test")
-    profile.add = lambda *_: sampled.set()
+    profile.merge = lambda *_: sampled.set()
     thread = threading.Thread(target=pin)
     gc.disable()
     try:

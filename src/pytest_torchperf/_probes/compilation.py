@@ -40,7 +40,7 @@ def _guard_key(guard: str) -> str:
 
 
 class Compilations:
-    """Compilations since this object was made. `seconds` is cheap enough to call at each step."""
+    """Only differences of `seconds` and `position` mean anything. Both are cheap to ask for."""
 
     def __init__(self) -> None:
         self._total_s = 0.0
@@ -50,9 +50,6 @@ class Compilations:
         self._compiled: list[_Compiled] = []
         self._breaks: list[tuple[str, str]] = []
         self.seconds()
-        self._total_s = 0.0
-        self._compiled.clear()
-        self._breaks.clear()
 
     def seconds(self) -> float:
         if COMPILER not in sys.modules:

@@ -30,6 +30,7 @@ def see_through(function: _F) -> _F:
     return _skip(function, "DEFAULT")
 
 
+@hidden
 def is_busy() -> bool:
     """Whether the compiler is at work in this thread."""
     return tracing.compilation() is not None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import types
 import weakref
 from collections.abc import Iterable, Iterator
@@ -64,20 +66,23 @@ def prefixes(models: list[nn.Module]) -> list[str]:
     return [f"{n}{f'#{rank}' if rank > 1 else ''}." for n, rank in zip(labels, ranks, strict=True)]
 
 
+def holding(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> list[nn.Module]:
+    """The models that the used modules are part of."""
+    wanted = {id(module): module for module in used}
+    models = roots([*wanted.values(), *known])
+    return [model for model in models if any(id(part) in wanted for part in model.modules())]
+
+
 def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, str]:
     """A dotted path by `id` for each used module; a root goes by its class."""
-    used = list(used)
-    ids = {id(module) for module in used}
-    models = [m for m in roots([*used, *known]) if any(id(part) in ids for part in m.modules())]
+    models = holding(used, known)
     # A slice of a Sequential is a root too, so the largest model names what they share.
-    named: dict[int, str] = {}
-    owners = []
+    owners, taken = list(models), set[int]()
     for model in sorted(models, key=lambda model: -sum(1 for _ in model.modules())):
-        parts = [id(part) for part in model.modules() if part is not model]
-        if not parts or any(part not in named for part in parts):
-            owners.append(model)
-        named.update(dict.fromkeys(parts, ""))
-    owners = [model for model in models if any(model is owner for owner in owners)]
+        parts = {id(part) for part in model.modules() if part is not model}
+        if parts and parts <= taken:
+            owners = [owner for owner in owners if owner is not model]
+        taken |= parts
     named = {id(model): label(model) for model in models}
     for model, prefix in zip(owners, prefixes(owners), strict=True):
         named[id(model)] = prefix.rstrip(".") or label(model)
@@ -93,11 +98,7 @@ def _leads(value: Any) -> Iterator[Any]:
     elif kind is functools.partial:
         yield from (value.func, *value.args, *value.keywords.values())
     elif kind is types.FunctionType:
-        for cell in value.__closure__ or ():
-            try:
-                yield cell.cell_contents
-            except ValueError:
-                continue
+        yield from gc.get_referents(*value.__closure__ or ())
         yield from (value.__globals__.get(name) for name in value.__code__.co_names)
         yield from (*(value.__defaults__ or ()), vars(value).get("__wrapped__"))
     elif kind in (list, tuple):
@@ -105,10 +106,8 @@ def _leads(value: Any) -> Iterator[Any]:
     elif kind is dict:
         yield from list(value.values())[:32]
     elif kind.__dictoffset__ and not issubclass(kind, (type, types.ModuleType)):
-        try:
+        with contextlib.suppress(AttributeError):
             yield from list(object.__getattribute__(value, "__dict__").values())[:64]
-        except AttributeError:
-            return
 
 
 def reachable(*values: Any) -> list[nn.Module]:

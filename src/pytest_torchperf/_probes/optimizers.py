@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
 
 from torch.compiler import is_compiling
 from torch.optim.optimizer import Optimizer
@@ -20,15 +21,9 @@ _NESTING_FRAMES = 16
 
 def _is_nested() -> bool:
     """A wrapper's step, or a subclass's, calls another step, and each fires the hook."""
-    frame: FrameType | None = sys._getframe(1)
-    steps = 0
-    for _ in range(_NESTING_FRAMES):
-        if frame is None:
-            break
-        code = frame.f_code
-        steps += code.co_name == "wrapper" and training.step_hooks in code.co_names
-        frame = frame.f_back
-    return steps > 1
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), _NESTING_FRAMES)
+    wrappers = (frame.f_code for frame, _ in frames if frame.f_code.co_name == "wrapper")
+    return sum(training.step_hooks in code.co_names for code in wrappers) > 1
 
 
 class Optimizers:

@@ -84,21 +84,15 @@ def of_activations(values: Values, names: Mapping[int | str, str]) -> DenormalCo
     return _census("activations", counts, values.on_accelerator)
 
 
-def _state(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Tensor, str, Tensor]]:
-    for weight, state in list(optimizer.state.items()):
-        for name, value in state.items() if isinstance(state, dict) else ():
-            if isinstance(value, Tensor) and value.dim():
-                yield weight, name, value
-
-
 def of_optimizers(
     optimizers: list[torch.optim.Optimizer], owners: list[nn.Module]
 ) -> DenormalCount | None:
     names = {id(tensor): name for name, tensor in named_tensors(owners)}
     counts, off_cpu = [], False
-    for optimizer in optimizers:
-        for weight, name, value in _state(optimizer):
-            if (count := denormals.count(value, rough=True)) is not None:
+    for weight, state in [item for each in optimizers for item in each.state.items()]:
+        for name, value in state.items() if isinstance(state, dict) else ():
+            is_moment = isinstance(value, Tensor) and value.dim()
+            if is_moment and (count := denormals.count(value, rough=True)) is not None:
                 counts.append((f"{name} of {names.get(id(weight), 'a weight')}", count))
                 off_cpu |= not value.is_cpu
     return _census("optimizer state", counts, off_cpu)

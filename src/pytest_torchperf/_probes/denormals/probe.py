@@ -34,9 +34,7 @@ def scan_weights(
     tools: Instruments, used: list[nn.Module], values: Values | None = None, *, rough: bool = False
 ) -> DenormalCount | None:
     """The weights of the models that these modules are part of."""
-    wanted = {id(module) for module in used}
-    known = models.roots([*used, *tools.models.alive()])
-    owners = [model for model in known if any(id(part) in wanted for part in model.modules())]
+    owners = models.holding(used, tools.models.alive())
     for owner in owners:
         tools.mark_scanned(owner)
     return census.of_weights(owners, values, rough=rough)

@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -90,7 +89,7 @@ class Devices:
         try:
             if device not in self._events:
                 # An event is created, and bound to its device, when it is first recorded.
-                self._events[device] = backend.events()
+                self._events[device] = None if backend.opaque else backend.events()
                 for event in self._events[device] or ():
                     backend.record(event, index)
             if (pair := self._events[device]) is not None:
@@ -159,11 +158,9 @@ class Devices:
 
     def evidence(self) -> Evidence:
         used, cards, cudnn = self._in_use(), self._cards(), torch.backends.cudnn
-        found = Evidence(
-            unreadable=tuple(each.label(i) for each, i in used if each.allocated(i) is None)
-        )
+        unreadable = tuple(each.label(i) for each, i in used if each.allocated(i) is None)
         if not cards:
-            return found
+            return Evidence(unreadable=unreadable)
         setup = CudaSetup(
             tuple(binaries.card(index) for _, index in cards),
             str(torch.__version__),
@@ -173,7 +170,7 @@ class Devices:
             bool(cudnn.enabled),
             bool(cudnn.benchmark),
         )
-        return replace(found, cuda=setup)
+        return Evidence(unreadable=unreadable, cuda=setup)
 
     def describe(self) -> dict[str, str]:
         """Names of the devices in use, and the driver settings that affect them."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..torch_private import build
+from . import nvml
 
 
 class Backend:
@@ -39,16 +40,16 @@ class Backend:
         """Whether this process has used the device, so that waiting for it starts nothing."""
         return any(self._statistics(index, "reserved_bytes").values())
 
-    def _ask_allocator(self, index: int) -> Any:
-        # The flat `memory_stats` sorts over a hundred keys at each call.
-        return self.module.memory_stats_as_nested_dict(index)
-
     def _statistics(self, index: int, name: str) -> dict[str, int]:
         """Empty if the allocator keeps none."""
         try:
-            return dict(self._ask_allocator(index).get(name, {}).get("all", {}))
+            return self._ask_allocator(index, name)
         except RuntimeError:  # a pluggable allocator
             return {}
+
+    def _ask_allocator(self, index: int, name: str) -> dict[str, int]:
+        # The flat `memory_stats` sorts over a hundred keys at each call.
+        return dict(self.module.memory_stats_as_nested_dict(index).get(name, {}).get("all", {}))
 
     def activity(self, index: int) -> object:
         """Changes when work allocates on the device."""
@@ -62,7 +63,8 @@ class Backend:
         return requested or self._statistics(index, "allocated_bytes").get("current")
 
     def busy(self, index: int) -> bool:
-        return not self.module.current_stream(index).query()
+        """One that cannot be asked may be, whenever it has been used."""
+        return self.started(index) if self.opaque else not self.module.current_stream(index).query()
 
     def capturing(self) -> bool:
         """A graph is being recorded, which a wait or a query would invalidate."""
@@ -72,7 +74,7 @@ class Backend:
     def synchronize(self, index: int) -> None:
         self.module.synchronize(index)
 
-    def events(self) -> tuple[Any, Any] | None:
+    def events(self) -> tuple[Any, Any]:
         return self.module.Event(enable_timing=True), self.module.Event(enable_timing=True)
 
     def record(self, event: Any, index: int) -> None:
@@ -95,23 +97,17 @@ class Backend:
 
 
 class Cuda(Backend):
-    def __init__(self) -> None:
-        super().__init__("cuda")
-        self._has_context = build.now("has_context", None)
-
-    @property
-    def shows_contexts(self) -> bool:
-        return self._has_context is not None
+    def __init__(self, kind: str = "cuda") -> None:
+        super().__init__(kind)
+        self.has_context = build.now("has_context", None)
 
     def started(self, index: int) -> bool:
-        return bool(self._has_context(index)) if self._has_context else super().started(index)
+        return bool(self.has_context(index)) if self.has_context else super().started(index)
 
     def uuid(self, index: int) -> str:
         return str(getattr(self.module.get_device_properties(index), "uuid", ""))
 
     def unclaimed(self, index: int) -> int | None:
-        from . import nvml
-
         # Asking CUDA would create a context, so a device without one needs NVML.
         return super().unclaimed(index) if self.started(index) else nvml.free(self.uuid(index))
 
@@ -131,9 +127,6 @@ class Mps(Backend):
     """Apple's one device. It has no lazy start, no stream to query and no running totals."""
 
     opaque = True
-
-    def __init__(self) -> None:
-        super().__init__("mps")
 
     def running(self) -> bool:
         return bool(torch.backends.mps.is_available())
@@ -156,15 +149,8 @@ class Mps(Backend):
     def allocated(self, index: int) -> int:
         return int(self.module.current_allocated_memory())
 
-    def busy(self, index: int) -> bool:
-        """It cannot be asked, so it may be whenever it holds tensors."""
-        return self.started(index)
-
     def synchronize(self, index: int) -> None:
         self.module.synchronize()
-
-    def events(self) -> None:
-        return None
 
     def free(self, index: int) -> int | None:
         return max(0, int(self.module.recommended_max_memory()) - self.allocated(index))
@@ -185,27 +171,16 @@ class Other(Backend):
     def name(self, index: int) -> str:
         return super().name(index) if hasattr(self.module, "get_device_name") else self.kind
 
-    def _ask_allocator(self, index: int) -> Any:
-        flat = torch.accelerator.memory_stats(index)
-        nested: dict[str, Any] = {}
-        for key, value in flat.items():
-            name, found, part = key.partition(".all.")
-            if found:
-                nested.setdefault(name, {"all": {}})["all"][part] = value
-        return nested
+    def _ask_allocator(self, index: int, name: str) -> dict[str, int]:
+        flat, prefix = torch.accelerator.memory_stats(index), f"{name}.all."
+        return {key.removeprefix(prefix): flat[key] for key in flat if key.startswith(prefix)}
 
     def started(self, index: int) -> bool:
         reserved = self._statistics(index, "reserved_bytes")
         return any(reserved.values()) if reserved else index == self.current()
 
-    def busy(self, index: int) -> bool:
-        return self.started(index)
-
     def synchronize(self, index: int) -> None:
         torch.accelerator.synchronize(index)
-
-    def events(self) -> None:
-        return None
 
     def unclaimed(self, index: int) -> int | None:
         return torch.accelerator.get_memory_info(index)[0] if self.started(index) else None
@@ -213,14 +188,9 @@ class Other(Backend):
 
 def built_in() -> list[Backend]:
     """The backends that this build of torch has. Asking does not start a driver."""
-    backends: list[Backend] = []
-    if build.now("cuda", False):
-        backends.append(Cuda())
-    if build.now("xpu", False):
-        backends.append(Backend("xpu"))
-    if build.now("mps", False):
-        backends.append(Mps())
+    known: dict[str, type[Backend]] = {"cuda": Cuda, "xpu": Backend, "mps": Mps}
+    backends = [backend(kind) for kind, backend in known.items() if build.now(kind, False)]
     other = build.now("accelerator", lambda: None)()
-    if other and other.type not in ("cuda", "xpu", "mps") and hasattr(torch, other.type):
+    if other and other.type not in known and hasattr(torch, other.type):
         backends.append(Other(other.type))
     return backends

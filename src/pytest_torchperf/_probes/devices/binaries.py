@@ -42,16 +42,12 @@ def support(card: tuple[int, int], architectures: Iterable[str]) -> Support:
     return found if matches else "binary"  # ROCm names its targets otherwise, and has no PTX
 
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable) == "1"
-
-
 def _support_of(index: int) -> Support:
     return support(torch.cuda.get_device_capability(index), torch.cuda.get_arch_list())
 
 
 def compiles(index: int) -> bool:
-    return _is_set("CUDA_FORCE_PTX_JIT") or _support_of(index) == "compiled"
+    return os.environ.get("CUDA_FORCE_PTX_JIT") == "1" or _support_of(index) == "compiled"
 
 
 def cache_folder() -> Path:

@@ -21,10 +21,6 @@ def _graph_pools() -> list[range]:
     ]
 
 
-def _is_on_card(value: object) -> bool:
-    return type(value) is torch.Tensor and value.is_cuda and private.tensor.has_storage(value)
-
-
 def lasting(result: Any) -> Any:
     """`result`, with copies in place of the tensors that the next call would overwrite."""
     if private.GRAPH_REPLAYS not in sys.modules or not _CUDA.is_initialized():
@@ -32,7 +28,10 @@ def lasting(result: Any) -> Any:
     pools = _graph_pools() if _CUDA.get_allocator_backend() == "native" else []
 
     def fleeting(value: Any) -> bool:
-        return _is_on_card(value) and any(value.data_ptr() in pool for pool in pools)
+        on_card = (
+            type(value) is torch.Tensor and value.is_cuda and private.tensor.has_storage(value)
+        )
+        return on_card and any(value.data_ptr() in pool for pool in pools)
 
     if not any(map(fleeting, private.tree.leaves(result))):
         return result

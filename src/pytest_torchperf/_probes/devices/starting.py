@@ -69,7 +69,10 @@ class Starts:
         try:
             for backend in self._backends:
                 if not (backend.opaque or backend.running()):
-                    self._wrap_runtime(backend)
+                    kind, name = backend.kind, backend.kind.upper()
+                    # Operators look it up on the module, from C++; two submodules import it.
+                    self._wrap(Patch.RUNTIME, kind, f"initializing {name}", "memory", "random")
+                    self._wrap(Patch.DRIVER, kind, f"starting the {name} driver")
             self._post_lookout()
             yield
         finally:
@@ -79,16 +82,8 @@ class Starts:
                 self._lookout.join()
             self._awaited, self._compiles = [], False
 
-    def _wrap_runtime(self, backend: Backend) -> None:
-        kind, name = backend.kind, backend.kind.upper()
-        # Operators look the first up on the module, from C++; two submodules import it by name.
-        with contextlib.suppress(MissingName):
-            self._wrap(Patch.RUNTIME, kind, f"initializing {name}", "memory", "random")
-        with contextlib.suppress(MissingName):
-            self._wrap(Patch.DRIVER, kind, f"starting the {name} driver")
-
     def _wrap(self, patch: Patch, kind: str, what: str, *importers: str) -> None:
-        original, in_place = patch.find(kind), self._patches.enter_context(contextlib.ExitStack())
+        in_place = self._patches.enter_context(contextlib.ExitStack())
 
         def timed() -> Any:
             __tracebackhide__ = True
@@ -106,11 +101,13 @@ class Starts:
             self._post_lookout()
             return result
 
-        in_place.enter_context(replaced(patch, timed, kind, importers))
+        with contextlib.suppress(MissingName):
+            original = patch.find(kind)
+            in_place.enter_context(replaced(patch, timed, kind, importers))
 
     def _post_lookout(self) -> None:
         cuda = self._cuda
-        if cuda is None or self._posted or not cuda.shows_contexts or not cuda.running():
+        if cuda is None or self._posted or not cuda.has_context or not cuda.running():
             return
         self._posted = True  # first, since counting the devices may pass through a wrapper
         self._awaited = [index for index in cuda.indices() if not cuda.started(index)]

@@ -32,7 +32,7 @@ class Follower:
 
     def __init__(self, tools: Instruments) -> None:
         self._tools = tools
-        self.sampler = LevelSampler(tools.errors, tools.devices, tools.graphs, tools.models)
+        self.sampler = LevelSampler(tools)
         self._flight_recorder = FlightRecorder()
         #: By metric and by the series that rose.
         self._scenes: dict[tuple[str, str], tuple[Scene, str]] = {}
@@ -71,11 +71,9 @@ class Follower:
     def _search(self, device: str | None) -> Search:
         own, libraries = running_frames(self._tools.frame.held)
         known = [Root(models.label(model), "", model) for model in self._tools.models.roots()]
-        search = Search([[*own, *self._roots()], global_roots(), libraries, known], device)
         steps, weighings = self.sampler.steps, self._weighings.setdefault(device, [])
-        for step, sizes in weighings:
-            if step <= (1 - _SINCE_WEIGHING) * steps:
-                search.compare_with(sizes)
+        earlier = [sizes for step, sizes in weighings if step <= (1 - _SINCE_WEIGHING) * steps]
+        search = Search([[*own, *self._roots()], global_roots(), libraries, known], device, earlier)
         weighings.append((steps, search.sizes()))
         return search
 
@@ -125,12 +123,8 @@ class Follower:
             if (scene is None or again) and self._may_look(metric):
                 fresh = Scene(levels, self._traits(), self._free(device))
                 doing, parts = "looking for the cause of growth", self._tools.models.roots()
-                fresh = (
-                    self._tools.errors.guard(
-                        doing, suspects.find, metric, growth, fresh, self._search, parts
-                    )
-                    or fresh
-                )
+                guard, search = self._tools.errors.guard, self._search
+                fresh = guard(doing, suspects.find, metric, growth, fresh, search, parts) or fresh
                 named = explain(metric, growth, fresh).culprit
                 if scene is None or (named and culprit in ("", named)):
                     scene, _ = self._scenes[key] = fresh, named

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -26,16 +25,16 @@ class _Token:
     __slots__ = ("__weakref__",)
 
 
-def walk(roots: Iterable[Any], seen: set[Any]) -> Iterator[Any]:
-    """The nodes below `roots` that are not in `seen` yet. Leaves live as long as their weights."""
-    pending = list(roots)
+def count_nodes(root: Any, seen: set[Any]) -> int:
+    """Those from `root` down that are not in `seen` yet. Leaves live as long as their weights."""
+    pending, count = [root], 0
     while pending:
         node = pending.pop()
         if node is not None and node not in seen:
             seen.add(node)
-            if edges := node.next_functions:
-                yield node
-                pending.extend(edge[0] for edge in edges)
+            count += bool(edges := node.next_functions)
+            pending.extend(edge[0] for edge in edges)
+    return count
 
 
 class Graphs:

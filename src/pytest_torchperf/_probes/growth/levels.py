@@ -7,16 +7,16 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ..._model.errors import ProbeErrors
 from ..._model.growth import Levels, Series
 from ..clock import Clock
-from ..devices import Devices
-from ..models import Models
 from ..system import host
 from . import handles
-from .graphs import Graphs
 from .tensors import LiveTensors
+
+if TYPE_CHECKING:
+    from ..instruments import Instruments
 
 Reading = dict[str, int]
 
@@ -79,10 +79,8 @@ class _Reader:
 
 
 class LevelSampler:
-    def __init__(
-        self, errors: ProbeErrors, devices: Devices, graphs: Graphs, known: Models
-    ) -> None:
-        self._errors, self._devices, self._graphs = errors, devices, graphs
+    def __init__(self, tools: Instruments) -> None:
+        self._errors, self._devices, self._graphs = tools.errors, tools.devices, tools.graphs
         self.steps = 0
         self.passes: list[int] = []
         self.pass_count = 0
@@ -95,10 +93,10 @@ class LevelSampler:
         self._due_step = self._due_s = 0.0
         self._workers: list[int] = []
         self._graph_nodes = 0
-        self._graph_state = (graphs.backward_calls, graphs.alive)
-        self._host: dict[str, Trace] = {}
-        self._device_traces: dict[str, Trace] = {}
-        self._handles: dict[str, Trace] = {}
+        self._graph_state = (tools.graphs.backward_calls, tools.graphs.alive)
+        self._host: dict[str, Trace] = defaultdict(Trace)
+        self._device_traces: dict[str, Trace] = defaultdict(Trace)
+        self._handles: dict[str, Trace] = defaultdict(Trace)
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
         self._live_tensors = LiveTensors()
         self._readers = [
@@ -107,8 +105,8 @@ class LevelSampler:
             _Reader(host.objects, self._host, sparsest=_SPARSEST // 2),
             _Reader(self._read_tensors, self._host, sparsest=_SPARSEST // 2),
             _Reader(self._read_workers, self._host, sparsest=_SPARSEST // 2),
-            _Reader(devices.allocated, self._device_traces),
-            _Reader(handles.Hooks(known.parts), self._handles),
+            _Reader(tools.devices.allocated, self._device_traces),
+            _Reader(handles.Hooks(tools.models.parts), self._handles),
             _Reader(handles.descriptors, self._handles, sparsest=_SPARSEST // 2),
             _Reader(handles.threads, self._handles),
             _Reader(handles.processes, self._handles, sparsest=_SPARSEST // 3),
@@ -137,15 +135,14 @@ class LevelSampler:
 
     def _read_workers(self) -> Reading:
         self._workers = self._workers or host.worker_ids()
-        sizes = [host.worker_memory(pid) for pid in self._workers]
+        sizes = [host.worker_memory(pid) or 0 for pid in self._workers]
         # A worker that has ended would look like memory given back.
         if not sizes or not all(sizes):
             return {}
         for rank, size in enumerate(sizes):
-            self._each_worker[rank].add(self.steps, size or 0)
-        total = sum(size or 0 for size in sizes)
-        self.workers_peak = max(self.workers_peak, total)
-        return {"workers": total}
+            self._each_worker[rank].add(self.steps, size)
+        self.workers_peak = max(self.workers_peak, sum(sizes))
+        return {"workers": sum(sizes)}
 
     def count_step(self) -> None:
         self.steps += 1
@@ -170,8 +167,6 @@ class LevelSampler:
             if force or now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
                 reading = self._errors.guard("reading memory and handles", reader.read) or {}
                 for name, value in reading.items():
-                    if name not in reader.traces:
-                        reader.traces[name] = Trace()
                     reader.traces[name].add(self.steps, value)
                 started, now = now, Clock.now()
                 reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
@@ -196,11 +191,7 @@ class LevelSampler:
 
     def read_low(self) -> None:
         """Between passes: what has been given back by now does not count as held later."""
-        for name, value in {
-            **host.heap(),
-            **self._kept_tensors(),
-            **self._devices.allocated(),
-        }.items():
+        for name, value in (host.heap() | self._kept_tensors() | self._devices.allocated()).items():
             self._low[name] = min(value, self._low.get(name, value))
 
     def has_risen(self, memory_bytes: float, handles: float = math.inf) -> bool:
@@ -215,9 +206,9 @@ class LevelSampler:
         final: Reading = {}
         if ended:
             self._live_tensors.expire()
-        on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
-        for read in (*on_host, self._devices.allocated) if ended else ():
-            final.update(self._errors.guard("reading memory and handles", read) or {})
+            on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
+            for read in (*on_host, self._devices.allocated):
+                final.update(self._errors.guard("reading memory and handles", read) or {})
         return Levels(
             steps=self.steps,
             passes=tuple(start for start in self.passes if start < self.steps),

@@ -69,15 +69,22 @@ class _Node:
     def size(self) -> float:
         return self.tensors + self.arrays + self.objects
 
+    @property
+    def in_dataset(self) -> bool:
+        return any(issubclass(type(each.value), Dataset) for each in self.line())
+
 
 class Search:
-    def __init__(self, roots: Iterable[Iterable[Root]], device: str | None = None) -> None:
+    def __init__(
+        self, roots: Iterable[Iterable[Root]], device: str | None, earlier: list[Sizes]
+    ) -> None:
         """Each group of roots is searched before the next. `device` limits what is weighed."""
+        #: What was as large in one of these as it is now will not be taken for an owner.
+        self.earlier = earlier
         self._device = device
         self._nodes: list[_Node] = []
         self._seen: set[int] = set()
         self._storages: set[int | None] = set()
-        self._earlier: list[Sizes] = []
         self._deadline = Clock.now() + _BUDGET_S
         with private.tensor.no_overrides():
             for group in roots:
@@ -136,27 +143,19 @@ class Search:
         # The latest loss reaches the same history as the state that keeps it, so it comes last.
         for node in sorted(held, key=lambda node: (node.value.dim() == 0, node.parent is None)):
             if Clock.now() < self._deadline + 1 and (root := node.value.grad_fn) is not None:
-                node.graph = round(sum(1 for _ in graphs.walk([root], seen)) * node.weight)
+                node.graph = round(graphs.count_nodes(root, seen) * node.weight)
 
     def sizes(self) -> Sizes:
         large = [node for node in self._nodes if node.size > _HEAVY_BYTES or node.graph]
         # What a name leads to may be built anew at each step, and an object may have two names.
         return {key: (n.size, n.graph) for n in large for key in (id(n.value), n.place + n.name)}
 
-    def compare_with(self, earlier: Sizes) -> None:
-        """What was as large then as it is now will not be taken for an owner."""
-        self._earlier.append(earlier)
-
-    @property
-    def compares(self) -> bool:
-        return bool(self._earlier)
-
     def _has_grown(self, node: _Node) -> bool:
-        keys = (id(node.value), node.place + node.name) if self._earlier else ()
+        keys = (id(node.value), node.place + node.name) if self.earlier else ()
         return not any(
             math.isclose(sizes[key][0], node.size, rel_tol=_SAME_SIZE)
             and math.isclose(sizes[key][1], node.graph, rel_tol=_SAME_SIZE)
-            for sizes in self._earlier
+            for sizes in self.earlier
             for key in keys
             if key in sizes
         )
@@ -178,13 +177,11 @@ class Search:
         def misfit(node: _Node) -> float:
             best = math.inf
             for size, steps in expected:
-                score = abs(math.log(node.size / size))
                 per_step = max(node.items, 1) / steps
-                best = min(
-                    best, score + 0.3 * (abs(per_step - round(per_step)) > 0.1 or per_step < 0.5)
-                )
+                uneven = abs(per_step - round(per_step)) > 0.1 or per_step < 0.5
+                best = min(best, abs(math.log(node.size / size)) + 0.3 * uneven)
             grown_by_joining = 0.0 if node.items else 0.5
-            return best + grown_by_joining + 0.4 * self._in_dataset(node)
+            return best + grown_by_joining + 0.4 * node.in_dataset
 
         least = 0.25 * min(size for size, _ in expected)
         candidates = [node for node in self._nodes if node.size > least and _can_grow(node)]
@@ -208,7 +205,7 @@ class Search:
         return self._owner(holders[-1], "tensors") if holders else None
 
     def longest_in_dataset(self) -> Owner | None:
-        inside = [node for node in self._nodes if node.items > 1000 and self._in_dataset(node)]
+        inside = [node for node in self._nodes if node.items > 1000 and node.in_dataset]
         node = max(inside, key=lambda node: node.items, default=None)
         return self._owner(node, "Python objects") if node else None
 
@@ -222,10 +219,6 @@ class Search:
         name = next((name for name, _ in by_class.most_common(1)), "object")
         instances = sum(type(node.value).__name__ == name for node in heavy)
         return name, instances, round(sum(node.size for node in roots))
-
-    @staticmethod
-    def _in_dataset(node: _Node) -> bool:
-        return any(issubclass(type(each.value), Dataset) for each in node.line())
 
     def _owner(self, node: _Node, holds: Holding) -> Owner:
         line = list(node.line())
@@ -241,7 +234,7 @@ class Search:
             items=node.items,
             size=round(node.size),
             capacity=capacity,
-            in_dataset=self._in_dataset(node),
+            in_dataset=node.in_dataset,
             memoized=cache is not None,
             of_models=any(each.parent is node and _is_model(each.value) for each in self._nodes),
             excuse=next(filter(None, map(_excuse, line)), None),
@@ -285,5 +278,5 @@ def uncollected() -> tuple[str, int, int]:
         del gc.garbage[start:]
     # Instances come first, so that what they hold is booked to them and not to a dict of theirs.
     instances = [each for each in garbage if type(each).__module__ not in ("builtins", "torch")]
-    search = Search([(Root("", "", each) for each in group) for group in (instances, garbage)])
-    return search.heaviest_class()
+    groups = [(Root("", "", each) for each in group) for group in (instances, garbage)]
+    return Search(groups, None, []).heaviest_class()

@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 import sysconfig
+import traceback
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ Children = list[tuple[str, Any]]
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _CACHE = type(functools.cache(abs))
-_LEAVES = (str, bytes, int, float, types.ModuleType, types.CodeType, types.FrameType)
+_LEAVES = (str, bytes, int, float, Tensor, types.ModuleType, types.CodeType, types.FrameType)
 #: These lead to everything, the plugin's own records included.
 _FOREIGN = ("_pytest", "pluggy", "pytest_torchperf", "logging", "hypothesis", "execnet")
 
@@ -45,10 +46,8 @@ class TestFrame:
     def find(self) -> None:
         if self.held is None and self._code is not None and self._searches:
             self._searches -= 1
-            frame: types.FrameType | None = sys._getframe(1)
-            while frame is not None and frame.f_code is not self._code:
-                frame = frame.f_back
-            self.held = frame
+            callers = traceback.walk_stack(sys._getframe(1))
+            self.held = next((frame for frame, _ in callers if frame.f_code is self._code), None)
 
 
 def is_cache(value: object) -> bool:
@@ -100,13 +99,10 @@ def references(value: Any, most: int) -> tuple[int, Children]:
     if kind is _CACHE:
         held = [each for each in gc.get_referents(value) if not callable(each)]
         length = value.cache_info().currsize
-        return length, [
-            ("", each) for each in (held if length <= most else _sample(held, len(held), most))
-        ]
+        chosen = held if length <= most else _sample(held, len(held), most)
+        return length, [("", each) for each in chosen]
     if issubclass(kind, numpy.ndarray):
         return 0, [("", value.base)]
-    if issubclass(kind, Tensor):
-        return 0, []
     if issubclass(kind, nn.Module):
         return 0, [*_of_module(value), ("", kind)]
     if kind is types.FunctionType:
@@ -139,12 +135,12 @@ def local_roots(frame: types.FrameType) -> list[Root]:
 
 def running_frames(outermost: types.FrameType | None) -> tuple[list[Root], list[Root]]:
     """Variables of the running code: the user's own, then those of libraries."""
-    frames: list[types.FrameType] = []
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(_FOREIGN[:2]):
+    frames = []
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if str(frame.f_globals.get("__name__")).startswith(_FOREIGN[:2]):
+            break
         if not is_ours(frame.f_code) and frame is not outermost:
             frames.append(frame)
-        frame = frame.f_back
     own: list[Root] = local_roots(outermost) if outermost else []
     libraries: list[Root] = []
     for each in reversed(frames):

@@ -60,7 +60,7 @@ def _memory(growth: Growth, scene: Scene, search: Search) -> Scene:
         return replace(scene, graph=search.graph_owner(rise.least_nodes))
     owner = search.memory_owner([(max(rise.rate * steps, 1.0), steps) for steps in rise.spans])
     graph = search.graph_owner(rise.least_nodes, grown=True)
-    scene = replace(scene, owner=owner, graph=graph, weighed=search.compares)
+    scene = replace(scene, owner=owner, graph=graph, weighed=bool(search.earlier))
     # A collection and a trim both change the process, so they are a last resort.
     if excuses.Rise(growth, scene).is_unexplained:
         name, instances, garbage = uncollected()

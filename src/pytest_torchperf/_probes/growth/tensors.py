@@ -13,11 +13,6 @@ from ..operators.storages import storage_of
 _KINDS = (Tensor, nn.Parameter)
 
 
-def _instances() -> int:
-    """Each instance refers to its class, so this moves with their number."""
-    return sum(map(sys.getrefcount, _KINDS))
-
-
 def _live_bytes() -> int:
     sizes = {}
     with private.tensor.no_overrides():
@@ -41,7 +36,8 @@ class LiveTensors:
             self._counted = -1
 
     def __call__(self) -> dict[str, int]:
-        count, before = _instances(), self._counted
+        # Each instance refers to its class, so this count moves with their number.
+        count, before = sum(map(sys.getrefcount, _KINDS)), self._counted
         if before is None or (count < before and not self._reading):
             self._counted = count
         elif count != before:

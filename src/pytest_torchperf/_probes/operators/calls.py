@@ -19,15 +19,8 @@ _BOOKKEEPING = frozenset(
 _WRITES_ONLY = (
     *("copy_", "fill_", "zero_", "uniform_", "normal_", "random_", "bernoulli_", "exponential_"),
     *("index_copy", "index_put", "_index_put", "index_fill", "scatter", "masked_fill", "put_"),
-    *(
-        "resize_",
-        "set_",
-        "new_",
-        "slice_scatter",
-        "select_scatter",
-        "_foreach_copy",
-        "_foreach_zero",
-    ),
+    *("resize_", "set_", "new_", "slice_scatter", "select_scatter"),
+    *("_foreach_copy", "_foreach_zero"),
 )
 
 

@@ -86,6 +86,8 @@ def _trilinear(args: Arguments, _: Any) -> int:
     return 2 * math.prod(map(max, *shapes))
 
 
+_PRODUCTS = ("mm", "bmm", "_int_mm")
+_ADDED_PRODUCTS = ("addmm", "addmm_", "_addmm_activation", "addbmm", "baddbmm_")
 _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
     "convolution": lambda args, out: _convolution(args[1], args[0], out, args[6]),
     "_convolution": lambda args, out: _convolution(args[1], args[0], out, args[6]),
@@ -99,18 +101,11 @@ _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
     "mkldnn_rnn_layer_backward": lambda args, _: 2 * _recurrent(args[0], args[1:3]),
     "_cudnn_rnn": lambda args, _: _recurrent(args[0], args[1]),
     "_cudnn_rnn_backward": lambda args, _: 2 * _recurrent(args[0], args[1]),
-    # torch has formulas for these three, but they are slow beside how often they are needed.
-    "mm": lambda args, _: 2 * args[0].numel() * args[1].size(-1),
-    "bmm": lambda args, _: 2 * args[0].numel() * args[1].size(-1),
-    "addmm": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
-    "mv": lambda args, _: 2 * args[0].numel(),
+    # torch has formulas for mm, bmm and addmm, but they are slow beside how often they are needed.
+    **dict.fromkeys(_PRODUCTS, lambda args, _: 2 * args[0].numel() * args[1].size(-1)),
+    **dict.fromkeys(_ADDED_PRODUCTS, lambda args, _: 2 * args[1].numel() * args[2].size(-1)),
+    **dict.fromkeys(("mv", "dot"), lambda args, _: 2 * args[0].numel()),
     "addmv": lambda args, _: 2 * args[1].numel(),
-    "dot": lambda args, _: 2 * args[0].numel(),
-    "addbmm": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
-    "_int_mm": lambda args, _: 2 * args[0].numel() * args[1].size(-1),
-    "_addmm_activation": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
-    "addmm_": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
-    "baddbmm_": lambda args, _: 2 * args[1].numel() * args[2].size(-1),
     "_trilinear": _trilinear,
 }
 

@@ -25,7 +25,7 @@ class Inspector:
         self._mode: object = None
         self._tallies: dict[Tally, contextlib.ExitStack] = {}
         self._while_active = contextlib.ExitStack()
-        self._until_closed: contextlib.ExitStack | None = None
+        self._until_closed, self._tapped = contextlib.ExitStack(), False
         # Devices run backward on threads of their own.
         self._lock = threading.RLock()
         self._paused = 0
@@ -102,14 +102,13 @@ class Inspector:
         for tally in self._tallies:
             tally.spoiled = True
             self.stop(tally)
-        if self._until_closed is not None:
-            self._until_closed.close()
-            self._until_closed = None
+        self._until_closed.close()
+        self._tapped = False
 
     def _activate(self) -> None:
         tap = self._listening.tap
-        if self._until_closed is None:
-            self._until_closed = contextlib.ExitStack()
+        if not self._tapped:
+            self._tapped = True
             for each in (
                 tap(Patch.INFERENCE, lambda *_: True, stack.settle_keys),
                 tap(Patch.AUTOCAST, lambda *_: True, self._on_autocast),

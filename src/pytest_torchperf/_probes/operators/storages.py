@@ -20,7 +20,7 @@ Maker = tuple[int | str, str]
 def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
     try:
         return tensor.untyped_storage() if private.tensor.has_storage(tensor) else None
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError:
         return None
 
 

@@ -112,9 +112,8 @@ class Tally:
         if self.modules.get(key) is not module:
             key = self._keys[id(module)] = len(self._labels)
             self.modules[key] = module
-            self._labels.append(
-                self._labels[self._stack[0]] if self._stack else models.label(module)
-            )
+            label = self._labels[self._stack[0]] if self._stack else models.label(module)
+            self._labels.append(label)
         self._stack.append(key)
         self._note_owner()
 
@@ -124,20 +123,19 @@ class Tally:
             self._note_owner()
 
     def _note_owner(self) -> None:
-        number = private.autograd.next_number()
+        number, owner = private.autograd.next_number(), self._stack[-1] if self._stack else ""
         if self._node_numbers and self._node_numbers[-1] >= number:
-            self._node_owners[-1] = self._stack[-1] if self._stack else ""
+            self._node_owners[-1] = owner
         else:
             self._node_numbers.append(number)
-            self._node_owners.append(self._stack[-1] if self._stack else "")
+            self._node_owners.append(owner)
 
     def _owner(self, node: Any) -> int | str:
         if self._stack:
             return self._stack[-1]
         if node is not None:
-            index = bisect.bisect_right(
-                self._node_numbers, getattr(node, private.autograd.number)()
-            )
+            number = getattr(node, private.autograd.number)()
+            index = bisect.bisect_right(self._node_numbers, number)
             return self._node_owners[index - 1] if index else ""
         return OPTIMIZER if any(self._ranges) else ""
 

@@ -19,12 +19,12 @@ from ..patching import Patch, Thread, replaced
 @contextlib.contextmanager
 def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
     load = Patch.IMPORT.find()
-    _compiling()  # if torch cannot tell, that must not come out in the user's import
+    dynamo.is_busy()  # if torch cannot tell, that must not come out in the user's import
 
     @dynamo.see_through
     def timed_import(name: str, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if clock.busy or thread.importing or thread.ident != get_ident() or _compiling():
+        if clock.busy or thread.importing or thread.ident != get_ident() or dynamo.is_busy():
             return load(name, *args, **kwargs)
         thread.importing = True
         started, accounted = Clock.now(), clock.own_s + clock.startup_s
@@ -38,11 +38,6 @@ def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
 
     with replaced(Patch.IMPORT, timed_import):
         yield
-
-
-@dynamo.hidden
-def _compiling() -> bool:
-    return dynamo.is_busy()
 
 
 @dynamo.hidden

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import _thread
-import gc
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -37,14 +37,8 @@ def is_ours(code: CodeType) -> bool:
 def other_threads() -> dict[int, FrameType]:
     """The innermost frame of each."""
     # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
-    pauses = sys.version_info < (3, 12) and gc.isenabled()
-    if pauses:
-        gc.disable()
-    try:
+    with host.collector_paused() if sys.version_info < (3, 12) else contextlib.nullcontext():
         frames = sys._current_frames()
-    finally:
-        if pauses:
-            gc.enable()
     # This frame would close a cycle, which keeps every thread's locals until a collection. One
     # that comes in a forked loader worker frees pinned memory there, and CUDA aborts the worker.
     del frames[_thread.get_ident()]
@@ -73,10 +67,6 @@ class Profile:
     peak_ram: int = 0
     announce_at: float = 0.0
     opened_at: float = 0.0
-
-    def add(self, stack: Stack, seconds: float) -> None:
-        if (part := self.part) is not None:
-            self.merge(part, {stack: seconds})
 
     def merge(self, part: str, samples: dict[Stack, float]) -> None:
         table = self.seconds.setdefault(part, {})
@@ -176,8 +166,8 @@ class Sampler:
         parts = [each.part for each in profiles]
         stack = self._current()
         for profile, part in zip(profiles, parts, strict=True):
-            if theirs and profile.part == part:
-                profile.add(stack, min(seconds, now - profile.opened_at))
+            if theirs and part is not None and profile.part == part:
+                profile.merge(part, {stack: min(seconds, now - profile.opened_at)})
         # Reading a file gives up the GIL, and taking it back stops the measured thread again.
         self._samples += 1
         resident = host.resident_set() if self.keen or self._samples % 4 == 1 else 0

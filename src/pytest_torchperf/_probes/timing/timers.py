@@ -133,12 +133,8 @@ class StepTimer(_Clocked):
         plan, spent = self.scope.plan, step.spent
         times = self._times(step.group)
         self._take_untimed()
-        times.add(
-            times.count + 1 if step.group else step.number,
-            spent,
-            whole=step.whole,
-            work_s=step.work_s,
-        )
+        number = times.count + 1 if step.group else step.number
+        times.add(number, spent, whole=step.whole, work_s=step.work_s)
         if step.group:
             self._first_size = self._first_size or step.size
             if step.size >= _COMPARABLE_SIZE * self._first_size:
@@ -203,9 +199,8 @@ class StepTimer(_Clocked):
         wanted = samples.count and "warmup" not in scope.plan.without
         seconds, last, ops = (times.warmup(samples.median_s) if wanted else None) or (None, 0, 0)
         early = self._timing(self._first, self._warm, self._warm.wall_s - self._first.wall_s, ops)
-        early = replace(
-            early, disturbances=()
-        )  # throttling under load says nothing of a cold start
+        # Throttling under load says nothing of a cold start.
+        early = replace(early, disturbances=())
         if seconds is None:
             return Evidence(early=early)
         stacks, loading_s = scope.profile.seconds.get("early", {}), 0.0

@@ -27,7 +27,6 @@ class Steady:
         self.count = 0
         self.total_s = 0.0
         self.fastest_s = math.inf
-        self.slowest_s = 0.0
         self._numbers, self.seconds = array("q"), array("d")
         self._stride = 1
 
@@ -41,7 +40,7 @@ class Steady:
                 self._stride = 2 * self._stride + 1
         self.count += 1
         self.total_s += seconds
-        self.fastest_s, self.slowest_s = min(self.fastest_s, seconds), max(self.slowest_s, seconds)
+        self.fastest_s = min(self.fastest_s, seconds)
 
     @property
     def median_s(self) -> float:
@@ -115,11 +114,8 @@ class Times:
 
     def warmup(self, steady_s: float) -> tuple[float, int, int] | None:
         """Seconds above steady, the last call that had a part in them, and operators inspected."""
-        if (
-            not self._early
-            or self._early[0][0] != 1
-            or not (self.steady.count or self._unsteady.count)
-        ):
+        has_first = self._early and self._early[0][0] == 1
+        if not has_first or not (self.steady.count or self._unsteady.count):
             return None
         length = sum(number <= self.early_calls for number, _ in self._early)
         for _, spent in self._early[length:]:
