@@ -22,7 +22,7 @@ from pytest_torchperf._features.against.verdicts.comparison import (
     ONE_OFF_TOLERANCES,
     MetricComparison,
 )
-from pytest_torchperf._features.against.verdicts.intervals import MOST_PAIRS, decide, share_risk
+from pytest_torchperf._features.against.verdicts.decision import MOST_PAIRS, decide, share_risk
 from pytest_torchperf._model.metrics import Tolerance
 
 TEST = """\

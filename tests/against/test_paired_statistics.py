@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._features.against.verdicts import intervals
-from pytest_torchperf._features.against.verdicts.intervals import (
+from pytest_torchperf._features.against.verdicts import decision as deciding
+from pytest_torchperf._features.against.verdicts.decision import (
     Reading,
     decide,
     read_rounds,
@@ -23,7 +23,7 @@ THREE_PERCENT = math.log(1.03)
 def sequence(draw, risk, allowed=THREE_PERCENT):
     """Add pairs while the verdict is open, as a run does."""
     readings = []
-    while len(readings) < intervals.MOST_PAIRS:
+    while len(readings) < deciding.MOST_PAIRS:
         readings.append(Reading(draw()))
         decision = decide(readings, allowed, risk)
         if decision.verdict != "inconclusive" or decision.hopeless:
@@ -56,7 +56,7 @@ def test_critical_values_match_the_closed_forms(chance):
 def test_the_questions_of_a_run_share_one_risk(steady, one_offs):
     each_steady, each_one_off = share_risk(steady, one_offs)
     total = steady * each_steady + one_offs * each_one_off
-    assert total == pytest.approx(intervals.RUN_RISK if steady or one_offs else 0)
+    assert total == pytest.approx(deciding.RUN_RISK if steady or one_offs else 0)
 
 
 NOISES = {
@@ -84,7 +84,7 @@ def test_a_run_of_many_unchanged_tests_rarely_fails():
         any(sequence(lambda: chance.gauss(0, 0.03), risk).verdict == "fail" for _ in range(tests))
         for _ in range(runs)
     )
-    assert failed <= intervals.RUN_RISK * runs
+    assert failed <= deciding.RUN_RISK * runs
 
 
 @pytest.mark.parametrize(
@@ -109,10 +109,10 @@ def test_a_slowdown_is_caught_in_few_pairs(slowdown, scatter, tolerance, most_pa
 
 
 def test_the_looks_spend_the_whole_risk_and_no_more():
-    assert sum(intervals._SPENDING.values()) == pytest.approx(1)
+    assert sum(deciding._SPENDING.values()) == pytest.approx(1)
 
 
-@given(st.lists(st.floats(-1, 1), min_size=1, max_size=intervals.MOST_PAIRS), st.floats(0, 0.5))
+@given(st.lists(st.floats(-1, 1), min_size=1, max_size=deciding.MOST_PAIRS), st.floats(0, 0.5))
 def test_a_verdict_agrees_with_its_interval(changes, allowed):
     decision = decide([Reading(change) for change in changes], allowed, 0.001)
     assert decision.low <= decision.estimate <= decision.high
@@ -181,11 +181,11 @@ def test_modules_are_named_only_clear_of_noise():
 def pooled_run(chance, spreads, shift):
     """The verdicts of a run whose questions share their spread, and the pairs that they took."""
     readings, verdicts = [[] for _ in spreads], {}
-    while len(verdicts) < len(spreads) and max(map(len, readings)) < intervals.MOST_PAIRS:
+    while len(verdicts) < len(spreads) and max(map(len, readings)) < deciding.MOST_PAIRS:
         waiting = [index for index in range(len(spreads)) if index not in verdicts]
         for index in waiting:
             readings[index].append(Reading(chance.gauss(shift, spreads[index]), 0.011))
-        common = intervals.common_spread(readings)
+        common = deciding.common_spread(readings)
         for index in waiting:
             decision = decide(readings[index], THREE_PERCENT, 0.001, common)
             if decision.verdict != "inconclusive" or decision.hopeless:

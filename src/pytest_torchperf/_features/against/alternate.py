@@ -11,7 +11,7 @@ from time import monotonic
 from ..._children.messages import Block, Ended, Run, Turn
 from ..._children.process import Child, Patience
 from .verdicts.comparison import LEAST_ROUNDS, PairRun, TestComparison
-from .verdicts.intervals import Round, read_rounds
+from .verdicts.decision import Round, read_rounds
 
 #: A shared machine changes speed within 10 ms, so blocks are short; but not so short that the
 #: cold caches at the start of each dominate it.

@@ -17,8 +17,8 @@ from ..._children.scratch import Scratch
 from ..._model.units import seconds
 from .alternate import Side, run_test
 from .verdicts.comparison import TestComparison
+from .verdicts.decision import MOST_PAIRS, common_spread, share_risk
 from .verdicts.findings import conclude
-from .verdicts.intervals import MOST_PAIRS, common_spread, share_risk
 from .verdicts.outcome import Outcome, dropped, impostor
 
 #: Pairs are added for this long, plus this many times what the first one took.

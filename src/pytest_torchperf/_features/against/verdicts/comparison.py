@@ -10,7 +10,7 @@ from ...._checks.references.comparable import new_inputs
 from ...._model.metrics import METRICS, Tolerance
 from ...._model.observation import Observation
 from ...._model.settings import Settings
-from .intervals import Decision, Reading, Round, decide, read_rounds
+from .decision import Decision, Reading, Round, decide, read_rounds
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
 ONE_OFF_TOLERANCES = {

@@ -12,7 +12,7 @@ from ...._model.metrics import Tolerance
 from ...._model.results import Change, Finding, Interval, finding
 from ...._model.units import percent, plural, seconds
 from .comparison import MetricComparison, TestComparison
-from .intervals import slowed_modules
+from .decision import slowed_modules
 
 _MODULES_SHOWN = 5
 _FILES_SHOWN = 4
