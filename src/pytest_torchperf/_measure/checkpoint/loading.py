@@ -76,9 +76,8 @@ def copy(model: nn.Module, saved: Checkpoint, options: Mapping[str, Any]) -> Loa
     except CheckpointError:
         if (prefixes := best_prefixes(model, weights)) is None:
             raise
-    return _attempt(
-        model, prefixes.apply(weights), f"{saved.label}, {prefixes},", options
-    ) or Loaded(renamed=str(prefixes))
+    remark = _attempt(model, prefixes.apply(weights), f"{saved.label}, {prefixes},", options)
+    return remark or Loaded(renamed=str(prefixes))
 
 
 def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str, Tensor]]:
