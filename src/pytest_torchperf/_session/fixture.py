@@ -7,7 +7,7 @@ import copy
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from torch import nn
 
@@ -18,34 +18,26 @@ from .._measure.forward import measure_forward
 from .._measure.recorder import Recorder
 from .._measure.recording import Recording
 from .._measure.so_far import SoFar
+from .._measure.wrappers import Batches
 from .._model.observation import Evidence, Measurement
 
+__tracebackhide__ = True
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_T_co = TypeVar("_T_co", covariant=True)
 _M = TypeVar("_M", bound=nn.Module)
 
 
-class _SizedIterable(Protocol[_T_co]):
-    def __iter__(self) -> Iterator[_T_co]: ...
-
-    def __len__(self) -> int: ...
-
-
 def _check_name(name: object) -> None:
-    __tracebackhide__ = True
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"a measurement's name must be text that is not empty, not {name!r}")
 
 
 def _check_count(label: str, value: object, least: int) -> None:
-    __tracebackhide__ = True
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise ValueError(f"{label} must be a whole number of at least {least}, not {value!r}")
 
 
 def _check_callable(label: str, value: object) -> None:
-    __tracebackhide__ = True
     if not callable(value):
         raise TypeError(
             f"{label} takes a callable and then its arguments, not a {type(value).__name__}: "
@@ -78,7 +70,6 @@ class TorchPerf:
         calls: int | None = None,
     ) -> TorchPerf:
         """The same methods, with a name, an untimed `setup` before each call, or a cap on calls."""
-        __tracebackhide__ = True
         other = copy.copy(self)
         if name is not None:
             _check_name(name)
@@ -93,12 +84,10 @@ class TorchPerf:
         return other
 
     def _prepared(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        __tracebackhide__ = True
         return spread(self._setup() if self._setup else None, args, kwargs)
 
     def construct(self, factory: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Build a model once, and return it."""
-        __tracebackhide__ = True
         _check_callable("construct", factory)
         args, kwargs = self._prepared(args, kwargs)
         if self._recording is None:
@@ -112,7 +101,6 @@ class TorchPerf:
 
     def load(self, model: _M, source: checkpoint.Source, /, **options: Any) -> _M:
         """Read a checkpoint into the model once. `options` go to `load_state_dict`."""
-        __tracebackhide__ = True
         if not isinstance(model, nn.Module):
             raise TypeError(f"load takes the model first, then the source, not {model!r:.60}")
         if self._setup is not None:
@@ -143,7 +131,6 @@ class TorchPerf:
 
     def forward(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         """Call `fn` many times, and return the first call's result."""
-        __tracebackhide__ = True
         _check_callable("forward", fn)
         if self._recording is None:
             args, kwargs = self._prepared(args, kwargs)
@@ -152,9 +139,8 @@ class TorchPerf:
         result: _T = measure_forward(self._recording, caller, self._name, self._calls)
         return result
 
-    def batches(self, iterable: Iterable[_T]) -> _SizedIterable[_T]:
+    def batches(self, iterable: Iterable[_T]) -> Batches[_T]:
         """Wrap a loader, or any iterable, so that each step of the loop over it is measured."""
-        __tracebackhide__ = True
         if not (hasattr(iterable, "__iter__") or hasattr(iterable, "__getitem__")):
             raise TypeError(f"batches takes an iterable, not a {type(iterable).__name__}")
         if self._loops is None or self._recording is None:
@@ -164,7 +150,6 @@ class TorchPerf:
 
     def epochs(self, count: int) -> Iterable[int]:
         """0, 1, ... up to `count`, timing each epoch."""
-        __tracebackhide__ = True
         _check_count("the number of epochs", count, 0)
         return (
             range(count)
@@ -175,7 +160,6 @@ class TorchPerf:
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Measure a `with` block once."""
-        __tracebackhide__ = True
         _check_name(name)
         if self._recording is None:
             yield
@@ -191,7 +175,6 @@ class TorchPerf:
         predict: Iterable[int | tuple[int, ...]] = (),
     ) -> Sequence[Any]:
         """Measure `fn(make_input(size))` at each size, and trace the `predict` sizes."""
-        __tracebackhide__ = True
         from .._measure.sweep import measure_sweep
 
         _check_callable("sweep", fn)

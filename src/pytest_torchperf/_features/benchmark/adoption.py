@@ -17,6 +17,7 @@ from ..._probes.devices.backends import built_in
 from ..._session.run import TestRun
 from .entries import BENCHMARK
 
+__tracebackhide__ = True
 _Function = Callable[..., Any]
 
 
@@ -44,7 +45,6 @@ class Adopted:
             return runner
 
         def followed(loops: range | None) -> Any:
-            __tracebackhide__ = True
             start = clock.mark()
             outcome = runner(loops)
             rounds.add(start, clock.mark(), outcome if loops else outcome[0])
@@ -58,7 +58,6 @@ class Adopted:
 
     def raw(self, target: _Function, /, *args: Any, **kwargs: Any) -> Any:
         """`benchmark(...)` calls as often as it likes, so a few calls more change nothing."""
-        __tracebackhide__ = True
         if self._is_late():
             return self._raw(target, *args, **kwargs)
         recording = self._run.stop_watching()
@@ -71,7 +70,6 @@ class Adopted:
 
     def raw_pedantic(self, target: _Function, **plan: Any) -> Any:
         """`benchmark.pedantic(...)` promises an exact number of calls, so its own are followed."""
-        __tracebackhide__ = True
         numbers = {key: plan[key] for key in ("warmup_rounds", "iterations")}
         if self._is_late() or not all(isinstance(each, int) for each in numbers.values()):
             return self._raw_pedantic(target, **plan)
@@ -82,7 +80,6 @@ class Adopted:
         made = None
 
         def noted_setup() -> Any:
-            __tracebackhide__ = True
             # The last arguments are kept for the scan: they may be all that holds the model.
             nonlocal made
             made = None

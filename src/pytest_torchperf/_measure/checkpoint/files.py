@@ -12,6 +12,7 @@ import torch
 
 from .faults import fault, is_safetensors
 
+__tracebackhide__ = True
 #: What a folder is searched for. The first pattern with a match wins, as in `from_pretrained`.
 _IN_FOLDER = (
     "model.safetensors",
@@ -33,7 +34,6 @@ class CheckpointError(RuntimeError):
 
 
 def _start(path: Path, most: int) -> bytes:
-    __tracebackhide__ = True
     try:
         with path.open("rb") as file:
             head = file.read(most)
@@ -50,7 +50,6 @@ def _start(path: Path, most: int) -> bytes:
 
 
 def _read_file(path: Path) -> Any:
-    __tracebackhide__ = True
     reader: Callable[[], Any] = lambda: torch.load(path, map_location="cpu", weights_only=True)  # noqa: E731
     head = _start(path, _HEAD_BYTES)
     if is_safetensors(head):
@@ -66,7 +65,6 @@ def _read_file(path: Path) -> Any:
 
 
 def _in_folder(folder: Path) -> Path:
-    __tracebackhide__ = True
     for pattern in _IN_FOLDER:
         found = sorted(folder.glob(pattern))
         if len(found) > 1:
@@ -83,7 +81,6 @@ def _in_folder(folder: Path) -> Path:
 
 
 def _shards(index: Path) -> list[Path]:
-    __tracebackhide__ = True
     try:
         names = json.loads(_start(index, _MOST_INDEX_BYTES))["weight_map"].values()
         shards = [index.parent / name for name in sorted(set(names))]
@@ -101,7 +98,6 @@ def _shards(index: Path) -> list[Path]:
 
 def read_files(source: str | os.PathLike[str]) -> tuple[Any, list[Path]]:
     """What a file, an index of shards or a Hugging Face folder holds, and the files it was in."""
-    __tracebackhide__ = True
     path = Path(os.path.expanduser(source))
     if os.path.isdir(path):
         path = _in_folder(path)

@@ -15,9 +15,9 @@ from ..._model.evidence import Loaded
 from ..._model.observation import Evidence
 from ..._probes.operators.storages import key_of, storage_of
 from .files import CheckpointError, read_files
-from .keys import best_prefixes, with_ties
-from .keys import unmatched as unmatched
+from .keys import best_prefixes, unmatched, with_ties
 
+__tracebackhide__ = True
 File = str | os.PathLike[str]
 Source = File | Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 
@@ -34,7 +34,6 @@ class Checkpoint(NamedTuple):
 
 
 def read(source: Source) -> Checkpoint:
-    __tracebackhide__ = True
     files: Sequence[File] = ()
     label = "the checkpoint"
     if isinstance(source, (str, os.PathLike)):
@@ -53,7 +52,6 @@ def read(source: Source) -> Checkpoint:
 def _attempt(
     model: nn.Module, weights: Mapping[str, Any], label: str, options: Mapping[str, Any]
 ) -> Loaded | None:
-    __tracebackhide__ = True
     try:
         return unmatched(model, model.load_state_dict(with_ties(model, weights), **options))
     except RuntimeError as error:
@@ -64,7 +62,6 @@ def _attempt(
 
 def copy(model: nn.Module, saved: Checkpoint, options: Mapping[str, Any]) -> Loaded | None:
     """Returns None if the names were the model's own."""
-    __tracebackhide__ = True
     weights = saved.content
     while nested := [key for key in _NESTED if isinstance(weights.get(key), Mapping)]:
         weights = weights[nested[0]]

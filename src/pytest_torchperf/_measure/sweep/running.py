@@ -21,6 +21,7 @@ from ..recording import Recording
 from .faults import explain
 from .rows import by_device
 
+__tracebackhide__ = True
 #: A size is timed for this long, within these numbers of calls.
 _ROUND_S = 0.1
 _CALLS = (7, 200)
@@ -38,15 +39,12 @@ class Job:
     calls: int | None
 
     def arguments(self, size: Size) -> Arguments:
-        __tracebackhide__ = True
         return spread(self.make_input(size.given))
 
     def prepared(self, arguments: Arguments) -> Arguments:
-        __tracebackhide__ = True
         return spread(self.setup(), *arguments) if self.setup else arguments
 
     def call(self, size: Size) -> None:
-        __tracebackhide__ = True
         args, kwargs = self.prepared(self.arguments(size))
         self.fn(*args, **kwargs)
 
@@ -91,7 +89,6 @@ class _SizeRun(Forward):
 
 
 def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bool) -> SizeOutcome:
-    __tracebackhide__ = True
     tools = recording.tools
     try:
         arguments = job.arguments(size)

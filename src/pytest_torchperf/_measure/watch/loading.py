@@ -22,6 +22,7 @@ from ..._probes.clock import Mark
 from ..._probes.patching import RAISED, Patch
 from .. import once, plans
 from ..checkpoint import loading as checkpoint
+from ..checkpoint.keys import unmatched
 from ..recorder import Recorder
 from ..recording import Recording
 from .loops import LoopFinder
@@ -201,7 +202,7 @@ class LoadFinder:
             self._tools.models.add(token[0])
             self._overwritten |= self._building is not None or token[0] in self._built
             if not self._matched:
-                self._unmatched = checkpoint.unmatched(token[0], result)
+                self._unmatched = unmatched(token[0], result)
                 self._matched = self._unmatched is None
 
     def end(self) -> None:
