@@ -25,6 +25,7 @@ ELSEWHERE = {
 }
 
 REMOVAL = """
+    import gc
     from pytest_torchperf._probes import torch_private
 
     @pytest.fixture(autouse=True, params=PATHS, ids=range(len(PATHS)))
@@ -39,7 +40,9 @@ REMOVAL = """
                     monkeypatch.delitem(vars(table), name)
         patched = lambda: (dict(vars(nn.Module)), torch.Tensor.numpy, torch.load)
         before = patched()
+        gc.freeze()  # each sweep looks through all objects, and need not see those of torch
         yield
+        gc.unfreeze()
         assert patched() == before
         assert torch._C._len_torch_dispatch_stack() == 0
 """
