@@ -13,7 +13,7 @@ from .._model.observation import Evidence
 from .._probes.clock import Clock
 from .._probes.devices import replays
 from .._probes.growth.probe import GrowthProbe
-from .._probes.growth.references import Root
+from .._probes.growth.roots import Root
 from .._probes.system import capacity, debuggers, host
 from .._probes.timing.timers import StepTimer
 from .._probes.timing.times import Steady

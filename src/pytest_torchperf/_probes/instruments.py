@@ -13,7 +13,7 @@ from .._model.settings import Settings
 from .clock import Clock, Mark, NetClock
 from .devices import Devices
 from .growth.graphs import Graphs
-from .growth.references import TestFrame
+from .growth.roots import TestFrame
 from .growth.succession import Succession
 from .models import Models
 from .modules import ModuleCalls

@@ -15,7 +15,7 @@ from .models import Models
 from .timing.stacks import Profile
 
 if TYPE_CHECKING:
-    from .growth.references import Root
+    from .growth.roots import Root
     from .instruments import Instruments
     from .operators.counted import Counted
     from .operators.values import Values

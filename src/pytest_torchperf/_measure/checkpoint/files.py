@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .faults import fault, is_safetensors
+from .read_errors import fault, is_safetensors
 
 __tracebackhide__ = True
 #: What a folder is searched for. The first pattern with a match wins, as in `from_pretrained`.

@@ -16,7 +16,7 @@ from . import suspects
 from .collectives import FlightRecorder
 from .levels import LevelSampler
 from .owners import Search, Sizes
-from .references import Root, global_roots, running_frames
+from .roots import Root, global_roots, running_frames
 
 if TYPE_CHECKING:
     from ..instruments import Instruments

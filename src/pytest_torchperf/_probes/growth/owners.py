@@ -21,7 +21,7 @@ from .. import torch_private as private
 from ..clock import Clock
 from ..operators.storages import key_of, storage_of
 from . import graphs
-from .references import Root, is_cache, references
+from .roots import Root, is_cache, references
 
 _BUDGET_S = 2.0
 _MOST_OBJECTS = 400_000

@@ -11,7 +11,7 @@ from ..._model.observation import Evidence
 from ..probe import Probe, Scope, Step
 from ..system import host
 from .following import Follower
-from .references import Root
+from .roots import Root
 
 #: A reading leaves the caches cold, which costs another tool's next round some 20 us. One for
 #: this much timed work keeps that under 1%.
