@@ -17,7 +17,6 @@ from .case import Case
 from .denormals import judge_denormals
 from .explanations import explain
 from .growth.verdict import judge_growth
-from .same_fault import told_once
 
 #: By the name that a metric's row gives.
 RULES: dict[str, Callable[[Case], list[Finding]]] = {
@@ -38,6 +37,8 @@ RULES: dict[str, Callable[[Case], list[Finding]]] = {
 }
 #: These read the evidence, so they can speak where there is no figure.
 _BY_EVIDENCE = ("peak", "denormals", "growth", "failed_sizes", "exponent")
+#: The measurement that tells most about a fault comes first.
+_BREADTH = {"forward": 1, "epochs": 2, "phase": 2, "test": 3}
 
 
 def error_findings(errors: Mapping[str, str], *, strict: bool) -> list[Finding]:
@@ -64,6 +65,25 @@ def _judge_one(seen: Observation, settings: Settings, crowded: bool, errors: Pro
     return Judged(seen, tuple(found), Details.of(seen))
 
 
+def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
+    """Measurements overlap, so several can see one fault. It is reported once."""
+    told: dict[tuple[str, str, str], str] = {}
+
+    def once(name: str, found: Finding) -> Finding:
+        if not found.culprit or found.verdict not in ("fail", "note"):
+            return found
+        first = told.setdefault((found.metric, found.verdict, found.culprit), name)
+        if first == name or settings.limit(found.metric, name) is not None:
+            return found
+        headline = f"{found.metric}: the same as in `{first}`"
+        return Finding(found.metric, "note", found.value, found.limit, found.unit, headline)
+
+    ordered = sorted(judged, key=lambda each: -each.seen.metrics.get("ram_growth", 0))
+    ordered.sort(key=lambda each: _BREADTH.get(each.seen.kind, 0))
+    findings = {j.seen.name: tuple(once(j.seen.name, f) for f in j.findings) for j in ordered}
+    return [replace(each, findings=findings[each.seen.name]) for each in judged]
+
+
 def judge(
     observations: Sequence[Observation],
     settings: Settings,
@@ -75,6 +95,6 @@ def judge(
     """By the user's limits and the default rules. `errors` are those met while measuring."""
     met = ProbeErrors(errors)
     alone = [_judge_one(seen, settings, crowded, met) for seen in observations]
-    judged = told_once(alone, settings)
+    judged = _told_once(alone, settings)
     own = error_findings(met.first, strict=strict)
     return [each.adding(*own) for each in judged[:1]] + judged[1:]

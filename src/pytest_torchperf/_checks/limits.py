@@ -6,7 +6,7 @@ from .._model.evidence import Timing
 from .._model.results import Finding, finding
 from .._model.units import percent, size
 from .case import Case
-from .doubts import Overrun, doubt_on
+from .doubts import doubt_on
 
 _DEFAULT_STARTUP_S = 60.0
 _DEFAULT_WARMUP_S = 1.0
@@ -24,7 +24,7 @@ def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list
     busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
     if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
         busy = None
-    doubt = doubt_on(Overrun(case.value, bound, timing, busy)) if timing else None
+    doubt = doubt_on(case.value, bound, timing, busy) if timing else None
     return case.held_to(bound, source, doubt)
 
 
@@ -88,7 +88,7 @@ def data_wait(case: Case) -> list[Finding]:
         timing, bound, doubt = case.seen.timing, case.limit.value, None
         if timing and (step_s := timing.mean_s):
             busy = "Other workers" if case.crowded else None
-            doubt = doubt_on(Overrun(case.value * step_s, bound * step_s, timing, busy))
+            doubt = doubt_on(case.value * step_s, bound * step_s, timing, busy)
         return case.held_to(bound, case.limit.source, doubt)
     if case.value > _NOTED_WAIT and case.seen.metrics.get("time", 0.0) > _NOTED_STEP_S:
         return case.say("note", f": over {percent(_NOTED_WAIT)} of the loop is spent waiting")

@@ -76,24 +76,21 @@ def _as_text(value: object) -> object:
     return text.plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-@functools.cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        # Indentation is a third of a large page.
-        loader=jinja2.FunctionLoader(lambda name: re.sub(r"\n\s*", "\n", _asset(name))),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["prose"] = _prose
-    environment.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
-    environment.globals.update(tiles=_tiles, changes=_changes, largest=_largest, swept=_swept)
-    return environment
+_TEMPLATES = jinja2.Environment(
+    # Indentation is a third of a large page.
+    loader=jinja2.FunctionLoader(lambda name: re.sub(r"\n\s*", "\n", _asset(name))),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+_TEMPLATES.filters["prose"] = _prose
+_TEMPLATES.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
+_TEMPLATES.globals.update(tiles=_tiles, changes=_changes, largest=_largest, swept=_swept)
 
 
 def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
-    tests, script, template = triage.entries(report), _asset("report.js"), _templates().get_template
+    tests, script, template = triage.entries(report), _asset("report.js"), _TEMPLATES.get_template
     skeleton = template("page.html").render(
         generator=GENERATOR,
         metrics=METRICS,

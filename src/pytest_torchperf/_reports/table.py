@@ -9,7 +9,7 @@ from .._model.metrics import METRICS
 from .._model.results import VERDICTS, MeasurementResult, Verdict
 from .._model.units import plural
 from . import text, triage
-from .lines import Line, Tone, shortened, wrapped
+from .text import Line, Tone, shortened, wrapped
 from .triage import ReportedTest
 
 _LONGEST_NAME = 22

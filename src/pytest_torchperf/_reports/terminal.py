@@ -10,7 +10,7 @@ from .._model.results import Finding
 from .._model.units import plural
 from . import table, text, triage
 from .document import Report
-from .lines import Line, Tone, shortened, wrapped
+from .text import Line, Tone, shortened, wrapped
 from .triage import Group, ReportedTest
 
 #: A summary fits one screen, or a few screens if the run is of so few tests that all are read.

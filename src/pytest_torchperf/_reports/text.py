@@ -1,9 +1,12 @@
-"""Keeps test ids, module names and messages as text, and prints quantities."""
+"""Keeps test ids, module names and messages as text, fits them to a width, and prints quantities."""
 
 from __future__ import annotations
 
 import math
 import re
+import textwrap
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from .._model import units
 from .._model.evidence import Environment
@@ -14,6 +17,12 @@ from .._model.results import Finding, Interval, SizeResult
 _COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")
 #: What a table can have a column for, in order. Only a sweep's sizes have a throughput.
 COLUMNS = tuple(dict.fromkeys(("time", "throughput", *METRICS)))
+Tone = Literal["", "bold", "red", "yellow", "cyan"]
+
+
+class Line(NamedTuple):
+    text: str
+    tone: Tone = ""
 
 
 def plain(text: str) -> str:
@@ -29,6 +38,25 @@ def lines(text: str) -> list[str]:
 
 def cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def wrapped(content: str, width: int, indent: int = 0, tone: Tone = "") -> Iterator[Line]:
+    """Words stay whole, so that a long test id or path can still be copied."""
+    own = len(content) - len(content.lstrip(" "))
+    for piece in textwrap.wrap(
+        content,
+        width,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + own + 2),
+        break_long_words=False,
+        break_on_hyphens=False,
+    ):
+        yield Line(piece, tone)
+
+
+def shortened(name: str, width: int) -> str:
+    """The end of a test id or a name tells it from its neighbours, so the start gives way."""
+    return name if len(name) <= width else "..." + name[3 - width :]
 
 
 def described(measurement: str, found: Finding) -> str:

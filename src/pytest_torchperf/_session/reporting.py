@@ -96,7 +96,7 @@ class Reporter:
         if self._report is None:
             return
         from .._reports import terminal
-        from .._reports.lines import Line
+        from .._reports.text import Line
         from .._reports.text import for_terminal
 
         width = self._config.get_terminal_writer().fullwidth

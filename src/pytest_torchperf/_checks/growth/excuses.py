@@ -1,7 +1,8 @@
-"""Ways in which healthy code looks like a leak, as one ordered table."""
+"""Ways in which healthy code looks like a leak."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -121,24 +122,6 @@ def _kept_on_purpose(rise: Rise) -> str | None:
     return f"{named(owner)} keeps a few results" if few else None
 
 
-def _two_passes(rise: Rise) -> str | None:
-    owner = rise.scene.owner
-    holds = rise.growth.doubtful and (owner is None or owner.items <= rise.last_pass)
-    return "two passes cannot tell this from one allocation between them" if holds else None
-
-
-def _longer_inputs(rise: Rise) -> str | None:
-    holds = rise.rate * rise.growth.steps < 2 * rise.scene.traits.working_set
-    return "the inputs grow, and each step needs more for them" if holds else None
-
-
-def _one_late_tensor(rise: Rise) -> str | None:
-    owner = rise.scene.owner
-    one_tensor = owner is not None and not owner.items and owner.holds == "tensors"
-    holds = rise.growth.at_end and one_tensor and "cat" not in rise.scene.traits.operators
-    return "given back, though one tensor is as large" if holds else None
-
-
 def _kernels_by_shape(rise: Rise) -> str | None:
     traits = rise.scene.traits
     # Plans are kept on the host, so they explain no growth on a device.
@@ -150,26 +133,6 @@ def _kernels_by_shape(rise: Rise) -> str | None:
     return _ONEDNN if any(op.startswith(_ONEDNN_OPERATORS) for op in traits.operators) else None
 
 
-def _filling_a_reserve(rise: Rise) -> str | None:
-    owner, joined = rise.scene.owner, "cat" in rise.scene.traits.operators
-    holds = rise.growth.in_reserve and (rise.is_unsure or not ((owner and owner.items) or joined))
-    return "this allocator hides whether a tensor made earlier is being filled" if holds else None
-
-
-def _one_finished_object(rise: Rise) -> str | None:
-    """A trainer or a metric with its cycles, which nothing holds any more."""
-    owner = rise.scene.owner
-    # Garbage may be an earlier test's, so it does not excuse an owner with an item a step.
-    collects = owner is not None and owner.items in rise.spans
-    holds = rise.has_garbage and rise.holder != "cycle" and not collects
-    return "given back by the garbage collector" if holds else None
-
-
-def _fragmentation(rise: Rise) -> str | None:
-    holds = rise.scene.trimmed > rise.rate * rise.last_pass / 2
-    return "the memory is free, and can be used again" if holds else None
-
-
 def _bounded(rise: Rise) -> str | None:
     owner = {"graph": rise.scene.graph, "owner": rise.scene.owner}.get(rise.holder)
     if owner is None or owner.excuse or not owner.capacity or not owner.items:
@@ -178,24 +141,34 @@ def _bounded(rise: Rise) -> str | None:
     return f"it stops at {plural(owner.capacity, 'item')}" if fits else None
 
 
-#: The first that holds is given. These say that no variable is to blame,
-_LOOKALIKES = (
-    _kept_on_purpose,
-    _two_passes,
-    _longer_inputs,
-    _one_late_tensor,
-    _kernels_by_shape,
-    _filling_a_reserve,
-    _one_finished_object,
-)
-#: and these that what was found does no harm.
-_HARMLESS = (_fragmentation, _bounded)
+def _blameless(rise: Rise) -> Iterator[str | None]:
+    """Reasons why no variable is to blame. The first that holds is given."""
+    growth, owner, traits = rise.growth, rise.scene.owner, rise.scene.traits
+    items, joined = owner.items if owner else 0, "cat" in traits.operators
+    yield _kept_on_purpose(rise)
+    if growth.doubtful and items <= rise.last_pass:
+        yield "two passes cannot tell this from one allocation between them"
+    if rise.rate * growth.steps < 2 * traits.working_set:
+        yield "the inputs grow, and each step needs more for them"
+    if growth.at_end and owner and owner.holds == "tensors" and not (items or joined):
+        yield "given back, though one tensor is as large"
+    yield _kernels_by_shape(rise)
+    if growth.in_reserve and (rise.is_unsure or not (items or joined)):
+        yield "this allocator hides whether a tensor made earlier is being filled"
+    # A trainer or a metric with its cycles, which nothing holds any more.
+    # Garbage may be an earlier test's, so it does not excuse an owner with an item a step.
+    if rise.has_garbage and rise.holder != "cycle" and items not in rise.spans:
+        yield "given back by the garbage collector"
 
 
 def lookalike(rise: Rise) -> str | None:
-    table = {"workers": (), "graph": (_graph_of_a_finished_loop,)}.get(rise.holder, _LOOKALIKES)
-    return next(filter(None, (rule(rise) for rule in table)), None)
+    if rise.holder == "graph":
+        return _graph_of_a_finished_loop(rise)
+    return None if rise.holder == "workers" else next(filter(None, _blameless(rise)), None)
 
 
 def excuse(rise: Rise) -> str | None:
-    return lookalike(rise) or next(filter(None, (rule(rise) for rule in _HARMLESS)), None)
+    """Why no variable is to blame, or else why what was found does no harm."""
+    freed = rise.scene.trimmed > rise.rate * rise.last_pass / 2
+    harmless = "the memory is free, and can be used again" if freed else _bounded(rise)
+    return lookalike(rise) or harmless

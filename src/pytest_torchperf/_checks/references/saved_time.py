@@ -10,8 +10,8 @@ from ..._model.metrics import Tolerance
 from ..._model.observation import ONE_OFFS, Observation
 from ..._model.results import SAVED_TIME, Finding, Verdict, finding
 from ..._model.settings import Settings
-from ..._model.units import plural, seconds
-from ..doubts import Overrun, doubt_on
+from ..._model.units import count, plural, seconds
+from ..doubts import interference, undisturbed
 from .comparable import platform_of
 from .counts import allowance, difference
 
@@ -22,6 +22,16 @@ _FEW_SAMPLES = 3
 _BUSY = 0.25
 #: A yardstick that was this much slower when the time was saved could hide a slowdown.
 _SLOW_THEN = 1.5
+#: The most that a page fault was seen to cost, with the zeroing and the later release of its page.
+_FAULT_S = 4e-6
+#: Work that ran for less than this in all can lie wholly inside a slow spell of the machine.
+_SPELL_S = 0.25
+#: The most that is put down to a spell that left no trace, such as a busy hypervisor's.
+_SPELL_FACTOR = 10
+#: A call that waits this share of its time for a processor also runs up to this much slower on it.
+_CONTENDED, _CROWDING = 0.05, 1.6
+#: What runs once must have done real work then (not hit a cache), and far more of it now.
+_ONCE_LEAST_S, _ONCE_FACTOR, _ONCE_RISE_S = 0.02, 3.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -105,12 +115,42 @@ def _runs_once(now: Observation, timing: Timing) -> bool:
     return now.kind in ONE_OFFS or timing.samples < _FEW_SAMPLES
 
 
+def _benefit_of_doubt(
+    saved: SavedTime, now: Observation, timing: Timing, limit_s: float, worked_s: float
+) -> str | None:
+    """For work that is short, or runs once. `worked_s` is the least that it surely computed."""
+    if _runs_once(now, timing):
+        far_s = max(limit_s, saved.time * _ONCE_FACTOR, saved.time + _ONCE_RISE_S)
+        holds = saved.time < _ONCE_LEAST_S or worked_s <= far_s
+        return "it runs once, so test order or the disk cache could explain it" if holds else None
+    short = max(timing.span_s, timing.samples * timing.mean_s) < _SPELL_S
+    usual_s = undisturbed(timing, min(now.metrics["time"], timing.mean_s - timing.stalled_s))
+    holds = short and usual_s <= limit_s * _SPELL_FACTOR
+    return "the work was too short to outlast a slow spell of the machine" if holds else None
+
+
 def _doubt(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> str | None:
     """What could explain a time past its limit, other than slower code."""
-    over = Overrun(now.metrics["time"], limit_of(saved, rule), timing, saved_s=saved.time)
-    slowness, faults = _slowness(saved, timing), timing.page_faults - saved.page_faults
-    over = replace(over, slowness=max(1.0, slowness), faults=max(0.0, faults))
-    return doubt_on(replace(over, lenient=not rule.own, once=_runs_once(now, timing)))
+    limit_s, slowness = limit_of(saved, rule), max(1.0, _slowness(saved, timing))
+    faults = max(0.0, timing.page_faults - saved.page_faults)
+    # The least that it could be with the processors to itself.
+    calm_s = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
+    calm_s = min(calm_s, max(timing.fastest_s, calm_s / _SPELL_FACTOR))
+    least_s = undisturbed(timing, calm_s)
+    if max(calm_s, timing.fastest_s) <= limit_s:
+        return f"the fastest call took {seconds(timing.fastest_s)}, so the machine may be busy"
+    if calm_s <= limit_s:
+        return f"the machine was busy: threads waited {seconds(timing.stalled_s)} for a processor"
+    if least_s <= limit_s:
+        return interference(timing)
+    if least_s / slowness <= limit_s:
+        return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
+    if timing.stalled_s > _CONTENDED * timing.mean_s and least_s <= limit_s * _CROWDING:
+        return "the machine was busy, and other processes share the processor's caches"
+    if least_s / slowness - faults * _FAULT_S <= limit_s:
+        return f"the allocator could explain it, with {count(faults)} more page faults"
+    worked_s = min(least_s, timing.cpu_s) / slowness - faults * _FAULT_S
+    return None if rule.own else _benefit_of_doubt(saved, now, timing, limit_s, worked_s)
 
 
 def judge_time(
