@@ -71,7 +71,7 @@ PLAIN = sorted(METRICS.keys() - {"denormals", "failed_sizes", *GROWING})
 
 @pytest.mark.parametrize("metric", PLAIN)
 def test_a_limit_may_be_reached_but_not_passed(metric):
-    bound, written = (0.5, "50%") if METRICS[metric].kind == "share" else (2, 2)
+    bound, written = (0.5, "50%") if METRICS[metric].unit == "share" else (2, 2)
     limit = {f"max_{metric}": written}
     for value, verdict in ((bound, "pass"), (bound * 1.5, "fail")):
         [found] = findings(seen({metric: value}, denormals=TINY), metric, **limit)

@@ -19,15 +19,12 @@ _UNUSED_BYTES, _UNUSED_SHARE = 2**20, 0.1
 _SHOWN = 3
 
 
-def _uncounted(seen: Observation) -> Iterator[Finding]:
-    if seen.work and (names := ", ".join(seen.work.uncounted)):
-        yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
-
-
-def _unreadable(seen: Observation) -> Iterator[Finding]:
+def _unmeasured(seen: Observation) -> Iterator[Finding]:
     if seen.unreadable and seen.kind not in ONE_OFFS:
         text = f"the allocator of {', '.join(seen.unreadable)} keeps no statistics"
         yield finding("device_growth", "note", f"device_growth was not measured: {text}")
+    if seen.work and (names := ", ".join(seen.work.uncounted)):
+        yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
 
 
 def _too_many_threads(seen: Observation) -> Iterator[Finding]:
@@ -94,8 +91,7 @@ def _dragged_storage(seen: Observation) -> Iterator[Finding]:
 
 
 ADVICE = (
-    _unreadable,
-    _uncounted,
+    _unmeasured,
     _restarted_workers,
     _too_many_threads,
     _unused_graph,

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from .._model.evidence import Timing
-from .._model.units import count, seconds
-
+from .._model.units import seconds
 
 
 def undisturbed(timing: Timing, time_s: float) -> float:

@@ -23,7 +23,6 @@ RULES: dict[str, Callable[[Case], list[Finding]]] = {
     "limit": limits.plain,
     "time": limits.time,
     "early_time": limits.early_time,
-    "startup": limits.startup,
     "warmup": limits.warmup,
     "slowdown": limits.slowdown,
     "data_wait": limits.data_wait,

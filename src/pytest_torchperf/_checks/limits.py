@@ -54,12 +54,9 @@ def time(case: Case) -> list[Finding]:
 
 def early_time(case: Case) -> list[Finding]:
     timing = case.seen.early or case.seen.timing
-    return _clock(case, case.limit.value, case.limit.source, timing) if case.limit else []
-
-
-def startup(case: Case) -> list[Finding]:
-    timing = case.seen.early or case.seen.timing
-    return early_time(case) or _clock(case, _DEFAULT_STARTUP_S, "default", timing)
+    if case.limit:
+        return _clock(case, case.limit.value, case.limit.source, timing)
+    return _clock(case, _DEFAULT_STARTUP_S, "default", timing) if case.metric == "startup" else []
 
 
 def warmup(case: Case) -> list[Finding]:

@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["seconds", "bytes", "share", "ratio", "count", "growth", "rate", "exponent"]
-UNITS: dict[Kind, str] = {
-    "seconds": "s",
-    "bytes": "B",
-    "share": "share",
-    "ratio": "x",
-    "count": "count",
-    "growth": "B/step",
-    "rate": "count/step",
-    "exponent": "exponent",
-}
+#: "x" is a ratio. What grows is given per step.
+Unit = Literal["s", "B", "share", "x", "count", "B/step", "count/step", "exponent"]
 
 
 class Tolerance(NamedTuple):
@@ -29,7 +20,7 @@ class Tolerance(NamedTuple):
 
 class Metric(NamedTuple):
     name: str
-    kind: Kind
+    unit: Unit
     help: str
     #: The class under `_probes` that measures it, unless the recorder or a source does.
     probe: str | None = None
@@ -52,10 +43,6 @@ class Metric(NamedTuple):
     #: Its rank among a table's columns. Without one, it gets a column only where it fails.
     column: int | None = None
 
-    @property
-    def unit(self) -> str:
-        return UNITS[self.kind]
-
 
 _FIVE_PERCENT = Tolerance(relative=0.05)
 _ANY_RISE = Tolerance()
@@ -66,31 +53,31 @@ _DENORMALS, _GROWTH = "denormals.probe:DenormalProbe", "growth.probe:GrowthProbe
 # `benchmarks/one_off_noise.py` measures what each `once_tolerance` costs and catches.
 # fmt: off
 METRICS: dict[str, Metric] = {metric.name: metric for metric in (
-    Metric("time", "seconds", "steady median of a call, step or epoch; all of a one-off",
+    Metric("time", "s", "steady median of a call, step or epoch; all of a one-off",
            rule="time", once_tolerance=Tolerance(0.25, 0.01), per_step=True, column=1),
-    Metric("read_time", "seconds", "the part of a load spent reading the checkpoint", rule="time"),
-    Metric("copy_time", "seconds", "the part of a load spent copying weights into the model",
+    Metric("read_time", "s", "the part of a load spent reading the checkpoint", rule="time"),
+    Metric("copy_time", "s", "the part of a load spent copying weights into the model",
            rule="time"),
-    Metric("device_time", "seconds", "the part of a steady call between its device events",
+    Metric("device_time", "s", "the part of a steady call between its device events",
            rule="time", per_step=True),
-    Metric("startup", "seconds", "what a process pays once: contexts, imports, workers", _STARTUP,
-           "startup", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=9),
-    Metric("warmup", "seconds", "what early calls cost above steady ones",
+    Metric("startup", "s", "what a process pays once: contexts, imports, workers", _STARTUP,
+           "early_time", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=9),
+    Metric("warmup", "s", "what early calls cost above steady ones",
            rule="warmup", once_tolerance=Tolerance(0.25, 0.05), column=2),
-    Metric("compile_time", "seconds", "time in torch.compile", _COMPILING,
+    Metric("compile_time", "s", "time in torch.compile", _COMPILING,
            "early_time", once_tolerance=Tolerance(0.5, 0.05), optional=True, summed=True, column=8),
     Metric("denormals", "share", "denormal share of weights, activations or optimizer state",
            _DENORMALS, "denormals", column=6),
-    Metric("denormal_slowdown", "ratio", "time with denormals over time without",
+    Metric("denormal_slowdown", "x", "time with denormals over time without",
            rule="slowdown", optional=True),
-    Metric("ram_growth", "growth", "host bytes gained per step, loader workers included",
+    Metric("ram_growth", "B/step", "host bytes gained per step, loader workers included",
            _GROWTH, "growth", column=4),
-    Metric("device_growth", "growth", "device bytes gained per step", _GROWTH, "growth", column=7),
-    Metric("handle_growth", "rate", "hooks, descriptors, threads or processes gained per step",
-           _GROWTH, "growth"),
-    Metric("peak_memory", "bytes", "most tensor bytes alive at once on a device",
+    Metric("device_growth", "B/step", "device bytes gained per step", _GROWTH, "growth", column=7),
+    Metric("handle_growth", "count/step",
+           "hooks, descriptors, threads or processes gained per step", _GROWTH, "growth"),
+    Metric("peak_memory", "B", "most tensor bytes alive at once on a device",
            rule="peak", tolerance=_FIVE_PERCENT, inspected=True, column=3),
-    Metric("peak_ram", "bytes", "peak resident memory of the process and its workers",
+    Metric("peak_ram", "B", "peak resident memory of the process and its workers",
            "resident:ResidentProbe", "memory", column=12),
     Metric("data_wait", "share", "share of a loop spent waiting for batches",
            "timing.waits:WaitProbe", "data_wait", column=10),
@@ -98,14 +85,14 @@ METRICS: dict[str, Metric] = {metric.name: metric for metric in (
            tolerance=_FIVE_PERCENT, inspected=True, column=11),
     Metric("flops", "count", "floating-point operations per call or step",
            tolerance=_FIVE_PERCENT, inspected=True, column=5),
-    Metric("allocated", "bytes", "tensor bytes allocated per call or step",
+    Metric("allocated", "B", "tensor bytes allocated per call or step",
            rule="memory", tolerance=_FIVE_PERCENT, inspected=True),
     Metric("syncs", "count", "reads of tensor values into Python per call or step",
            tolerance=_ANY_RISE, inspected=True),
     Metric("graph_breaks", "count", "breaks in compiled code", _COMPILING, tolerance=_ANY_RISE),
     Metric("recompiles", "count", "compilations of a function after its first",
            _COMPILING, "recompiles", _ANY_RISE, optional=True, summed=True),
-    Metric("checkpoint_size", "bytes", "bytes of the checkpoint", tolerance=_FIVE_PERCENT),
+    Metric("checkpoint_size", "B", "bytes of the checkpoint", tolerance=_FIVE_PERCENT),
     Metric("failed_sizes", "count", "sweep sizes that fail", rule="failed_sizes"),
     Metric("memory_exponent", "exponent", "growth of peak memory with size",
            rule="exponent", tolerance=_STEEPER, of="peak_memory"),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Literal
 
-from .metrics import METRICS, Kind, Tolerance
+from .metrics import METRICS, Tolerance, Unit
 
 #: What a limit bounds: the metric, a multiple of the steady time, growth per epoch or in all.
 Basis = Literal["value", "steady", "epoch", "total"]
@@ -29,14 +29,14 @@ _BYTES = {
     **{f"{prefix}i": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
 }
 _STEP_WORDS = ("step", "call", "batch", "iteration", "iter", "it")
-_FORMS: dict[Kind, str] = {
-    "seconds": '"20ms", "1.5 s" (ns, us, ms, s, min) or a number of seconds',
-    "bytes": '"64MiB", "1.5 GB" (B, kB, MB, GB, TB, KiB, MiB, GiB, TiB) or a number of bytes',
-    "growth": '"16KiB/step", "10MB/epoch", "100MB" for the total, or a number of bytes per step',
+_FORMS: dict[Unit, str] = {
+    "s": '"20ms", "1.5 s" (ns, us, ms, s, min) or a number of seconds',
+    "B": '"64MiB", "1.5 GB" (B, kB, MB, GB, TB, KiB, MiB, GiB, TiB) or a number of bytes',
+    "B/step": '"16KiB/step", "10MB/epoch", "100MB" for the total, or a number of bytes per step',
     "share": 'a percentage from "0%" to "100%"',
-    "ratio": '"1.25x" or a number',
+    "x": '"1.25x" or a number',
     "count": 'a number, or "1.5G" (k, M, G, T)',
-    "rate": 'a number per step, such as 0.5 or "0.5/step"',
+    "count/step": 'a number per step, such as 0.5 or "0.5/step"',
     "exponent": "a number, such as 1.3",
 }
 _QUANTITY = re.compile(
@@ -69,7 +69,7 @@ def _split(given: object) -> tuple[float, str, str]:
 
 def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
     row = METRICS[metric]
-    kind, (scales, _) = row.kind, _KINDS[row.kind]
+    kind, (scales, _) = row.unit, _KINDS[row.unit]
     number, unit, per = _split(given)
     if metric == "warmup" and (unit, per) == ("x", ""):
         return number, "steady"
@@ -82,11 +82,11 @@ def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
     value = number * scales[unit]
     if not math.isfinite(value) or (kind == "share" and value > 1):
         raise QuantityError("it is too large")
-    if kind == "growth" and per == "epoch":
+    if kind == "B/step" and per == "epoch":
         return value, "epoch"
-    if kind == "growth" and unit and not per:
+    if kind == "B/step" and unit and not per:
         return value, "total"
-    per_step = kind in ("growth", "rate") or row.per_step or row.inspected
+    per_step = kind in ("B/step", "count/step") or row.per_step or row.inspected
     if per and not (per in _STEP_WORDS and per_step):
         raise QuantityError(f"{metric} cannot be given per {per}")
     return value, "value"
@@ -96,7 +96,7 @@ def parse_limit(metric: str, given: object) -> tuple[float, Basis]:
     try:
         return _read_limit(metric, given)
     except QuantityError as error:
-        forms = _FORMS[METRICS[metric].kind]
+        forms = _FORMS[METRICS[metric].unit]
         if metric == "warmup":
             forms += ', or "10x" for that many steady calls'
         raise QuantityError(f"{error}. Accepted: {forms}") from None
@@ -113,7 +113,7 @@ def parse_tolerance(metric: str, given: object) -> Tolerance:
             return Tolerance(relative=number / 100)
         if not unit and not per and (takes_number or number == 0):
             return Tolerance(absolute=number)
-        if unit and row.kind in ("seconds", "bytes"):
+        if unit and row.unit in ("s", "B"):
             return Tolerance(absolute=_read_limit(row.name, given)[0])
         raise QuantityError("it is not a percentage")
     except QuantityError as error:
@@ -155,19 +155,19 @@ def plural(number: float, noun: str) -> str:
 
 
 #: The units in which each kind of quantity may be given, and how it is printed.
-_KINDS: dict[Kind, tuple[dict[str, float], Callable[[float], str]]] = {
-    "seconds": (_SECONDS, seconds),
-    "bytes": (_BYTES, size),
-    "growth": (_BYTES, lambda value: f"{size(value)}/step"),
+_KINDS: dict[Unit, tuple[dict[str, float], Callable[[float], str]]] = {
+    "s": (_SECONDS, seconds),
+    "B": (_BYTES, size),
+    "B/step": (_BYTES, lambda value: f"{size(value)}/step"),
     "share": ({"%": 0.01}, percent),
-    "ratio": ({"": 1.0, "x": 1.0}, "{:.2f}x".format),
+    "x": ({"": 1.0, "x": 1.0}, "{:.2f}x".format),
     "count": ({"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}, count),
-    "rate": ({"": 1.0}, lambda value: f"{count(value)}/step"),
+    "count/step": ({"": 1.0}, lambda value: f"{count(value)}/step"),
     "exponent": ({"": 1.0}, "{:.2f}".format),
 }
 
 
 def show(metric: str, value: float) -> str:
     """A value with its unit. A metric from a later release prints as a plain number."""
-    _, printed = _KINDS[METRICS[metric].kind if metric in METRICS else "count"]
+    _, printed = _KINDS[METRICS[metric].unit if metric in METRICS else "count"]
     return printed(value)

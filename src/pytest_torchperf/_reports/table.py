@@ -100,7 +100,7 @@ def table(tests: list[ReportedTest], width: int) -> Iterator[Line]:
         yield Line(name + outcome, "red" if entry.standing == "failed" else "bold")
         for each in entry.test.measurements:
             yield from _measurement(grid, each, width)
-    if any(METRICS[each].kind in ("growth", "rate") for each in grid.widths.keys() & METRICS):
+    if any(METRICS[each].unit.endswith("/step") for each in grid.widths.keys() & METRICS):
         yield Line("Growth is per step.")
 
 

@@ -1,4 +1,4 @@
-"""Keeps test ids, module names and messages as text, fits them to a width, and prints quantities."""
+"""Keeps ids, names and messages as text, fits them to a width, and prints quantities."""
 
 from __future__ import annotations
 
@@ -32,10 +32,6 @@ def plain(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def lines(text: str) -> list[str]:
-    return [plain(line) for line in text.split("\n")]
-
-
 def cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
@@ -60,12 +56,13 @@ def shortened(name: str, width: int) -> str:
 
 
 def described(measurement: str, found: Finding) -> str:
-    return f"{plain(measurement)}: " + "\n  ".join(lines(found.message))
+    return f"{plain(measurement)}: " + "\n  ".join(map(plain, found.message.split("\n")))
 
 
 def for_terminal(text: str) -> str:
     """Text that neither a terminal nor a CI runner takes for a command."""
-    return "\n".join(_COMMAND.sub(lambda match: match[0] + "\\", line) for line in lines(text))
+    lines = map(plain, text.split("\n"))
+    return "\n".join(_COMMAND.sub(lambda match: match[0] + "\\", line) for line in lines)
 
 
 def finite(metrics: dict[str, float]) -> dict[str, float]:

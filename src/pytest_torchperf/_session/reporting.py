@@ -96,8 +96,7 @@ class Reporter:
         if self._report is None:
             return
         from .._reports import terminal
-        from .._reports.text import Line
-        from .._reports.text import for_terminal
+        from .._reports.text import Line, for_terminal
 
         width = self._config.get_terminal_writer().fullwidth
         verbose = self._config.getoption("verbose", 0) > 0

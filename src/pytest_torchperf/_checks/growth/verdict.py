@@ -40,7 +40,8 @@ def judge_growth(case: Case) -> list[Finding]:
     if metric == "handle_growth":
         kind = "process" if growth.source == "processes" else growth.source[:-1] or "handle"
         amount = plural(round(growth.rate, 2), kind)
-    text, unit = f"{amount} per {step} for {plural(growth.steps, step)}", METRICS[metric].unit
+    unit: str = METRICS[metric].unit
+    text = f"{amount} per {step} for {plural(growth.steps, step)}"
     if limit and limit.basis == "epoch":
         text, unit = f"{size(growth.value)} per epoch", "B/epoch"
     elif limit and limit.basis == "total":
