@@ -16,7 +16,6 @@ from pytest_torchperf._probes.environment import environment
 from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.system import (
     capacity,
-    cgroups,
     debuggers,
     forks,
     machine_load,
@@ -33,8 +32,8 @@ def groups(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
-    monkeypatch.setattr(cgroups, "_MEMBERSHIP", str(tmp_path / "membership"))
+    monkeypatch.setattr(capacity, "_ROOT", str(tmp_path))
+    monkeypatch.setattr(capacity, "_MEMBERSHIP", str(tmp_path / "membership"))
     return write
 
 
@@ -46,7 +45,7 @@ def test_limits_of_version_2_hold_at_any_level(groups, limited):
     files[f"{limited}memory.stat"] = "anon 290\nactive_file 300\ninactive_file 400"
     files[f"{limited}cpu.max"] = "50000 100000"
     groups("0::/slurm/job:7", files)
-    assert (capacity.of_host(), cgroups.cores(), machine_load.usable_cores()) == (
+    assert (capacity.of_host(), capacity.quota(), machine_load.usable_cores()) == (
         (710, 1000),
         0.5,
         1,
@@ -65,13 +64,13 @@ def test_limits_of_version_1(groups, limited):
         "cpu/job/step/cpu.cfs_period_us": 100,
     }
     groups("4:memory:/job/step\n2:cpu,cpuacct:/job/step\n0::/", files)
-    assert (capacity.of_host(), cgroups.cores()) == ((710, 1000), 1.5)
+    assert (capacity.of_host(), capacity.quota()) == ((710, 1000), 1.5)
 
 
 @seed(0)
 @given(st.text() | st.text("0:/.,cpu\n").map("0::{}".format))
 def test_any_membership_gives_whole_chains_of_folders_under_the_root(membership):
-    found = cgroups.folders("cpu", membership)
+    found = capacity.folders("cpu", membership)
     assert found >= {"", "/cpu"}
     for folder in found:
         assert ".." not in folder.split("/")

@@ -14,8 +14,7 @@ import torch
 
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.instruments import Instruments
-from pytest_torchperf._probes.timing.instructions import is_on_host
-from pytest_torchperf._probes.timing.stacks import Profile, other_threads
+from pytest_torchperf._probes.timing.stacks import Profile, is_on_host, other_threads
 
 MATRIX = torch.ones(600, 600)
 

@@ -11,7 +11,7 @@ import torch
 from .._checks.growth.rules import MIN_STEPS
 from .._model.observation import Evidence
 from .._probes.clock import Clock
-from .._probes.devices import replays
+from .._probes.devices.reading import lasting
 from .._probes.growth.probe import GrowthProbe
 from .._probes.growth.roots import Root
 from .._probes.system import capacity, debuggers, host
@@ -194,7 +194,7 @@ class Forward:
             with tools.clock:
                 graph = guard("reading the result", _requires_grad, result)
                 recorder.supply(Evidence(recorded_graph=bool(graph)))
-                kept = guard("keeping the result", replays.lasting, result)
+                kept = guard("keeping the result", lasting, result)
                 result, kept = result if kept is None else kept, None
                 saved = guard("saving buffers", self._save_state, nearby)
                 if saved is None:  # further calls could not be undone

@@ -80,7 +80,7 @@ METRICS: dict[str, Metric] = {metric.name: metric for metric in (
     Metric("peak_ram", "B", "peak resident memory of the process and its workers",
            "resident:ResidentProbe", "memory", column=12),
     Metric("data_wait", "share", "share of a loop spent waiting for batches",
-           "timing.waits:WaitProbe", "data_wait", column=10),
+           "timing.timers:WaitProbe", "data_wait", column=10),
     Metric("ops", "count", "operator calls per call or step",
            tolerance=_FIVE_PERCENT, inspected=True, column=11),
     Metric("flops", "count", "floating-point operations per call or step",

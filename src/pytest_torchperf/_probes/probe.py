@@ -15,10 +15,10 @@ from .models import Models
 from .timing.stacks import Profile
 
 if TYPE_CHECKING:
+    from .denormals.census import Values
     from .growth.roots import Root
     from .instruments import Instruments
     from .operators.counted import Counted
-    from .operators.values import Values
 
 
 @dataclass(slots=True)

@@ -16,8 +16,7 @@ from ..._model.sweeps import Fault, FaultKind
 from ..._probes import models
 from ..._probes import torch_private as private
 from ..._probes.operators.tally import signature
-from ..._probes.timing.instructions import TORCH
-from ..._probes.timing.stacks import is_ours
+from ..._probes.timing.stacks import TORCH, is_ours
 
 _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|cannot allocate memory|bad_alloc"

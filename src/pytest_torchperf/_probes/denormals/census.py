@@ -12,12 +12,45 @@ from torch import Tensor, nn
 from ..._checks.denormals import NOTABLE_SHARE
 from ..._model.evidence import DenormalCount, Group
 from .. import models
-from ..operators.storages import key_of
-from ..operators.values import Values
+from ..operators.calls import Call, tensors
+from ..operators.storages import Storages, key_of
 from . import bits as denormals
 from .bits import Count
 
 _MOST_PLACES = 40
+#: Fused operators return scratch space after their first result.
+_FIRST_RESULT_ONLY = ("rnn", "attention", "batch_norm", "ctc")
+
+
+class Values:
+    """Denormals in what a call reads from outside, and in what it computes."""
+
+    def __init__(self) -> None:
+        #: By storage: the count in the largest part of it that was read, and that part's shape.
+        self.outside: dict[int, tuple[Count, tuple[int, ...]]] = {}
+        #: By module and operator.
+        self.found: Counter[tuple[int | str, str]] = Counter()
+        self.total: Counter[tuple[int | str, str]] = Counter()
+        self.on_accelerator = False
+
+    def read(self, call: Call, storages: Storages) -> None:
+        for tensor in tensors(call.args):
+            key = key_of(tensor)
+            if key is None or key in storages:
+                continue
+            if key not in self.outside or self.outside[key][0].total < tensor.numel():
+                count = denormals.count(tensor)
+                if count is not None:
+                    self.outside[key] = (count, tuple(tensor.shape))
+                    self.on_accelerator |= tensor.device.type != "cpu"
+
+    def computed(self, call: Call, owner: int | str) -> None:
+        name, results = call.operator.name, tensors(call.out)
+        for tensor in results[:1] if any(w in name for w in _FIRST_RESULT_ONLY) else results:
+            count = denormals.count(tensor)
+            if count is not None:
+                self.found[owner, name] += count.found
+                self.total[owner, name] += count.total
 
 
 def _census(

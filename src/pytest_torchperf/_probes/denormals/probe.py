@@ -13,7 +13,6 @@ from ..._model.observation import Evidence
 from .. import models
 from ..clock import Clock
 from ..instruments import Instruments
-from ..operators.values import Values
 from ..probe import Probe, Scope, Step
 from . import census
 
@@ -31,7 +30,11 @@ def as_evidence(found: Iterable[DenormalCount | None]) -> Evidence:
 
 
 def scan_weights(
-    tools: Instruments, used: list[nn.Module], values: Values | None = None, *, rough: bool = False
+    tools: Instruments,
+    used: list[nn.Module],
+    values: census.Values | None = None,
+    *,
+    rough: bool = False,
 ) -> DenormalCount | None:
     """The weights of the models that these modules are part of."""
     owners = models.holding(used, tools.models.alive())
@@ -86,7 +89,9 @@ class DenormalProbe(Probe):
         if self._tools.optimizers.steps > self._updates or (state and self._state_is_stale):
             self._scan(state=state, rough=not state)
 
-    def _scan(self, values: Values | None = None, *, state: bool, rough: bool = False) -> None:
+    def _scan(
+        self, values: census.Values | None = None, *, state: bool, rough: bool = False
+    ) -> None:
         tools, started, number = self._tools, Clock.now(), self.scope.steps
         self._updates, self._state_is_stale = tools.optimizers.steps, not state
         optimizers, owners = tools.optimizers.since(self._first_update), self.scope.models.roots()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -15,20 +14,41 @@ from ..._model.observation import Evidence
 from ..clock import Clock
 from ..system.unpatched import system
 from . import binaries, nvml
-from .backends import Cuda, built_in
+from .backends import Backend, Cuda, built_in
 from .starting import Starts
-from .usage import Device, DeviceUse
+
+Device = tuple[Backend, int]
+
+#: Allocator statistics are slow to read, so a long loop reads an unused device's only this often.
+_FREE_SCANS, _SCAN_EVERY_S = 64, 0.05
+
+
+def _busy(device: Device) -> bool:
+    backend, index = device
+    try:
+        return not backend.capturing() and backend.busy(index)
+    except RuntimeError:  # an earlier test broke the device, which is nothing to this one
+        return False
 
 
 class Devices:
-    """One test's view of its accelerators. On a CPU test each method returns at once."""
+    """One test's view of its accelerators. On a CPU test each method returns at once.
+
+    A device is in use once the test starts it, allocates on it or leaves work queued on it.
+    """
 
     def __init__(self, book_startup: Callable[[float, str], None]) -> None:
         """`book_startup(seconds, what)` takes the cost of creating a context, on any thread."""
         self._backends = {backend.kind: backend for backend in built_in()}
         self._process = system.getpid()
-        self._usage = DeviceUse(list(self._backends.values()))
-        self._starts = Starts(list(self._backends.values()), book_startup, self._usage.add)
+        #: Replaced, never changed, since another thread may add to it.
+        self._used: tuple[Device, ...] = ()
+        #: Started before this test, with their activity at the time.
+        self._dormant = {(each, index): each.activity(index) for each, index in self._started()}
+        #: Still working off what an earlier test queued.
+        self._draining = {device for device in self._dormant if _busy(device)}
+        self._scans, self._scanned = 0, 0.0
+        self._starts = Starts(list(self._backends.values()), book_startup, self._add)
         self._events: dict[Device, tuple[Any, Any] | None] = {}
         self._timed: list[Device] = []
         #: When `stop` found all devices idle, if it had timed any.
@@ -36,7 +56,7 @@ class Devices:
 
     def watching(self) -> AbstractContextManager[object]:
         """While this is open, start-up is booked wherever it is triggered."""
-        return self._starts.watching() if self._backends else contextlib.nullcontext()
+        return self._starts.watching()
 
     def _absent(self) -> bool:
         """A forked loader worker must leave its parent's devices alone."""
@@ -61,12 +81,43 @@ class Devices:
         """Learn of `torch.device`s that the work's tensors are on."""
         for found in filter(None, map(self._find, devices if self._backends else ())):
             if found[0].started(found[1]):  # a fake tensor names a device without using it
-                self._usage.add(*found)
+                self._add(*found)
+
+    def _started(self) -> list[Device]:
+        return [
+            (backend, index)
+            for backend in self._backends.values()
+            for index in backend.indices()
+            if (backend, index) not in self._used and backend.started(index)
+        ]
+
+    def _add(self, backend: Backend, index: int) -> None:
+        if (backend, index) not in self._used:
+            self._used = (*self._used, (backend, index))
+
+    def _scan(self) -> None:
+        """Look at the allocators."""
+        self._scans += 1
+        for backend, index in self._started():
+            if self._dormant.get((backend, index)) != backend.activity(index):
+                self._add(backend, index)
+        self._scanned = Clock.now()
 
     def _waitable(self) -> list[Device]:
+        """Cheap enough for every step."""
         self._starts.settle()
-        self._usage.refresh()
-        devices = (*self._usage.used, *self._usage.unsure())
+        for device in self._dormant:
+            if device in self._used:
+                continue
+            if not _busy(device):
+                self._draining.discard(device)
+            elif device not in self._draining:
+                self._add(*device)
+        if self._scans < _FREE_SCANS or Clock.now() - self._scanned > _SCAN_EVERY_S:
+            self._scan()
+        # These have been used, but cannot say whether they are working.
+        unsure = [each for each in self._draining if each[0].opaque and each not in self._used]
+        devices = (*self._used, *unsure)
         return [device for device in devices if not device[0].capturing()]
 
     def synchronize(self) -> None:
@@ -127,7 +178,7 @@ class Devices:
         """Bytes in use by device name, for `device_growth`."""
         if self._absent():
             return {}
-        levels = {each.label(index): each.allocated(index) for each, index in self._usage.used}
+        levels = {each.label(index): each.allocated(index) for each, index in self._used}
         return {label: level for label, level in levels.items() if level is not None}
 
     def free(self, device: str) -> int | None:
@@ -141,8 +192,8 @@ class Devices:
     def _in_use(self) -> list[Device]:
         if self._absent():
             return []
-        self._usage.scan()
-        return sorted(self._usage.used, key=lambda device: (device[0].kind, device[1]))
+        self._scan()
+        return sorted(self._used, key=lambda device: (device[0].kind, device[1]))
 
     def _cards(self) -> list[tuple[Cuda, int]]:
         return [(each, index) for each, index in self._in_use() if isinstance(each, Cuda)]

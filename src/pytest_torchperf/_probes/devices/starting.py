@@ -139,7 +139,15 @@ class Starts:
         with self._lock:
             assert self._cuda is not None
             started = [index for index in self._awaited if self._cuda.started(index)]
-            signs, now = self._signs(started), Clock.now()
+            signs = [f"creating the CUDA context on cuda:{index}" for index in started]
+            for index in started:
+                self._compiles = self._compiles or binaries.compiles(index)
+                self._found(self._cuda, index)
+                self._due_until = 0.0
+            if self._compiles and (stamp := binaries.cache_stamp()) != self._stamp:
+                self._stamp = stamp
+                signs.append("compiling CUDA kernels")
+            now = Clock.now()
             moved = position is None or position != self._position
             if signs:
                 locked_out = moved and now - self._looked > _LOCKED_OUT_S
@@ -152,16 +160,3 @@ class Starts:
             self._position, self._looked = position, now
             # Last, since `settle` skips the lock once nothing is awaited.
             self._awaited = [index for index in self._awaited if index not in started]
-
-    def _signs(self, started: list[int]) -> list[str]:
-        assert self._cuda is not None
-        signs = []
-        for index in started:
-            signs.append(f"creating the CUDA context on cuda:{index}")
-            self._compiles = self._compiles or binaries.compiles(index)
-            self._found(self._cuda, index)
-            self._due_until = 0.0
-        if self._compiles and (stamp := binaries.cache_stamp()) != self._stamp:
-            self._stamp = stamp
-            signs.append("compiling CUDA kernels")
-        return signs

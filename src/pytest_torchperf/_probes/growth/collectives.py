@@ -51,8 +51,14 @@ def arrivals(spans: Mapping[str, tuple[int, int]]) -> dict[str, dict[str, int]]:
     }
 
 
-def _recorded() -> int:
-    """How many entries the recorder holds. It is a ring, so this stops rising."""
+def is_grouped() -> bool:
+    # Not by `is_initialized`, which tests of distributed code like to mock.
+    groups = getattr(torch.distributed, "group", None)
+    return groups is not None and groups.WORLD is not None
+
+
+def recorder_bytes() -> int:
+    """The heap that the recorder takes. It is a ring, which looks like a leak until it is full."""
     try:
         size = os.environ.get(
             "TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE")
@@ -61,19 +67,6 @@ def _recorded() -> int:
             each for dump in _dumps(entries=False) for each in dump.get("pg_status", {}).values()
         ]
         made = sum(max(0, int(each["last_enqueued_collective"])) for each in groups)
-        return min(made, int(size or _DEFAULT_ENTRIES))
+        return min(made, int(size or _DEFAULT_ENTRIES)) * _ENTRY_BYTES
     except _UNREADABLE:
         return 0
-
-
-class FlightRecorder:
-    """The heap that the recorder takes during a loop, which looks like a leak until it is full."""
-
-    def __init__(self) -> None:
-        # Not by `is_initialized`, which tests of distributed code like to mock.
-        groups = getattr(torch.distributed, "group", None)
-        grouped = groups is not None and groups.WORLD is not None
-        self._before = _recorded() if grouped else None
-
-    def taken(self) -> int:
-        return 0 if self._before is None else (_recorded() - self._before) * _ENTRY_BYTES

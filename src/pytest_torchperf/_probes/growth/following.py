@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torch import nn
+
+from ..._checks.growth import excuses
 from ..._checks.growth.causes import explain
 from ..._checks.growth.rules import LEAK_BYTES_PER_STEP, MIN_STEPS, Growth, assess, rising
-from ..._model.growth import Followed, Levels, Scene, StepTraits
+from ..._model.growth import Followed, Holder, Levels, Scene, StepTraits
 from ..._model.metrics import GROWING
 from ..._model.observation import Evidence
 from .. import models
 from ..system import capacity, host
-from . import suspects
-from .collectives import FlightRecorder
+from . import collectives, handles
 from .levels import LevelSampler
-from .owners import Search, Sizes
+from .owners import Search, Sizes, uncollected
 from .roots import Root, global_roots, running_frames
 
 if TYPE_CHECKING:
@@ -33,7 +39,7 @@ class Follower:
     def __init__(self, tools: Instruments) -> None:
         self._tools = tools
         self.sampler = LevelSampler(tools)
-        self._flight_recorder = FlightRecorder()
+        self._recorded = collectives.recorder_bytes() if collectives.is_grouped() else None
         #: By metric and by the series that rose.
         self._scenes: dict[tuple[str, str], tuple[Scene, str]] = {}
         #: By device, the large objects at earlier steps.
@@ -48,7 +54,8 @@ class Follower:
 
     def _levels(self, *, ended: bool) -> Levels:
         levels = self.sampler.levels(ended=ended)
-        return replace(levels, recorder_bytes=self._flight_recorder.taken())
+        taken = 0 if self._recorded is None else collectives.recorder_bytes() - self._recorded
+        return replace(levels, recorder_bytes=taken)
 
     def _traits(self) -> StepTraits:
         return StepTraits()
@@ -109,6 +116,17 @@ class Follower:
     def _free(self, device: str) -> int | None:
         return self._tools.devices.free(device) if device else capacity.of_host().free
 
+    def _find(self, metric: str, growth: Growth, scene: Scene) -> Scene:
+        """Who holds what has risen. What that means is for `_checks.growth.causes` to say."""
+        if metric != "handle_growth":
+            device = growth.source if metric == "device_growth" else None
+            return _memory(growth, scene, self._search(device))
+        if growth.source == "hooks":
+            return _hooks(scene, self._tools.models.roots())
+        if growth.source == "descriptors":
+            return _descriptors(growth, scene, self._search)
+        return _threads(scene) if growth.source == "threads" else scene
+
     @host.collector_paused()
     def _look(self, levels: Levels, assessed: dict[str, Growth] | None = None) -> dict[str, Scene]:
         """The best scene so far for each metric that has risen too far."""
@@ -122,9 +140,8 @@ class Follower:
             again = levels.final and (not culprit or metric == "handle_growth")
             if (scene is None or again) and self._may_look(metric):
                 fresh = Scene(levels, self._traits(), self._free(device))
-                doing, parts = "looking for the cause of growth", self._tools.models.roots()
-                guard, search = self._tools.errors.guard, self._search
-                fresh = guard(doing, suspects.find, metric, growth, fresh, search, parts) or fresh
+                doing, guard = "looking for the cause of growth", self._tools.errors.guard
+                fresh = guard(doing, self._find, metric, growth, fresh) or fresh
                 named = explain(metric, growth, fresh).culprit
                 if scene is None or (named and culprit in ("", named)):
                     scene, _ = self._scenes[key] = fresh, named
@@ -142,3 +159,53 @@ class Follower:
             name: each.rate for name, each in assessed.items() if each.verdict != "inconclusive"
         }
         return Evidence(rates, followed=Followed(levels, scenes, free))
+
+
+def _hooks(scene: Scene, known: list[nn.Module]) -> Scene:
+    parts = (part for model in known for part in model.modules())
+    module, holder = max(parts, key=handles.hooks_on, default=None), Holder()
+    if module is not None:
+        name = models.paths([module], known)[id(module)]
+        holder = Holder(name, handles.hooks_on(module), type(module).__name__)
+    return replace(scene, holder=holder, shared=handles.global_hooks())
+
+
+def _commonest(names: Counter[str]) -> Holder:
+    return Holder(*names.most_common(1)[0]) if names else Holder()
+
+
+def _descriptors(growth: Growth, scene: Scene, search: Callable[[None], Search]) -> Scene:
+    targets, kinds = handles.descriptor_targets(), Counter[str]()
+    for target, times in targets.items():
+        kinds[target if times > 1 else os.path.dirname(target) or target.partition(":")[0]] += times
+    shared = sum(times for target, times in targets.items() if "/torch_" in target)
+    many = shared >= excuses.least_handles(growth)
+    owner = search(None).shared_owner(shared // 2) if many else None
+    return replace(scene, holder=_commonest(kinds), shared=shared, owner=owner)
+
+
+def _threads(scene: Scene) -> Scene:
+    names = Counter(
+        getattr(getattr(thread, "_target", None), "__name__", type(thread).__name__)
+        for thread in threading.enumerate()
+    )
+    return replace(scene, holder=_commonest(names))
+
+
+def _memory(growth: Growth, scene: Scene, search: Search) -> Scene:
+    rise = excuses.Rise(growth, scene)
+    if growth.source == "workers":
+        return replace(scene, owner=search.longest_in_dataset())
+    if growth.source == "graph":
+        return replace(scene, graph=search.graph_owner(rise.least_nodes))
+    owner = search.memory_owner([(max(rise.rate * steps, 1.0), steps) for steps in rise.spans])
+    graph = search.graph_owner(rise.least_nodes, grown=True)
+    scene = replace(scene, owner=owner, graph=graph, weighed=bool(search.earlier))
+    # A collection and a trim both change the process, so they are a last resort.
+    if excuses.Rise(growth, scene).is_unexplained:
+        name, instances, garbage = uncollected()
+        scene = replace(scene, garbage=Holder(name, instances), garbage_bytes=garbage)
+    rise = excuses.Rise(growth, scene)
+    if growth.source == "resident" and rise.holder == "none" and not excuses.excuse(rise):
+        scene = replace(scene, trimmed=host.trim())
+    return scene

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import gc
 import math
+import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from torch import Tensor, nn
+
 from ..._model.growth import Levels, Series
+from .. import torch_private as private
 from ..clock import Clock
+from ..operators.storages import storage_of
 from ..system import host
 from . import handles
-from .tensors import LiveTensors
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
@@ -31,6 +36,7 @@ _NEARLY = 0.85
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
 _RISING_STEPS = 5
+_TENSORS = (Tensor, nn.Parameter)
 
 
 class Trace:
@@ -58,6 +64,39 @@ class Trace:
 
     def series(self) -> Series:
         return Series(tuple(self._steps), tuple(self._values))
+
+
+def _live_bytes() -> int:
+    """Of all tensors, for allocators whose own counters cannot be read."""
+    sizes = {}
+    with private.tensor.no_overrides():
+        for each in gc.get_referrers(*_TENSORS):
+            on_host = type(each) in _TENSORS and each.is_cpu
+            if on_host and (storage := storage_of(each)) is not None:
+                sizes[private.tensor.storage_key(storage)] = storage.nbytes()
+    return sum(sizes.values())
+
+
+class _LiveTensors:
+    """Weighing tensors takes a pass over all objects, so it waits until their number has risen."""
+
+    def __init__(self) -> None:
+        self._counted: int | None = None
+        self._reading: Reading = {}
+
+    def expire(self) -> None:
+        """The same number of tensors may by now be other ones."""
+        if self._reading:
+            self._counted = -1
+
+    def __call__(self) -> Reading:
+        # Each instance refers to its class, so this count moves with their number.
+        count, before = sum(map(sys.getrefcount, _TENSORS)), self._counted
+        if before is None or (count < before and not self._reading):
+            self._counted = count
+        elif count != before:
+            self._counted, self._reading = count, {"tensors": _live_bytes()}
+        return self._reading
 
 
 @dataclass
@@ -98,7 +137,7 @@ class LevelSampler:
         self._device_traces: dict[str, Trace] = defaultdict(Trace)
         self._handles: dict[str, Trace] = defaultdict(Trace)
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
-        self._live_tensors = LiveTensors()
+        self._live_tensors = _LiveTensors()
         self._readers = [
             _Reader(host.heap, self._host),
             _Reader(host.resident, self._host, sparsest=_SPARSEST // 2),
@@ -147,7 +186,20 @@ class LevelSampler:
     def count_step(self) -> None:
         self.steps += 1
         self._low.clear()
-        self._follow_graphs()
+        (calls, before), graphs = self._graph_state, self._graphs
+        self._graph_state = (graphs.backward_calls, graphs.alive)
+        gained = graphs.alive - before
+        self._idle_steps = 0 if gained > 0 else self._idle_steps + (graphs.backward_calls > calls)
+        if gained < 0 or self._idle_steps > _LONGEST_PAUSE:
+            self._streak = self._rising_steps = 0
+        elif gained:
+            # Each of a step's backward passes counts, but not what one cycle holds until its end.
+            self._streak += gained if self._rising_steps else 1
+            self._rising_steps += 1
+            if self._rising_steps >= _RISING_STEPS:
+                self.longest_streak = max(self.longest_streak, self._streak)
+            if self._rising_steps == _RISING_STEPS:
+                self._graph_nodes = graphs.nodes_kept()
 
     def step(self) -> None:
         self.count_step()
@@ -172,22 +224,6 @@ class LevelSampler:
                 reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
         self._due_s = self._readers[0].next_s
         self._due_step = min(reader.due(start, 1) for reader in self._readers)
-
-    def _follow_graphs(self) -> None:
-        (calls, before), graphs = self._graph_state, self._graphs
-        self._graph_state = (graphs.backward_calls, graphs.alive)
-        gained = graphs.alive - before
-        self._idle_steps = 0 if gained > 0 else self._idle_steps + (graphs.backward_calls > calls)
-        if gained < 0 or self._idle_steps > _LONGEST_PAUSE:
-            self._streak = self._rising_steps = 0
-        elif gained:
-            # Each of a step's backward passes counts, but not what one cycle holds until its end.
-            self._streak += gained if self._rising_steps else 1
-            self._rising_steps += 1
-            if self._rising_steps >= _RISING_STEPS:
-                self.longest_streak = max(self.longest_streak, self._streak)
-            if self._rising_steps == _RISING_STEPS:
-                self._graph_nodes = graphs.nodes_kept()
 
     def read_low(self) -> None:
         """Between passes: what has been given back by now does not count as held later."""

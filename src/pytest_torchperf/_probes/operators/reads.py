@@ -8,8 +8,7 @@ import sys
 from collections import Counter
 from types import FrameType
 
-from ..timing.instructions import TORCH, file_name
-from ..timing.stacks import is_ours
+from ..timing.stacks import TORCH, file_name, is_ours
 
 _OPTIMIZERS = os.path.join(TORCH, "optim") + os.sep
 _MOST_OUTCOMES = 64

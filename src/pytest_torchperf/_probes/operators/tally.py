@@ -18,12 +18,12 @@ from ..._model.evidence import Cost, Work
 from .. import models
 from .. import torch_private as private
 from ..denormals.bits import is_plain
+from ..denormals.census import Values
 from ..devices.reading import on_host
 from . import formulas
 from .calls import Call, is_dense, tensors
 from .reads import Reads
 from .storages import Maker, Storages, key_of
-from .values import Values
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"

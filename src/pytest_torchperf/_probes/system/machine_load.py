@@ -7,7 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from ..clock import Clock
-from . import cgroups, procfs, unpatched
+from . import capacity, procfs, unpatched
 from .unpatched import system
 
 _TASKS = "/proc/self/task"
@@ -104,4 +104,4 @@ def usable_cores() -> int:
     """What the machine, the affinity mask and the control groups' quotas allow."""
     affinity = getattr(system, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else system.cpu_count() or 1
-    return math.ceil(min(cores, cgroups.cores()))
+    return math.ceil(min(cores, capacity.quota()))

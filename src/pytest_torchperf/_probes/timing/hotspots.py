@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from types import CodeType
 
 from ..._model.evidence import Hotspot
-from .instructions import TORCH, file_name, in_stdlib
-from .stacks import ON_HOST, Stack
+from .stacks import ON_HOST, TORCH, Stack, file_name, in_stdlib
 
 _INITIALIZERS = os.path.join(TORCH, "nn", "init.py")
 _SHOWN = 3

@@ -7,6 +7,7 @@ import statistics
 from array import array
 from dataclasses import dataclass, field
 
+from ..._model.observation import plotted
 from ..clock import INSPECTION_S_PER_OP, Lap
 
 _MOST_SAMPLES = 4096
@@ -27,15 +28,15 @@ class Steady:
         self.count = 0
         self.total_s = 0.0
         self.fastest_s = math.inf
-        self._numbers, self.seconds = array("q"), array("d")
+        self.numbers, self.seconds = array("q"), array("d")
         self._stride = 1
 
     def add(self, number: int, seconds: float) -> None:
         if self.count % self._stride == 0:
-            self._numbers.append(number)
+            self.numbers.append(number)
             self.seconds.append(seconds)
             if len(self.seconds) > _MOST_SAMPLES:
-                self._numbers, self.seconds = self._numbers[::2], self.seconds[::2]
+                self.numbers, self.seconds = self.numbers[::2], self.seconds[::2]
                 # An odd stride does not fall in step with a cycle of two or four.
                 self._stride = 2 * self._stride + 1
         self.count += 1
@@ -52,10 +53,6 @@ class Steady:
         middle, reach = len(ordered) // 2, math.ceil(math.sqrt(len(ordered)))
         low, high = ordered[max(0, middle - reach)], ordered[min(len(ordered) - 1, middle + reach)]
         return (high - low) / 2 / max(ordered[middle], 1e-12)
-
-    def plotted(self) -> list[tuple[int, float]]:
-        stride = max(1, math.ceil(len(self.seconds) / _PLOTTED))
-        return list(zip(self._numbers[::stride], self.seconds[::stride], strict=True))
 
 
 @dataclass
@@ -148,4 +145,5 @@ class Times:
 
     def plotted(self) -> list[tuple[int, float]]:
         early = {n: spent.net_s for n, spent in self._early if n == 1 or not spent.inspected_ops}
-        return sorted({**dict(self.steady.plotted()), **early}.items())
+        steady = plotted(self.steady.numbers, self.steady.seconds, _PLOTTED)
+        return sorted((dict(steady) | early).items())
