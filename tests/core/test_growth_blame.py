@@ -97,3 +97,20 @@ def test_leaks_are_caught_where_the_allocator_reserves_ahead(run, monkeypatch):
     assert done.verdicts("test_filling_under_a_limit", "ram_growth") == {"inconclusive"}
     for test in ("test_filling", "test_filling_under_a_limit", "test_flat"):
         assert "this allocator hides" in done.message(test, "ram_growth")
+
+
+def test_a_list_that_was_already_long_is_blamed_for_what_it_gains(run):
+    done = run("""
+        KEPT = [torch.ones(4096) for _ in range(3000)]
+
+        def test_it(torchperf):
+            garbage = [torch.ones(2**20)]
+            garbage.append(garbage)
+            del garbage
+            rows = torch.ones(20, 8)
+            for _ in range(3):
+                for _ in torchperf.batches(rows):
+                    KEPT.append(torch.ones(2**14))
+    """)
+    assert "`KEPT`" in done.message("test_it", "ram_growth")
+    done.result.assert_outcomes(failed=1)

@@ -79,7 +79,7 @@ class Follower:
         own, libraries = running_frames(self._tools.frame.held)
         known = [Root(models.label(model), "", model) for model in self._tools.models.roots()]
         steps, weighings = self.sampler.steps, self._weighings.setdefault(device, [])
-        earlier = [sizes for step, sizes in weighings if step <= (1 - _SINCE_WEIGHING) * steps]
+        earlier = {steps - n: old for n, old in weighings if n <= (1 - _SINCE_WEIGHING) * steps}
         search = Search([[*own, *self._roots()], global_roots(), libraries, known], device, earlier)
         weighings.append((steps, search.sizes()))
         return search
@@ -199,6 +199,8 @@ def _memory(growth: Growth, scene: Scene, search: Search) -> Scene:
     if growth.source == "graph":
         return replace(scene, graph=search.graph_owner(rise.least_nodes))
     owner = search.memory_owner([(max(rise.rate * steps, 1.0), steps) for steps in rise.spans])
+    if owner is None or owner.guessed:
+        owner = search.gaining_owner(rise.rate) or owner
     graph = search.graph_owner(rise.least_nodes, grown=True)
     scene = replace(scene, owner=owner, graph=graph, weighed=bool(search.earlier))
     # A collection and a trim both change the process, so they are a last resort.

@@ -37,8 +37,8 @@ _HEAVY_BYTES = 8192
 _SAME_SIZE = 0.05
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
 
-#: Bytes and graph nodes of the large objects, by `id` and by name.
-Sizes = dict[int | str, tuple[float, int]]
+#: Bytes, graph nodes and items of the large objects, by `id` and by name.
+Sizes = dict[int | str, tuple[float, int, int]]
 
 
 @dataclass(slots=True)
@@ -70,16 +70,22 @@ class _Node:
         return self.tensors + self.arrays + self.objects
 
     @property
+    def holds(self) -> Holding:
+        kinds: dict[Holding, float]
+        kinds = {"tensors": self.tensors, "arrays": self.arrays, "Python objects": self.objects}
+        return max(kinds, key=kinds.__getitem__)
+
+    @property
     def in_dataset(self) -> bool:
         return any(issubclass(type(each.value), Dataset) for each in self.line())
 
 
 class Search:
     def __init__(
-        self, roots: Iterable[Iterable[Root]], device: str | None, earlier: list[Sizes]
+        self, roots: Iterable[Iterable[Root]], device: str | None, earlier: dict[int, Sizes]
     ) -> None:
         """Each group of roots is searched before the next. `device` limits what is weighed."""
-        #: What was as large in one of these as it is now will not be taken for an owner.
+        #: Weighings, by how many steps ago. What was as large then is not taken for an owner.
         self.earlier = earlier
         self._device = device
         self._nodes: list[_Node] = []
@@ -148,14 +154,16 @@ class Search:
     def sizes(self) -> Sizes:
         large = [node for node in self._nodes if node.size > _HEAVY_BYTES or node.graph]
         # What a name leads to may be built anew at each step, and an object may have two names.
-        return {key: (n.size, n.graph) for n in large for key in (id(n.value), n.place + n.name)}
+        return {
+            k: (n.size, n.graph, n.items) for n in large for k in (id(n.value), n.place + n.name)
+        }
 
     def _has_grown(self, node: _Node) -> bool:
         keys = (id(node.value), node.place + node.name) if self.earlier else ()
         return not any(
             math.isclose(sizes[key][0], node.size, rel_tol=_SAME_SIZE)
             and math.isclose(sizes[key][1], node.graph, rel_tol=_SAME_SIZE)
-            for sizes in self.earlier
+            for sizes in self.earlier.values()
             for key in keys
             if key in sizes
         )
@@ -188,11 +196,19 @@ class Search:
         node = min(filter(self._has_grown, candidates), key=misfit, default=None)
         if node is None or misfit(node) > _WORST_FIT:
             return None
-        kinds: dict[Holding, float]
-        kinds = {"tensors": node.tensors, "arrays": node.arrays, "Python objects": node.objects}
-        owner = self._owner(node, max(kinds, key=kinds.__getitem__))
+        owner = self._owner(node, node.holds)
         fits = any(abs(math.log(node.size / size)) < _GOOD_FIT for size, _ in expected)
         return replace(owner, guessed=not fits)
+
+    def gaining_owner(self, rate: float) -> Owner | None:
+        """A container that has gained about `rate` bytes a step, whatever it held before."""
+        for ago, sizes in self.earlier.items():
+            for node in self._nodes:
+                size, _, items = sizes.get(id(node.value), (node.size, 0, node.items))
+                fits = rate * ago / 2 < node.size - size < rate * ago * 2
+                if fits and node.items - items >= max(3, ago / 2):
+                    return self._owner(node, node.holds)
+        return None
 
     def shared_owner(self, least: int) -> Owner | None:
         """The container that holds at least `least` tensors in shared memory."""
@@ -279,4 +295,4 @@ def uncollected() -> tuple[str, int, int]:
     # Instances come first, so that what they hold is booked to them and not to a dict of theirs.
     instances = [each for each in garbage if type(each).__module__ not in ("builtins", "torch")]
     groups = [(Root("", "", each) for each in group) for group in (instances, garbage)]
-    return Search(groups, None, []).heaviest_class()
+    return Search(groups, None, {}).heaviest_class()
