@@ -52,12 +52,12 @@ def scan_later(recording: Recording, recorder: Recorder, model: nn.Module) -> No
     tools, reference = recording.tools, weakref.ref(model)
     tools.models.add(model)
     tools.mark_scanned(model)  # only its latest construction or load tells of it
-    tools.unscanned[recorder] = reference
+    pending = tools.unscanned[id(model)] = [reference]
     with tools.clock:  # in case the model is gone by the end
         at_first = tools.errors.guard("scanning weights", census.of_weights, [model])
 
     def scan() -> None:
-        if recorder in tools.unscanned:
+        if pending:
             alive = reference()
             recorder.supply(
                 as_evidence([at_first if alive is None else census.of_weights([alive])])

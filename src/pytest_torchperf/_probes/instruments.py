@@ -47,9 +47,10 @@ class Instruments:
         self.sampler.accelerated = self.devices.running
         self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
         self.models, self.frame = Models(), TestFrame(test_code)
-        #: How often weights were loaded, and the models not scanned since, by the measurement.
+        #: How often weights were loaded.
         self.loads = 0
-        self.unscanned: dict[object, Callable[[], object]] = {}
+        #: By a model's `id`, its weak reference, in a list that is emptied when it is scanned.
+        self.unscanned: dict[int, list[Callable[[], object]]] = {}
         self.generators, self.began = python_generators(), machine_load.usage()
         #: Released when the test ends, however it ends.
         self.resources = contextlib.ExitStack()
@@ -104,7 +105,9 @@ class Instruments:
         return self.clock.mark()
 
     def mark_scanned(self, model: object) -> None:
-        self.unscanned = {key: ref for key, ref in self.unscanned.items() if ref() is not model}
+        pending = self.unscanned.get(id(model))
+        if pending and pending[0]() is model:  # a dead model may have had its address
+            pending.clear()
 
     def note_missed_names(self) -> None:
         for error in MISSED.values():
