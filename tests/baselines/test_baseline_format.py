@@ -12,16 +12,30 @@ from pytest_torchperf._features.baselines.format import BaselineError, dump, par
 from pytest_torchperf._model.evidence import Cost
 
 SAMPLE = Path(__file__).with_name("format1.json").read_bytes().replace(b"\r\n", b"\n")
+DENSE = Path(__file__).with_name("dense.json").read_bytes().replace(b"\r\n", b"\n")
 TEXT = SAMPLE.decode()
 
 
-def test_format_1_reads_and_writes_back_the_same():
+def test_the_first_release_reads_whole_and_is_written_back_in_fewer_lines():
     tests = parse(SAMPLE)
     [entry] = tests['TestNet::test_größe[a/b-"c"]']["forward"]
     assert entry.counts == {"flops": 700, "syncs": 1}
     assert entry.work.modules["blocks.2.mlp"] == Cost(ops=1, flops=200)
     assert entry.times[0].time == 0.01
-    assert dump(tests) == SAMPLE
+    assert json.loads(dump(tests)) == json.loads(SAMPLE)
+    assert dump(tests) == DENSE
+
+
+def test_a_count_has_its_own_line_and_a_changed_row_changes_one_other():
+    def lines(flops):
+        modules = {f"layer{n}": 1 for n in range(40)} | {"layer20": flops}
+        return dump({"t": {"m": [entry_of(counted(modules=modules))]}}).decode().splitlines()
+
+    count, table = [new for old, new in zip(lines(1), lines(10**9), strict=True) if old != new]
+    assert count.strip() == f'"flops": {10**9 + 39}'
+    assert '"layer20"' in table
+    assert '"layer9"' not in table
+    assert len(lines(1)) < 20
 
 
 @pytest.mark.parametrize(

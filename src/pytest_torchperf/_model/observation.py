@@ -95,7 +95,9 @@ class Evidence:
 
 
 _EVIDENCE = tuple(member.name for member in fields(Evidence))
-_COMPARED = ("metrics", "work", "timing", "module_times", "checkpoint")
+#: What lies behind the counts and is the same in each run. Baselines store it.
+LASTING = ("work", "checkpoint")
+_COMPARED = ("metrics", "timing", "module_times", *LASTING)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..._checks.references.blame import syncs_by_text
 from ..._checks.references.comparable import Platform, platform_of
 from ..._checks.references.counts import counts_of, tidy
 from ..._checks.references.saved_time import SavedTime, to_save
 from ..._model.evidence import Environment, Work
-from ..._model.observation import Observation
+from ..._model.observation import LASTING, Evidence, Observation
 from .folding import fold, total
 
 
@@ -27,16 +28,15 @@ class Origin:
     revision: int = 1
 
 
-@dataclass(frozen=True)
-class Entry:
+@dataclass(frozen=True, kw_only=True)
+class Entry(Evidence):
+    """Of the evidence, it holds what is `LASTING`."""
+
     environment: Origin
     counts: dict[str, float]
     times: tuple[SavedTime, ...] = ()
-    work: Work | None = None
     #: Only --torchperf-all made it a measured test, so a run without that option keeps it.
     unmarked: bool = False
-    #: Bytes of the checkpoint's largest parts.
-    checkpoint: dict[str, int] = field(default_factory=dict)
 
     def snapshot(self) -> Observation:
         origin = self.environment
@@ -44,9 +44,8 @@ class Entry:
             origin.torch, "", "", origin.architecture, "", 0, origin.backends, {}, origin.packages
         )
         work = self.work and replace(self.work, devices=tuple(origin.device.split("+")))
-        return Observation(
-            self.counts, work, checkpoint=self.checkpoint, name="", kind="", environment=environment
-        )
+        lasting = _lasting(self, work)
+        return Observation(self.counts, **lasting, name="", kind="", environment=environment)
 
     @property
     def platform(self) -> Platform:
@@ -55,6 +54,10 @@ class Entry:
 
 #: By test, then by measurement: an entry for each environment.
 Tests = dict[str, dict[str, list[Entry]]]
+
+
+def _lasting(seen: Evidence, work: Work | None) -> dict[str, Any]:
+    return {name: getattr(seen, name) for name in LASTING} | {"work": work}
 
 
 def _stored(work: Work) -> Work:
@@ -80,8 +83,9 @@ def entry_of(snapshot: Observation, *, timed: bool = True, unmarked: bool = Fals
     platform, environment = platform_of(snapshot), snapshot.environment
     software = environment.torch, tuple(sorted(environment.backends)), environment.packages
     origin = Origin(platform.device, platform.architecture, *software, revision=2)
-    work = snapshot.work and _stored(snapshot.work)
-    return Entry(origin, counts, (time,) if time else (), work, unmarked, snapshot.checkpoint)
+    lasting = _lasting(snapshot, snapshot.work and _stored(snapshot.work))
+    times = (time,) if time else ()
+    return Entry(**lasting, environment=origin, counts=counts, times=times, unmarked=unmarked)
 
 
 def nearest(entries: Iterable[Entry], snapshot: Observation) -> Entry | None:

@@ -14,6 +14,7 @@ from ..._model.codec import ShapeError, decode, encode
 from ..._model.evidence import Cost
 from .entry import Entry, Tests
 from .folding import check_extent, group, ungroup
+from .layout import text_of
 
 FORMAT = 1
 #: GitHub refuses a larger file, and it would hold over ten thousand tests.
@@ -22,8 +23,6 @@ MOST_BYTES = 100 * 2**20
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7}|\|{7})", re.MULTILINE)
 #: What could follow the last complete value of a file that was cut.
 _STUMP = re.compile(r"[\w.+\\-]*[\s\0]*")
-#: Objects with a line for each member, so that a change to one is one line of a diff.
-_TABLES = ("counts", "syncs", "decisions", "work")
 
 
 class BaselineError(Exception):
@@ -54,26 +53,6 @@ def _with_modules(tests: Tests, convert: Callable[[Mapping[str, Cost]], dict[str
     }
 
 
-def _layout(value: Any, key: str, indent: str) -> str:
-    """Sorted JSON in which the innermost lists and objects take one line each."""
-    inner = indent + "  "
-    members = value.values() if isinstance(value, dict) else value
-    nested = isinstance(value, (dict, list)) and any(
-        key in _TABLES or isinstance(member, (dict, list)) for member in members
-    )
-    if not nested or (key == "environment" and isinstance(value, dict)):
-        return json.dumps(value, ensure_ascii=False, sort_keys=True)
-    if isinstance(value, list):
-        rows = [_layout(member, "", inner) for member in value]
-    else:
-        rows = [
-            f"{json.dumps(name, ensure_ascii=False)}: {_layout(value[name], name, inner)}"
-            for name in sorted(value)
-        ]
-    opening, closing = "[]" if isinstance(value, list) else "{}"
-    return f"{opening}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{closing}"
-
-
 def _tables(tests: Tests) -> Iterator[Mapping[str, Cost]]:
     for measurements in tests.values():
         for entries in measurements.values():
@@ -86,7 +65,7 @@ def dump(tests: Tests) -> bytes:
     check_extent(_tables(grouped))
     document = encode(_Document(FORMAT, grouped))
     # A lone surrogate, as in an undecodable file name, becomes JSON's own escape for it.
-    return (_layout(document, "", "") + "\n").encode("utf-8", "backslashreplace")
+    return text_of(document).encode("utf-8", "backslashreplace")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

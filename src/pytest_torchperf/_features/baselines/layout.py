@@ -1,0 +1,57 @@
+"""Where the lines of a baseline file break. What a reviewer reads has lines of its own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+#: Of a table that only serves blame. Breaking by rows, not by width, keeps a diff to one line.
+_ROWS_A_LINE = 16
+_STEP = "  "
+
+
+def _flat(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _block(lines: Iterable[str], indent: str) -> str:
+    body = ",".join(f"\n{indent}{_STEP}{line}" for line in lines)
+    return f"{{{body}\n{indent}}}" if body else "{}"
+
+
+def _evidence(value: Any, indent: str) -> str:
+    """Plain members share the first line, and each table among them begins another."""
+    if not isinstance(value, dict):
+        return _flat(value)
+    names = sorted(value)
+    # Members of one kind are a table's rows; of several kinds, a record's fields.
+    is_record = len({isinstance(value[name], dict) for name in names}) > 1
+    tables = [name for name in names if is_record and isinstance(value[name], dict)]
+    rows = [f"{_flat(name)}: {_flat(value[name])}" for name in names if name not in tables]
+    lines = [", ".join(rows[at : at + _ROWS_A_LINE]) for at in range(0, len(rows), _ROWS_A_LINE)]
+    lines += [f"{_flat(name)}: {_evidence(value[name], indent + _STEP)}" for name in tables]
+    return "{" + f",\n{indent}{_STEP}".join(lines) + "}"
+
+
+def _entry(entry: Mapping[str, Any], indent: str) -> str:
+    inner = indent + _STEP
+    counts = (f"{_flat(name)}: {_flat(value)}" for name, value in sorted(entry["counts"].items()))
+    lines = [f'"counts": {_block(counts, inner)}', f'"environment": {_flat(entry["environment"])}']
+    for name in sorted(entry.keys() - {"counts", "environment"}):
+        lines.append(f"{_flat(name)}: {_evidence(entry[name], inner)}")
+    return _block(lines, indent)
+
+
+def _nested(value: Any, indent: str) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_entry(entry, indent) for entry in value)}]"
+    if not isinstance(value, dict):
+        return _flat(value)
+    members = (f"{_flat(name)}: {_nested(value[name], indent + _STEP)}" for name in sorted(value))
+    return _block(members, indent)
+
+
+def text_of(document: Mapping[str, Any]) -> str:
+    """Sorted JSON. The outermost lists are those of a measurement's entries."""
+    return _nested(document, "") + "\n"
