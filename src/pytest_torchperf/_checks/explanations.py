@@ -13,6 +13,7 @@ from .._model.units import plural, seconds, show, size
 from . import cuda
 from .case import Explanation
 from .denormals import explain_slowdown
+from .footprint import explain_total
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
 
@@ -109,6 +110,7 @@ _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     "data_wait": _data_wait,
     "graph_breaks": _graph_breaks,
     "syncs": _syncs,
+    "total_memory": lambda seen, _: explain_total(seen),
     "denormal_slowdown": lambda seen, _: explain_slowdown(seen),
     "peak_ram": lambda *_: Explanation([_ISOLATE]),
     "checkpoint_size": lambda seen, _: Explanation(largest(seen.checkpoint)),

@@ -51,6 +51,7 @@ class Cost:
     flops: float = 0
     allocated: float = 0
     peak_memory: float = 0
+    model_memory: float = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Work:
     #: By dotted path in the model; the root's class name for its own work, "" outside any module.
     modules: dict[str, Cost] = field(default_factory=dict)
     operators: dict[str, Cost] = field(default_factory=dict)
+    #: The bytes of `total_memory`, by kind.
+    memory: dict[str, int] = field(default_factory=dict)
     #: Reads of tensor values, by "file.py:12: source text".
     syncs: dict[str, float] = field(default_factory=dict)
     #: Shapes of the inputs, one entry for each distinct set among the inspected calls.

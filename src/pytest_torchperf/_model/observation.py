@@ -18,6 +18,7 @@ from .evidence import (
     Waiting,
     Work,
 )
+from .footprint import Footprint
 from .growth import Followed
 from .sweeps import Sweep
 
@@ -79,6 +80,7 @@ class Evidence:
     #: Peak tensor bytes by device, and bytes copied by route ("cuda:0 -> cuda:1").
     peaks: dict[str, int] = field(default_factory=dict)
     copies: dict[str, int] = field(default_factory=dict)
+    footprint: Footprint | None = None
     #: The work built an autograd graph; the test ran backward at some time.
     recorded_graph: bool = False
     ran_backward: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, get_args
 
+from .footprint import Footprint
 from .metrics import METRICS
 from .observation import Observation, plotted
 
@@ -137,6 +138,8 @@ class Details:
     #: Peak tensor bytes by device, and bytes copied by route ("cuda:0 -> cuda:1").
     device_peaks: dict[str, int] = field(default_factory=dict)
     device_copies: dict[str, int] = field(default_factory=dict)
+    #: What `total_memory` is made of.
+    footprint: Footprint | None = None
     sizes: list[SizeResult] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
@@ -160,6 +163,7 @@ class Details:
             denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},
             device_peaks=seen.peaks,
             device_copies=seen.copies,
+            footprint=seen.footprint,
             sizes=sizes,
         )
 

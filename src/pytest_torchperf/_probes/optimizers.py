@@ -32,6 +32,8 @@ class Optimizers:
         self.steps = 0
         self._nests = False
         self.listener: Callable[[Optimizer], None] | None = None
+        #: Told first, and of every step: of those inside another step or inside backward too.
+        self.followers: list[Callable[[Optimizer], None]] = []
         #: The value of `steps` at each optimizer's latest step.
         self._latest: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
@@ -50,6 +52,8 @@ class Optimizers:
             yield
 
     def _stepped(self, optimizer: Optimizer) -> None:
+        for follower in self.followers:
+            follower(optimizer)
         if dynamo.in_backward():
             return
         # Walking the stack is dear, and an optimizer that has stepped alone will go on doing so.

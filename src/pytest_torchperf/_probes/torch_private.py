@@ -104,6 +104,7 @@ tensor = Names(
     storage_key="torch:UntypedStorage._cdata.__get__",
     nested_sizes="torch:Tensor._nested_tensor_size",
 )
+sparse = Names(indices="torch:Tensor._indices", values="torch:Tensor._values")
 module = Names(
     call="torch.nn:Module/_call_impl",
     children="torch.nn:Module/_modules",

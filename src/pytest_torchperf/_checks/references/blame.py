@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 
 from ..._model.evidence import Cost, Work
+from ..._model.footprint import KINDS
 from ..._model.observation import Observation
 from ..._model.results import Change, Scope
 from ..._model.units import count, show
@@ -18,6 +19,8 @@ COSTS = tuple(member.name for member in fields(Cost))
 REST = "*"
 
 _ROWS = 5
+#: The metrics that tell more of one kind of `total_memory`.
+_PARTS = {"weights": "model_memory", "activations": "peak_memory"}
 #: A parent is named instead of its parts unless this few of them hold this much of its change.
 _FEW, _MOST = 3, 0.8
 _LINE_NUMBER = re.compile(r":\d+(?=: |$)")
@@ -129,6 +132,19 @@ def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
     return {places[text]: (old.get(text, 0), new[text]) for text in risen}
 
 
+def _by_kind(
+    before: Observation, after: Observation, old: Work, new: Work, direction: float
+) -> tuple[list[str], list[Change]]:
+    """The kinds of memory that moved, and then where the one that moved most did."""
+    pairs: dict[str, _Pairs] = {k: {k: (old.memory.get(k, 0), new.memory.get(k, 0))} for k in KINDS}
+    kinds = _ranked("total_memory", "module", pairs, direction)
+    lines = [_line(change).removeprefix("module ") for change in kinds]
+    part = _PARTS.get(kinds[0].name, "") if kinds else ""
+    if (after.metrics.get(part, 0) - before.metrics.get(part, 0)) * direction > 0:
+        lines += blame(part, before, after)[0]
+    return lines, []
+
+
 def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
     """What accounts for the difference in one metric, largest first: as text and as data."""
     old, new, direction = before.work, after.work, after.metrics[metric] - before.metrics[metric]
@@ -137,6 +153,8 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
     if old and new and metric == "syncs":
         risen = risen_reads(old, new)
         return [f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()], []
+    if old and new and metric == "total_memory":
+        return _by_kind(before, after, old, new, direction)
     if old is None or new is None or metric not in COSTS:
         return [], []
     groups = {

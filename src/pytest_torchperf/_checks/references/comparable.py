@@ -73,7 +73,8 @@ def _repeated_read(old: Work, new: Work) -> str | None:
     then, now = syncs_by_text(old), syncs_by_text(new)
     if then.keys() != now.keys() or old.operators.keys() != new.operators.keys():
         return None
-    if {row_of(name, old.modules) for name in new.modules} != old.modules.keys():
+    ran = [{name for name, cost in work.modules.items() if cost.ops} for work in (old, new)]
+    if {row_of(name, old.modules) for name in ran[1]} != ran[0]:
         return None
     before, after = (sum(cost.flops for cost in work.operators.values()) for work in (old, new))
     return next((line for line in now if (now[line] - then[line]) * (after - before) > 0), None)

@@ -44,6 +44,7 @@ def fold(sweep: Sweep) -> Evidence:
         denormals=worst("denormals").denormals,
         peaks=worst("peak_memory").peaks,
         copies=worst("peak_memory").copies,
+        footprint=worst("total_memory").footprint,
         module_times=largest.module_times,
         recorded_graph=largest.recorded_graph,
         sweep=sweep,

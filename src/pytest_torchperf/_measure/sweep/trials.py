@@ -160,7 +160,7 @@ class Trials:
             uncounted = replace(outcome, doubt="its operators could not be counted")
             return uncounted if outcome.works else outcome
         metrics = counted.metrics | by_device(counted.peaks, counted.copies)
-        del metrics["syncs"]
+        del metrics["syncs"], metrics["total_memory"]  # it would hold each weight and its twin
         metrics["ops"] += shadows.guesses
         outcome = replace(outcome, guessed=shadows.guesses > 0)
         return replace(outcome, metrics=metrics, peaks=counted.peaks, work=counted.work)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _WRITES_ONLY = (
     *("resize_", "set_", "new_", "slice_scatter", "select_scatter"),
     *("_foreach_copy", "_foreach_zero"),
 )
+_PACKED = re.compile(r"classes\.[\w.]*(Params|OpContext).*->")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Operator:
     random: bool
     #: Runs one key's kernel. `decompose` prefers Python's, whose results differ in the last bits.
     call_kernel: Any = None
+    #: It takes the packed weights of a quantized layer, which are no tensors.
+    takes_packed: bool = False
 
 
 class Call(NamedTuple):
@@ -72,6 +76,7 @@ def describe(func: Any) -> Operator:
         dynamic=torch.Tag.dynamic_output_shape in func.tags,
         random=torch.Tag.nondeterministic_seeded in func.tags,
         call_kernel=getattr(func, dispatcher.call_kernel),
+        takes_packed=bool(_PACKED.search(str(getattr(func, dispatcher.schema)))),
     )
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from ..._checks.references import unevenness
 from ..._model.evidence import Cost, DenormalCount, Work
+from ..._model.footprint import Footprint
+from .. import models
 from ..denormals import census
 from .tally import Tally, python_generators
 
@@ -28,6 +30,9 @@ class Counted:
     fed: str
     peaks: dict[str, int]
     copies: dict[str, int]
+    footprint: Footprint
+    #: Bytes of the weights that were made in it.
+    made_weights: int
     activations: DenormalCount | None
     #: GradScaler left out an optimizer's step, so this is no typical work.
     skipped: bool
@@ -48,15 +53,23 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     if tally.spoiled:
         return None
     known = tools.models.alive()
-    work, values, drew_lots = tally.work(known, steps), tally.values, tally.drew_lots()
+    paths = models.paths(tally.modules.values(), known)
+    names, weights = tally.names(paths), tally.weights.settle(known, paths)
+    work, values, drew_lots = tally.work(names, steps), tally.values, tally.drew_lots()
+    footprint, modules = tally.footprint(names), dict(work.modules)
+    for name, size in weights.items():
+        modules[name] = replace(modules.get(name, Cost()), model_memory=size)
+    held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
     return Counted(
-        metrics=tally.metrics(steps),
-        work=work,
+        metrics=tally.metrics(steps) | held,
+        work=replace(work, modules=modules, memory=footprint.kinds),
+        footprint=footprint,
+        made_weights=sum(b.size for b in tally.storages.alive() if b.made and b.kind == "weights"),
         inputs=inputs or next(iter(tally.inputs), ""),
         fed=" ".join(tally.inputs),
         peaks=dict(tally.storages.peaks),
         copies={route: total // steps for route, total in tally.copies.items()},
-        activations=census.of_activations(values, tally.names(known)) if values else None,
+        activations=census.of_activations(values, names) if values else None,
         skipped=tally.skipped,
         drew_lots=drew_lots,
         steered=bool(work.decisions or drew_lots or (tally.random and work.syncs)),

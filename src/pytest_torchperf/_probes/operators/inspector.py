@@ -48,6 +48,8 @@ class Inspector:
                 elif self._beneath is not None:
                     stack.insert(self._mode, self._beneath)
                     self._beneath = None
+                    for tally in self._tallies:
+                        tally.fetched()
 
     @property
     def active(self) -> bool:

@@ -29,6 +29,8 @@ class CountProbe(Probe):
             self.schedule.tries += 1
             self._began, self._inputs = step.number, ""
             self.tally = self.scope.tools.inspector.start(scan=scan)
+            if self.tally is not None:
+                self.scope.tools.optimizers.followers.append(self.tally.weights.stepped)
 
     def step(self, step: Step) -> None:
         length = step.number - self._began + 1
@@ -46,6 +48,7 @@ class CountProbe(Probe):
         tally, self.tally, scope = self.tally, None, self.scope
         if tally is not None:
             scope.tools.inspector.stop(tally)
+            scope.tools.optimizers.followers.remove(tally.weights.stepped)
             for model in models.roots(tally.modules.values()):
                 scope.tools.models.add(model)
                 scope.models.add(model)
@@ -68,5 +71,6 @@ class CountProbe(Probe):
             counted.work,
             peaks=counted.peaks,
             copies=counted.copies,
+            footprint=counted.footprint,
             recorded_graph=learns,
         )

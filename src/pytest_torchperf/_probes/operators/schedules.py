@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from ..._checks.references import unevenness
+from ..._model.footprint import Footprint
 from ..probe import Scope, Step
 from .counted import Counted, differ, is_uneven
 
@@ -92,7 +93,18 @@ class _Stretches(Schedule):
         parts = [*self.counted, counted]
         totals = {metric: sum(part.metrics[metric] for part in parts) for metric in counted.metrics}
         largest = max(parts, key=lambda part: part.metrics["allocated"])
-        self.counted[:] = [replace(largest, metrics=totals)]
+        # Stretches that work on one model each use all of it, and those that build one add to it.
+        before = self.counted[0].metrics if self.counted else {}
+        for metric in ("model_memory", "total_memory"):
+            added = counted.made_weights + before.get(metric, 0)
+            totals[metric] = max(added, counted.metrics[metric])
+        fullest = max(parts, key=lambda part: part.metrics["total_memory"]).footprint
+        earlier = int(totals["total_memory"]) - sum(fullest.kinds.values())
+        if earlier:
+            kinds = fullest.kinds | {"weights": fullest.kinds.get("weights", 0) + earlier}
+            fullest = Footprint(kinds, fullest.device)
+        work = replace(largest.work, memory=fullest.kinds)
+        self.counted[:] = [replace(largest, metrics=totals, work=work, footprint=fullest)]
 
 
 class _Loop(Schedule):

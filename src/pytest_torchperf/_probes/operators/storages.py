@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import torch_private as private
+from .footprint import Block, Ledger, Maker
 
-#: Who made a storage: the module's `id` or a word, and the operator.
-Maker = tuple[int | str, str]
+_ORDINARY = (Tensor, torch.nn.Parameter)
 
 
 def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
@@ -29,76 +29,113 @@ def key_of(tensor: Tensor) -> int | None:
     return None if storage is None else private.tensor.storage_key(storage)
 
 
-@dataclass(slots=True)
-class _Block:
-    size: int
-    device: str
-    maker: Maker
-    born: int
-    reference: Any = None
+def pieces(tensor: Tensor) -> list[Tensor]:
+    """What holds the data of a wrapper, such as a DTensor's own shard or a quantized weight."""
+    if type(tensor) in _ORDINARY or not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [piece for each in inner if isinstance(each, Tensor) for piece in pieces(each)]
 
 
 class Storages:
-    """Follows the storages made since it began. Older ones are neither counted nor credited."""
+    """Follows the storages made since it began, and apart from them the older ones in use."""
 
     def __init__(self) -> None:
+        #: Of the storages made since it began.
         self.peaks: dict[str, int] = {}
+        self.ledger = Ledger()
         self._levels: Counter[str] = Counter()
-        self._live: dict[int, _Block] = {}
-        self._clock = 0
+        self._live: dict[int, Block] = {}
+        self._references: dict[int, object] = {}
         #: The highest peak of any device: when and where it was, and what has been freed since.
         self._top, self._top_clock, self._top_device = 0, 0, ""
-        self._freed_since_top: list[_Block] = []
+        self._freed_since_top: list[Block] = []
 
     def __contains__(self, key: int | None) -> bool:
-        return key in self._live
+        return key in self._live and self._live[key].made
 
-    def add(self, tensor: Tensor, older: set[int | None], maker: Maker) -> int:
-        """Returns the bytes that this result newly took. `older` has its arguments' keys."""
+    def _follow(self, key: int, storage: object, block: Block) -> Block:
+        self._live[key] = block
+        self._references[key] = weakref.ref(storage, partial(self._free, key))
+        return block
+
+    def blocks(self, tensor: Tensor, *, new: bool = False) -> Iterator[Block]:
+        """Where its data lies. What is not yet known was there from the start, unless `new`."""
+        for piece in pieces(tensor):
+            if (storage := storage_of(piece)) is None:
+                continue
+            block = self._live.get(key := private.tensor.storage_key(storage))
+            if block is None:
+                if piece.is_meta:
+                    continue
+                born = self.ledger.tick() if new else 0
+                block = self._follow(key, storage, Block(0, str(piece.device), ("", ""), born))
+            if block.spans is not None and (gained := block.cover(piece, storage.nbytes())):
+                self.ledger.gain(block, gained)
+            yield block
+
+    def add(self, tensor: Tensor, maker: Maker) -> int:
+        """Returns the bytes that this result newly took. Its arguments must be known."""
         storage = storage_of(tensor)
         if storage is None or tensor.device.type == "meta":
             return 0
         key, size = private.tensor.storage_key(storage), storage.nbytes()
-        block = self._live.get(key)
-        if block is None:
-            if key in older:
-                return 0
-            self._clock += 1
-            block = self._live[key] = _Block(0, str(tensor.device), maker, self._clock)
-            block.reference = weakref.ref(storage, partial(self._free, key))
-        gained, block.size = size - block.size, size
-        self._raise(block.device, gained)
-        return max(gained, 0)
+        if (block := self._live.get(key)) is None:
+            block = Block(size, str(tensor.device), maker, self.ledger.tick(), made=True)
+            block.kind, block.used, block.spans = "activations", True, None
+            self._raise(self._follow(key, storage, block))
+            return size
+        if not block.made or size == block.size:
+            return 0
+        self.resize(storage)
+        return max(size - block.size, 0)
+
+    def resize(self, storage: torch.UntypedStorage) -> None:
+        """One block ends and another begins, so that each has one size all its life."""
+        if (old := self._live.get(key := private.tensor.storage_key(storage))) is not None:
+            self._free(key)
+            block = replace(old, size=storage.nbytes(), born=self.ledger.tick(), died=0, spans=None)
+            self._raise(self._follow(key, storage, block))
 
     def hold_briefly(self, device: str, size: int, maker: Maker) -> None:
         """Memory that an operator held inside and gave back."""
-        self._clock += 1
-        self._live[0] = _Block(size, device, maker, self._clock)
-        self._raise(device, size)
+        block = self._live[0] = Block(size, device, maker, self.ledger.tick(), made=True)
+        block.kind, block.used = "activations", True
+        self._raise(block)
         self._free(0)
 
-    def _raise(self, device: str, gained: int) -> None:
-        level = self._levels[device] = self._levels[device] + gained
+    def _raise(self, block: Block) -> None:
+        self.ledger.gain(block, block.size)
+        if not block.made:
+            return
+        device = block.device
+        level = self._levels[device] = self._levels[device] + block.size
         if level > self.peaks.get(device, 0):
             self.peaks[device] = level
         if level > self._top:
-            self._top, self._top_clock, self._top_device = level, self._clock, device
+            self._top, self._top_clock, self._top_device = level, block.born, device
             self._freed_since_top.clear()
 
     def _free(self, key: int, _: object = None) -> None:
-        block = self._live.pop(key, None)
-        if block is not None:
+        self._references.pop(key, None)
+        if (block := self._live.pop(key, None)) is None:
+            return
+        self.ledger.lose(block)
+        if block.made:
             self._levels[block.device] -= block.size
             if block.born <= self._top_clock:
                 self._freed_since_top.append(block)
 
-    def at_peak(self) -> Counter[Maker]:
-        held: Counter[Maker] = Counter()
-        for block in (*list(self._live.values()), *self._freed_since_top):
-            if block.born <= self._top_clock and block.device == self._top_device:
-                held[block.maker] += block.size
-        return held
+    def alive(self) -> list[Block]:
+        return list(self._live.values())
+
+    def at_peak(self) -> list[Block]:
+        """The storages made since it began that were alive at their highest peak."""
+        return [
+            block
+            for block in (*self.alive(), *self._freed_since_top)
+            if block.made and block.born <= self._top_clock and block.device == self._top_device
+        ]
 
     def close(self) -> None:
-        for block in list(self._live.values()):
-            block.reference = None
+        self._references.clear()

@@ -7,7 +7,7 @@ import random
 import weakref
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._model.evidence import Cost, Work
+from ..._model.footprint import Footprint, Stage
 from .. import models
 from .. import torch_private as private
 from ..denormals.bits import is_plain
@@ -22,8 +23,10 @@ from ..denormals.census import Values
 from ..devices.reading import on_host
 from . import formulas
 from .calls import Call, is_dense, tensors
+from .footprint import Maker
 from .reads import Reads
-from .storages import Maker, Storages, key_of
+from .storages import Storages, key_of, pieces
+from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"
@@ -75,6 +78,7 @@ class Tally:
         self.flops: Counter[Maker] = Counter()
         self.allocated: Counter[Maker] = Counter()
         self.storages = Storages()
+        self.weights = Weights(self.storages)
         self.reads = Reads()
         self.values = Values() if scan else None
         self.copies: Counter[str] = Counter()
@@ -101,6 +105,8 @@ class Tally:
         self._uncounted: set[str] = set()
         self._stack: list[int] = []
         self._ranges: list[bool] = []
+        #: A further batch has come, so a storage not yet seen may not have been there all along.
+        self._refilled = False
         # Autograd numbers its nodes in order, which ties backward work to the module that made it.
         self._node_numbers: list[int] = []
         self._node_owners: list[int | str] = []
@@ -115,12 +121,17 @@ class Tally:
             label = self._labels[self._stack[0]] if self._stack else models.label(module)
             self._labels.append(label)
         self._stack.append(key)
+        self.weights.enter(module)
         self._note_owner()
 
     def leave(self, module: nn.Module, raised: bool) -> None:
         if self._stack:
             self._stack.pop()
+            self.weights.leave()
             self._note_owner()
+
+    def fetched(self) -> None:
+        self._refilled = bool(self._labels)
 
     def _note_owner(self) -> None:
         number, owner = private.autograd.next_number(), self._stack[-1] if self._stack else ""
@@ -146,10 +157,20 @@ class Tally:
                 self._ranges.append(str(call.args[0]).startswith("Optimizer.step"))
             elif self._ranges:
                 self._ranges.pop()
-        if not operator.counted and name != "lift_fresh":
+        if not operator.counted and name not in ("lift_fresh", "detach"):
             return
         node = private.autograd.running_node()
-        maker = (self._owner(node), name)
+        if operator.counted or name == "lift_fresh":
+            self._add_call(call, node)
+        if type(node).__name__ == "AccumulateGrad":
+            self.weights.accumulated(tensors(call.out))
+
+    def _add_call(self, call: Call, node: Any) -> None:
+        operator = call.operator
+        maker = (self._owner(node), operator.name)
+        self.weights.ran_backward |= node is not None
+        stage: Stage = "optimizer step" if maker[0] == OPTIMIZER else "forward"
+        self.storages.ledger.stage = stage if node is None else "backward"
         if self.values is not None and operator.computes and maker[0] != OPTIMIZER:
             if node is None:
                 self.values.read(call, self.storages)
@@ -163,15 +184,19 @@ class Tally:
 
     def _add_memory(self, call: Call, results: list[Tensor], maker: Maker) -> None:
         name = call.operator.name
+        # `torch.tensor` makes its storage first, then shows it through lift_fresh.
+        if name != "lift_fresh":
+            is_forward = self.storages.ledger.stage == "forward"
+            self.weights.read(call, may_be_new=self._refilled and is_forward)
         if results and (inside := formulas.scratch(name, call.args)):
             self.storages.hold_briefly(str(results[0].device), inside, maker)
-        # `torch.tensor` makes its storage first, then shows it through lift_fresh.
-        older = set() if name == "lift_fresh" else set(map(key_of, call.inputs))
         for tensor in results:
-            if gained := self.storages.add(tensor, older, maker):
-                self.allocated[maker] += gained
-            elif tensor.is_meta and is_dense(tensor) and key_of(tensor) not in older:
-                self.meta_bytes += tensor.numel() * tensor.element_size()
+            for piece in pieces(tensor):
+                if gained := self.storages.add(piece, maker):
+                    self.allocated[maker] += gained
+            if tensor.is_meta and is_dense(tensor):
+                older = () if name == "lift_fresh" else map(key_of, call.inputs)
+                self.meta_bytes += (key_of(tensor) not in older) * tensor.nbytes
             self.devices.add(tensor.device)
             if tensor.dtype.is_floating_point and tensor.dim():
                 self._dtypes.add(tensor.dtype)
@@ -217,18 +242,22 @@ class Tally:
         per_step = {name: _share(total, steps) for name, total in totals.items()}
         return {**per_step, "peak_memory": max(self.storages.peaks.values(), default=0)}
 
-    def names(self, known: Iterable[nn.Module]) -> dict[int | str, str]:
+    def names(self, paths: Mapping[int, str]) -> dict[int | str, str]:
         """A module that has been freed goes by the class of the outermost one that ran it."""
         alive = dict(self.modules)
-        paths = models.paths(alive.values(), known)
         names: dict[int | str, str] = {"": "", OPTIMIZER: OPTIMIZER}
         for key, label in enumerate(self._labels):
             names[key] = paths.get(id(alive[key]), "") if key in alive else label
         return names
 
-    def work(self, known: Iterable[nn.Module] = (), steps: int = 1) -> Work:
-        names = self.names(known)
-        columns = (self.ops, self.flops, self.allocated, self.storages.at_peak())
+    def footprint(self, names: Mapping[int | str, str]) -> Footprint:
+        return self.storages.ledger.footprint(self.weights.alive(), names)
+
+    def work(self, names: Mapping[int | str, str], steps: int = 1) -> Work:
+        at_peak: Counter[Maker] = Counter()
+        for block in self.storages.at_peak():
+            at_peak[block.maker] += block.size
+        columns = (self.ops, self.flops, self.allocated, at_peak)
         by_module: dict[str, list[int]] = {}
         by_operator: dict[str, list[int]] = {}
         for index, column in enumerate(columns):
