@@ -153,7 +153,8 @@ def listed(heading):
 
 def with_limits(names):
     """The reference writes the limits of all metrics as one row, with an X."""
-    return {name.replace("X", metric) for name in names for metric in METRICS}
+    spelt = (name.replace("max_X", "{}").replace("min_X", "{}") for name in names)
+    return {name.format(row.argument) for name in spelt for row in METRICS.values()}
 
 
 def test_the_reference_is_complete():

@@ -40,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--torchperf-all", action="store_true", help="treat every test as marked")
     for metric in METRICS.values():
-        parser.addini(f"torchperf_max_{metric.name}", f"limit: {metric.help}", default=None)
+        parser.addini(f"torchperf_{metric.argument}", f"limit: {metric.help}", default=None)
     parser.addini("torchperf_tolerance", "allowed rises, as metric=5%", type="linelist")
     parser.addini("torchperf_mode", "gate, warn or off", default=None)
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from .._model.metrics import METRICS, badness
 from .._model.observation import Observation
 from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit, Settings
@@ -63,8 +64,11 @@ class Case:
     def held_to(self, bound: float, source: str, doubt: str | None = None) -> list[Finding]:
         """`doubt` is what else could have put the value over its bound."""
         shown = f"{show(self.metric, bound)} ({source})"
-        if self.value <= bound:
-            return self.say("pass", f" is within {shown}", limit=bound)
+        good, bad = (
+            ("at least", "under") if METRICS[self.metric].more_is_better else ("within", "over")
+        )
+        if badness(self.metric, self.value) <= badness(self.metric, bound):
+            return self.say("pass", f" is {good} {shown}", limit=bound)
         if doubt:
-            return self.say("inconclusive", f" is over {shown}", doubt, limit=bound)
-        return self.say("fail", f" is over {shown}", limit=bound)
+            return self.say("inconclusive", f" is {bad} {shown}", doubt, limit=bound)
+        return self.say("fail", f" is {bad} {shown}", limit=bound)

@@ -102,7 +102,8 @@ def _syncs(seen: Observation, _: str) -> Explanation:
 
 _ISOLATE = "It is the whole process's, earlier tests included; isolate=True gives it a fresh one."
 _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
-    **dict.fromkeys(("time", "read_time", "copy_time"), _time),
+    **dict.fromkeys(("time", "throughput", "read_time", "copy_time"), _time),
+    "p95": lambda seen, _: _hotspots(seen, "p95" if seen.tail and seen.tail.slow else "time"),
     **dict.fromkeys(COSTS, lambda seen, metric: Explanation(largest_parts(seen.work, metric))),
     **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
     "warmup": _warmup,
@@ -141,5 +142,6 @@ def explain(seen: Observation, metric: str) -> Explanation:
     worst = sweep.worst(metric)
     if worst is None or worst.seen is None:
         return Explanation()
-    why, by_size = explain(worst.seen, metric), f"Highest at size {worst.size}. By size: {listing}."
+    end = "Lowest" if METRICS[metric].more_is_better else "Highest"
+    why, by_size = explain(worst.seen, metric), f"{end} at size {worst.size}. By size: {listing}."
     return replace(why, causes=[by_size, *why.causes], culprit="")

@@ -17,11 +17,14 @@ from .case import Case
 from .denormals import judge_denormals
 from .explanations import explain
 from .growth.verdict import judge_growth
+from .serving.tail import judge_tail
 
 #: By the name that a metric's row gives.
 RULES: dict[str, Callable[[Case], list[Finding]]] = {
     "limit": limits.plain,
     "time": limits.time,
+    "p95": judge_tail,
+    "throughput": limits.throughput,
     "early_time": limits.early_time,
     "warmup": limits.warmup,
     "slowdown": limits.slowdown,

@@ -20,12 +20,15 @@ _GUARD_FAILURES = 3
 _LOADING = ": the device loads, compiles and tunes kernels at their first use"
 
 
-def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list[Finding]:
+def _doubt(case: Case, value_s: float, bound_s: float, timing: Timing | None) -> str | None:
     busy = "Other workers" if case.crowded else None if case.limit else "A busy machine"
-    if case.crowded and timing and case.metric == "time" and timing.cpu_s > bound:
+    if case.crowded and timing and case.metric in ("time", "throughput") and timing.cpu_s > bound_s:
         busy = None
-    doubt = doubt_on(case.value, bound, timing, busy) if timing else None
-    return case.held_to(bound, source, doubt)
+    return doubt_on(value_s, bound_s, timing, busy) if timing else None
+
+
+def _clock(case: Case, bound: float, source: str, timing: Timing | None) -> list[Finding]:
+    return case.held_to(bound, source, _doubt(case, case.value, bound, timing))
 
 
 def plain(case: Case) -> list[Finding]:
@@ -50,6 +53,14 @@ def memory(case: Case) -> list[Finding]:
 
 def time(case: Case) -> list[Finding]:
     return _clock(case, case.limit.value, case.limit.source, case.seen.timing) if case.limit else []
+
+
+def throughput(case: Case) -> list[Finding]:
+    if case.limit is None or case.value >= case.limit.value:
+        return plain(case)
+    bound, time_s = case.limit.value, case.seen.metrics["time"]
+    doubt = _doubt(case, time_s, time_s * case.value / bound, case.seen.timing)
+    return case.held_to(bound, case.limit.source, doubt)
 
 
 def early_time(case: Case) -> list[Finding]:

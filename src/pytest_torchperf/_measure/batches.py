@@ -209,7 +209,9 @@ class BatchLoops:
                 return loop
         return None
 
-    def batches(self, iterable: Iterable[_T], place: Hashable, name: str | None) -> Batches[_T]:
+    def batches(
+        self, iterable: Iterable[_T], place: Hashable, name: str | None, items: int | None
+    ) -> Batches[_T]:
         tools, key = self._recording.tools, name or place
         with tools.clock:
             loop = self._by_place.get(key) or self._known(iterable, name)
@@ -219,6 +221,7 @@ class BatchLoops:
                     plans.loop("batches", tools.settings, inspect_from=first), name
                 )
             self._by_place[key] = loop
+            loop.scope.items = items
             self._latest[loop] = (name, _recognizer(iterable))
             return wrap(iterable, _Passes(tools, loop))
 
@@ -226,8 +229,10 @@ class BatchLoops:
 class Epochs:
     """Like a range, it has a length and can be run again. `next` works on it too."""
 
-    def __init__(self, recording: Recording, count: int, name: str | None) -> None:
-        self._recording, self._count, self._name = recording, count, name
+    def __init__(
+        self, recording: Recording, count: int, name: str | None, items: int | None
+    ) -> None:
+        self._recording, self._count, self._name, self._items = recording, count, name, items
         self._stepped: Iterator[int] | None = None
 
     def __len__(self) -> int:
@@ -236,18 +241,19 @@ class Epochs:
     def __iter__(self) -> Iterator[int]:
         if self._recording.tools.ended:
             return self._stepped or iter(range(self._count))
-        return self._stepped or _epochs(self._recording, self._count, self._name)
+        return self._stepped or _epochs(self._recording, self._count, self._name, self._items)
 
     def __next__(self) -> int:
         self._stepped = iter(self)
         return next(self._stepped)
 
 
-def _epochs(recording: Recording, count: int, name: str | None) -> Iterator[int]:
+def _epochs(recording: Recording, count: int, name: str | None, items: int | None) -> Iterator[int]:
     __tracebackhide__ = True
     tools = recording.tools
     with tools.clock:
         loop = recording.record(plans.epochs(tools.settings), name)
+        loop.scope.items = items
         loop.scope.profile.status = lambda: f"in epoch {loop.scope.steps + 1} of {count}"
         loop.open()
     try:

@@ -10,6 +10,7 @@ import torch
 
 from .._checks.growth.rules import MIN_STEPS
 from .._model.observation import Evidence
+from .._model.serving import TAIL_SAMPLES, p95
 from .._probes.clock import Clock
 from .._probes.devices.reading import lasting
 from .._probes.growth.probe import GrowthProbe
@@ -36,6 +37,8 @@ _ROUND_S = (0.15, 0.3)
 _ROUND_CALLS = 2000
 _SURE = 0.01
 _EXTRA_ROUNDS = 2
+#: A limit on `p95` gets the calls that it needs, unless they would take longer than this.
+_TAIL_S = 120.0
 #: Growth is followed until it levels off, or one of these is spent.
 _GROWTH_S = 3.0
 _GROWTH_CALLS = 2500
@@ -62,6 +65,8 @@ class Forward:
         self._caller, self._most_calls = caller, most_calls
         self._scope.profile.status = lambda: f"at call {caller.calls}"
         self._check_at, self._sure = 0, False
+        #: The time past which a reference would fail it.
+        self._saved_s: float | None = None
 
     def _call(self) -> None:
         __tracebackhide__ = True
@@ -77,38 +82,52 @@ class Forward:
         enough = self._sure or elapsed_s > _ROUND_S[1] or done >= _ROUND_CALLS
         return self._caller.calls < _MIN_CALLS or done < 10 or not enough
 
+    def _limit(self, metric: str) -> float | None:
+        limit = self._tools.settings.limit(metric, self._scope.name)
+        return None if limit is None else limit.value
+
+    def _lacks_tail(self, steady: Steady, done: int, elapsed_s: float) -> bool:
+        affordable = elapsed_s * TAIL_SAMPLES < _TAIL_S * steady.count and done < _ROUND_CALLS
+        return steady.count < TAIL_SAMPLES and affordable and self._limit("p95") is not None
+
+    def _excess(self, steady: Steady) -> float:
+        """How many times its limits the times are, by the tightest of them."""
+        time_s, tail_s, rate = map(self._limit, ("time", "p95", "throughput"))
+        items = self._scope.items
+        bounds = (time_s, self._saved_s, items / rate if items and rate else None)
+        ratios = [steady.median_s / max(each, 1e-12) for each in bounds if each is not None]
+        if tail_s is not None and steady.count >= TAIL_SAMPLES:
+            ratios.append(p95(steady.seconds) / max(tail_s, 1e-12))
+        return max(ratios, default=0.0)
+
     def turn(self, last_s: float | None) -> bool | None:
         return self._tools.pacer.turn(self._scope.name, last_s)
 
     def _round(self, timer: StepTimer) -> Iterator[Action]:
         self._check_at, self._sure, started = 0, False, Clock.now()
+        # A round too short for `p95` does not replace one that was long enough.
+        has_tail = timer.steady.count >= TAIL_SAMPLES and self._limit("p95") is not None
         timer.begin_round()
         try:
             for done in itertools.count():
-                wanted, last = (
-                    self.goes_on(timer.steady, done, Clock.now() - started),
-                    self._recorder.step,
-                )
+                so_far, last = (timer.steady, done, Clock.now() - started), self._recorder.step
+                wanted = self.goes_on(*so_far) or self._lacks_tail(*so_far)
                 with self._tools.clock:
                     told = self.turn(last.spent.net_s if done and last.steady else None)
                 if not (wanted if told is None else told):
                     return
                 yield self._call
         finally:
-            timer.end_round(SLOW_SAMPLES)
+            timer.end_round(TAIL_SAMPLES if has_tail else SLOW_SAMPLES, self._excess)
 
     def _is_over(self, timer: StepTimer) -> bool:
         """Whether the time so far would fail a limit, the user's or a reference's."""
         tools = self._tools
         with tools.clock:
-            limit = tools.settings.limit("time", self._scope.name)
-            saved = tools.errors.guard(
+            self._saved_s = tools.errors.guard(
                 "comparing", self._recording.time_limit, self._recorder.observe
             )
-        bounds = (limit.value if limit else None, saved)
-        return timer.steady.count > 0 and any(
-            b is not None and timer.steady.median_s > b for b in bounds
-        )
+        return timer.steady.count > 0 and self._excess(timer.steady) > 1
 
     def _growth(self, probe: GrowthProbe) -> Iterator[Action]:
         scope, started = self._scope, Clock.now()
@@ -212,10 +231,15 @@ class Forward:
 
 
 def measure_forward(
-    recording: Recording, caller: Caller, name: str | None, most_calls: int | None = None
+    recording: Recording,
+    caller: Caller,
+    name: str | None,
+    most_calls: int | None = None,
+    items: int | None = None,
 ) -> Any:
     __tracebackhide__ = True
     with recording.pause_watching():
         with recording.tools.clock:
             recorder = recording.record(plans.forward(most_calls), name)
+        recorder.scope.items = items
         return Forward(recording, recorder, caller, most_calls).run()

@@ -54,20 +54,21 @@ def pedantic(warmup_rounds: int, iterations: int) -> Plan:
     )
 
 
-def found_calls() -> Plan:
+def found_calls(settings: Settings) -> Plan:
     return Plan(
         "forward",
         "found calls",
         early=3,
         inspections=6,
-        dense=21,
+        dense=math.inf if settings.limits_any("p95") else 21,
         longest_gap=2,
         without=_NO_GROWTH,
     )
 
 
 def loop(kind: str, settings: Settings, *, inspect_from: int = 2) -> Plan:
-    dense = math.inf if settings.limits_any("time", "data_wait", "warmup") else 10
+    clocks = ("time", "p95", "throughput", "data_wait", "warmup")
+    dense = math.inf if settings.limits_any(*clocks) else 10
     return Plan(
         kind,
         "loop",

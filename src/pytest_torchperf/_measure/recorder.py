@@ -284,7 +284,10 @@ class Recorder:
         if self._provisional is None or self._provisional[0] != scope.steps or scope.ended:
             begun = scope.steps or scope.plan.steps == "loop"
             self._provisional = scope.steps, self._tell("finish") if begun else []
-        return seen.plus(devices or Evidence(), *self._provisional[1], *self._supplied)
+        seen = seen.plus(devices or Evidence(), *self._provisional[1], *self._supplied)
+        if scope.items and (time_s := seen.metrics.get("time")):
+            return seen.plus(Evidence({"throughput": scope.items / time_s}))
+        return seen
 
     def finish(self) -> Observation:
         """No more steps come. From here on only `supply` adds to what was seen."""

@@ -15,7 +15,8 @@ def _measurement(recorder: Recorder) -> Measurement:
     tools = recorder.scope.tools
     with tools.clock:
         seen = tools.errors.guard("reading a measurement", recorder.observe)
-    return Measurement(recorder.scope.name, MappingProxyType(dict(seen.metrics if seen else {})))
+    metrics, samples = (dict(seen.metrics), seen.samples) if seen else ({}, ())
+    return Measurement(recorder.scope.name, MappingProxyType(metrics), samples)
 
 
 class SoFar(Mapping[str, Measurement]):

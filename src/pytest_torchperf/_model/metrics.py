@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 #: "x" is a ratio. What grows is given per step.
-Unit = Literal["s", "B", "share", "x", "count", "B/step", "count/step", "exponent"]
+Unit = Literal["s", "B", "share", "x", "count", "B/step", "count/step", "count/s", "exponent"]
 
 
 class Tolerance(NamedTuple):
@@ -41,7 +41,13 @@ class Metric(NamedTuple):
     #: A sweep has the sum of its sizes' values, and not the highest.
     summed: bool = False
     #: Its rank among a table's columns. Without one, it gets a column only where it fails.
-    column: int | None = None
+    column: float | None = None
+    more_is_better: bool = False
+
+    @property
+    def argument(self) -> str:
+        """What its limit is called."""
+        return f"{'min' if self.more_is_better else 'max'}_{self.name}"
 
 
 _FIVE_PERCENT = Tolerance(relative=0.05)
@@ -55,6 +61,9 @@ _DENORMALS, _GROWTH = "denormals.probe:DenormalProbe", "growth.probe:GrowthProbe
 METRICS: dict[str, Metric] = {metric.name: metric for metric in (
     Metric("time", "s", "steady median of a call, step or epoch; all of a one-off",
            rule="time", once_tolerance=Tolerance(0.25, 0.01), per_step=True, column=1),
+    Metric("p95", "s", "95th percentile of the steady times", rule="p95", per_step=True),
+    Metric("throughput", "count/s", "items a second, at the steady median",
+           rule="throughput", column=5.5, more_is_better=True),
     Metric("read_time", "s", "the part of a load spent reading the checkpoint", rule="time"),
     Metric("copy_time", "s", "the part of a load spent copying weights into the model",
            rule="time"),
@@ -109,3 +118,8 @@ INSPECTED = tuple(name for name, metric in METRICS.items() if metric.inspected)
 GROWING = tuple(name for name, metric in METRICS.items() if metric.rule == "growth")
 #: Default tolerances of clocks, by their key in `tolerance=`: paired, and against a saved time.
 TIME_TOLERANCES = {"time": Tolerance(relative=0.03), "saved_time": Tolerance(relative=0.5)}
+
+
+def badness(metric: str, value: float) -> float:
+    """A sort key that is highest for the worst value."""
+    return -value if metric in METRICS and METRICS[metric].more_is_better else value

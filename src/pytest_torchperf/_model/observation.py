@@ -20,6 +20,7 @@ from .evidence import (
 )
 from .footprint import Footprint
 from .growth import Followed
+from .serving import Tail
 from .sweeps import Sweep
 
 #: Kinds of measurement that run once; the others repeat.
@@ -40,6 +41,8 @@ class Measurement:
 
     name: str
     metrics: Mapping[str, float]
+    #: The steady times, in seconds; an even selection of them, in a long run.
+    samples: tuple[float, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Evidence:
 
     #: Seconds of the steady steps; of an even selection, in a long run.
     samples: tuple[float, ...] = ()
+    tail: Tail | None = None
     #: Number and seconds of the steps that are plotted, and how many of them warmed up.
     calls: tuple[tuple[int, float], ...] = ()
     warmup_calls: int = 0

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, get_args
 from .footprint import Footprint
 from .metrics import METRICS
 from .observation import Observation, plotted
+from .serving import histogram
 
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
@@ -129,6 +130,8 @@ class Details:
     calls: list[tuple[int, float]] = field(default_factory=list)
     #: How many of the first calls count as warm-up.
     warmup_calls: int = 0
+    #: The steady times in bins: from and to in seconds, and how many. Empty bins are left out.
+    distribution: list[tuple[float, float, int]] = field(default_factory=list)
     #: Step and bytes gained, by "heap", "resident", "workers" or a device's name.
     memory: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     #: Steps at which a later pass over the data began.
@@ -158,6 +161,7 @@ class Details:
         return cls(
             calls=list(seen.calls),
             warmup_calls=seen.warmup_calls,
+            distribution=histogram(seen.samples),
             memory=memory,
             epochs=list(levels.passes[1:]) if levels else [],
             denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},

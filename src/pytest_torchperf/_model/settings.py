@@ -11,7 +11,9 @@ from .metrics import METRICS, TIME_TOLERANCES, Tolerance
 from .units import Basis, QuantityError, parse_limit, parse_tolerance
 
 MODES = ("gate", "warn", "off")
-_ARGUMENTS = (*(f"max_{name}" for name in METRICS), "tolerance", "mode", "isolate")
+#: Each metric, by what its limit is called.
+LIMITS = {row.argument: name for name, row in METRICS.items()}
+_ARGUMENTS = (*LIMITS, "tolerance", "mode", "isolate")
 _T = TypeVar("_T")
 
 
@@ -100,6 +102,9 @@ def unknown(word: str, what: str, known: Iterable[str]) -> SettingsError:
     import difflib  # every pytest run loads this module
 
     known = list(known)
+    for wrong, right, better in (("max_", "min_", "more"), ("min_", "max_", "less")):
+        if (meant := word.replace(wrong, right, 1)) in known:
+            return SettingsError(f"{word} is refused, since {better} is better. Write {meant}")
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return SettingsError(f"unknown {what} {word!r}.{hint} Accepted: {', '.join(known)}")
@@ -139,9 +144,8 @@ def read_layer(
     for key, given in arguments.items():
         if key not in _ARGUMENTS:
             raise unknown(key, "argument", _ARGUMENTS)
-        if not key.startswith("max_"):
+        if (metric := LIMITS.get(key)) is None:
             continue
-        metric = key.removeprefix("max_")
         if not isinstance(given, Mapping):
             limits[metric, None] = _limit(metric, prefix + key, given, place)
             continue

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from .evidence import Work
+from .metrics import badness
 
 if TYPE_CHECKING:
     from .observation import Observation
@@ -116,4 +117,8 @@ class Sweep:
         return [each for each in self.ordered if each.works and "peak_memory" in each.metrics]
 
     def worst(self, metric: str) -> SizeOutcome | None:
-        return max(reversed(self.ran(metric)), key=lambda each: each.metrics[metric], default=None)
+        return max(
+            reversed(self.ran(metric)),
+            key=lambda each: badness(metric, each.metrics[metric]),
+            default=None,
+        )

@@ -29,6 +29,9 @@ _BYTES = {
     **{f"{prefix}i": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
 }
 _STEP_WORDS = ("step", "call", "batch", "iteration", "iter", "it")
+#: What a rate counts, as in "40 tokens/s". Bytes and FLOPs are not items.
+_ITEMS = r" ?\b(?![kmgt]?(?:i?b|bytes?|flops?)$)[a-z]{2,}$"
+_COUNTS = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _FORMS: dict[Unit, str] = {
     "s": '"20ms", "1.5 s" (ns, us, ms, s, min) or a number of seconds',
     "B": '"64MiB", "1.5 GB" (B, kB, MB, GB, TB, KiB, MiB, GiB, TiB) or a number of bytes',
@@ -37,11 +40,13 @@ _FORMS: dict[Unit, str] = {
     "x": '"1.25x" or a number',
     "count": 'a number, or "1.5G" (k, M, G, T)',
     "count/step": 'a number per step, such as 0.5 or "0.5/step"',
+    "count/s": '"4000/s", "1.5k tokens/s", "90/min" or a number a second',
     "exponent": "a number, such as 1.3",
 }
 _QUANTITY = re.compile(
     r"(?P<number>[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf))"
-    r" ?(?P<unit>[^\s/\d]*(?: flops?)?) ?(?:(?:/ ?|\bper )(?P<per>\w+))?"
+    r" ?(?P<unit>(?:(?!per )[^\s/\d]+(?: (?!per )[a-z]+)?)?)"
+    r" ?(?:(?:/ ?|\bper )(?P<per>\w+))?"
 )
 
 
@@ -77,6 +82,10 @@ def _read_limit(metric: str, given: object) -> tuple[float, Basis]:
         return 0.0, "value"
     if metric == "flops":
         unit = re.sub(r" ?flops?$", "", unit)
+    if kind == "count/s" and per:
+        if per not in _SECONDS:
+            raise QuantityError(f"{metric} cannot be given per {per}")
+        number, unit, per = number / _SECONDS[per], re.sub(_ITEMS, "", unit), ""
     if unit not in scales:
         raise QuantityError(f"{unit!r} is not a unit of {metric}" if unit else "it needs a unit")
     value = number * scales[unit]
@@ -161,7 +170,8 @@ _KINDS: dict[Unit, tuple[dict[str, float], Callable[[float], str]]] = {
     "B/step": (_BYTES, lambda value: f"{size(value)}/step"),
     "share": ({"%": 0.01}, percent),
     "x": ({"": 1.0, "x": 1.0}, "{:.2f}x".format),
-    "count": ({"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}, count),
+    "count": (_COUNTS, count),
+    "count/s": (_COUNTS, lambda value: f"{count(value)}/s"),
     "count/step": ({"": 1.0}, lambda value: f"{count(value)}/step"),
     "exponent": ({"": 1.0}, "{:.2f}".format),
 }

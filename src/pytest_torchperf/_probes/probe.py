@@ -39,6 +39,8 @@ class Step:
     device_s: float | None = None
     #: Time spent waiting for its batch.
     wait_s: float = 0.0
+    #: Time spent waiting for a processor, where that is read for each step.
+    stalled_s: float = 0.0
     #: How many calls it stands for.
     calls: int = 1
     #: Its inputs' shapes, and how many values the first of them has.
@@ -61,6 +63,8 @@ class Scope:
     profile: Profile
     #: The steps that have ended.
     steps: int = 0
+    #: How many items each of them handles, if that is known.
+    items: int | None = None
     #: No more will, so evidence may be gathered for good.
     ended: bool = False
     #: The modules that have run in it, and the inspected steps.

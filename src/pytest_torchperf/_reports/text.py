@@ -15,7 +15,7 @@ from .._model.results import Finding, Interval, SizeResult
 
 #: CI runners obey `::name` at the start of a log line, and `##[name]` or `##vso[name]` anywhere.
 _COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")
-#: What a table can have a column for, in order. Only a sweep's sizes have a throughput.
+#: What a table can have a column for, in order.
 COLUMNS = tuple(dict.fromkeys(("time", "throughput", *METRICS)))
 Tone = Literal["", "bold", "red", "yellow", "cyan"]
 
@@ -75,8 +75,6 @@ def show(metric: str, value: float | None) -> str:
     """A value with its unit, or nothing if it was not measured."""
     if value is None or not math.isfinite(value):
         return ""
-    if metric == "throughput":
-        return f"{units.count(value)}/s"
     return units.size(value) if is_by_device(metric) else units.show(metric, value)
 
 

@@ -27,7 +27,7 @@ STANDINGS = {
     "skipped": "skipped",
 }
 #: The metrics that a table shows first, when none of the others has failed.
-_RANKS = {name: row.column for name, row in METRICS.items() if row.column} | {"throughput": 5.5}
+_RANKS = {name: row.column for name, row in METRICS.items() if row.column}
 _USUAL = sorted(_RANKS, key=_RANKS.__getitem__)
 
 
@@ -112,6 +112,8 @@ def groups(tests: Listed) -> list[Group]:
 def _excess(found: Finding) -> float:
     """How many times over its limit. A rule with no figure, such as a leak, outranks any ratio."""
     ratio = found.value / found.limit if found.value is not None and found.limit else math.inf
+    if found.metric in METRICS and METRICS[found.metric].more_is_better:
+        ratio = 1 / ratio if 0 < ratio < math.inf else math.inf
     return math.inf if math.isnan(ratio) else ratio
 
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import pytest
 
-from .._model.metrics import METRICS
-from .._model.settings import MODES, Layer, Settings, SettingsError, read_layer, unknown
+from .._model.settings import LIMITS, MODES, Layer, Settings, SettingsError, read_layer, unknown
 
 
 def _ini(config: pytest.Config, key: str) -> Any:
@@ -43,7 +42,7 @@ def configured(config: pytest.Config) -> Layer:
     """The outermost layer of every test's settings."""
     file = config.inipath.name if config.inipath else "the configuration"
     try:
-        keys = ["mode", *(f"max_{name}" for name in METRICS)]
+        keys = ["mode", *LIMITS]
         _refuse_unknown(config, [f"torchperf_{key}" for key in (*keys, "tolerance")])
         arguments = {key: _ini(config, f"torchperf_{key}") for key in keys}
         arguments = {key: value for key, value in arguments.items() if value not in (None, "")}

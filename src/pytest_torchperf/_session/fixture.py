@@ -56,6 +56,7 @@ class TorchPerf:
         self._name: str | None = None
         self._setup: Callable[[], object] | None = None
         self._calls: int | None = None
+        self._items: int | None = None
 
     @property
     def _recording(self) -> Recording | None:
@@ -68,8 +69,11 @@ class TorchPerf:
         name: str | None = None,
         setup: Callable[[], object] | None = None,
         calls: int | None = None,
+        items: int | None = None,
     ) -> TorchPerf:
-        """The same methods, with a name, an untimed `setup` before each call, or a cap on calls."""
+        """The same methods, with a name, an untimed `setup` before each call, a cap on calls, or
+        the number of `items` that each call or step handles.
+        """
         other = copy.copy(self)
         if name is not None:
             _check_name(name)
@@ -81,6 +85,9 @@ class TorchPerf:
         if calls is not None:
             _check_count("calls", calls, 1)
             other._calls = calls
+        if items is not None:
+            _check_count("items", items, 1)
+            other._items = int(items)
         return other
 
     def _prepared(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -136,7 +143,7 @@ class TorchPerf:
             args, kwargs = self._prepared(args, kwargs)
             return fn(*args, **kwargs)
         caller = Caller(self._recording.tools, fn, args, kwargs, self._setup)
-        result: _T = measure_forward(self._recording, caller, self._name, self._calls)
+        result: _T = measure_forward(self._recording, caller, self._name, self._calls, self._items)
         return result
 
     def batches(self, iterable: Iterable[_T]) -> Batches[_T]:
@@ -146,7 +153,9 @@ class TorchPerf:
         if self._loops is None or self._recording is None:
             return iterable  # type: ignore[return-value]
         caller = sys._getframe(1)
-        return self._loops.batches(iterable, (caller.f_code, caller.f_lasti), self._name)
+        return self._loops.batches(
+            iterable, (caller.f_code, caller.f_lasti), self._name, self._items
+        )
 
     def epochs(self, count: int) -> Iterable[int]:
         """0, 1, ... up to `count`, timing each epoch."""
@@ -154,7 +163,7 @@ class TorchPerf:
         return (
             range(count)
             if self._recording is None
-            else batches.Epochs(self._recording, count, self._name)
+            else batches.Epochs(self._recording, count, self._name, self._items)
         )
 
     @contextlib.contextmanager
@@ -164,7 +173,8 @@ class TorchPerf:
         if self._recording is None:
             yield
         else:
-            with once.measured(self._recording, "phase", name):
+            with once.measured(self._recording, "phase", name) as recorder:
+                recorder.scope.items = self._items
                 yield
 
     def sweep(

@@ -33,7 +33,8 @@ def unread(settings: Settings, payload: Payload, *, paired: bool) -> Iterator[st
             if key == "startup" and layer.own and tolerance and not settings.isolate:
                 yield "`startup` has no effect without isolate=True"
             elif key in METRICS and not (METRICS[key].tolerance or METRICS[key].once_tolerance):
-                cure = f"Limit it with max_{key}" if tolerance else f"Write max_{key}=None"
+                limit = METRICS[key].argument
+                cure = f"Limit it with {limit}" if tolerance else f"Write {limit}=None"
                 yield f"`{key}` has no effect, since no baseline or ref is compared on it. {cure}"
     if not paired and _mistaken(settings, payload):
         cure = "For the time in a baseline, write `saved_time`"

@@ -6,8 +6,10 @@ import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..._model import units
+from ..._model.metrics import badness
 from ..._model.observation import ONE_OFFS
 from ..._model.results import VERDICTS, Finding, Judged, finding
 
@@ -33,7 +35,10 @@ class Share:
 
 
 def _weight(findings: list[Finding]) -> tuple[int, float]:
-    return max((-VERDICTS.index(each.verdict), each.value or 0.0) for each in findings)
+    return max(
+        (-VERDICTS.index(each.verdict), badness(each.metric, each.value or 0.0))
+        for each in findings
+    )
 
 
 def _named(ranks: list[int]) -> str:
@@ -166,7 +171,7 @@ def _join(records: Mapping[int, Judged], arrivals: _Arrivals) -> Judged:
     metrics: dict[str, float] = {}
     for each in everyone:
         for name, value in each.seen.metrics.items():
-            metrics[name] = max(value, metrics.get(name, value))
+            metrics[name] = max(value, metrics.get(name, value), key=partial(badness, name))
     judged = dict.fromkeys(found.metric for each in everyone for found in each.findings)
     failures = [sum(found.verdict == "fail" for found in each.findings) for each in everyone]
     shown = everyone[failures.index(max(failures))] if any(failures) else most("time")

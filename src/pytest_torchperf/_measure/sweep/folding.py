@@ -15,7 +15,13 @@ def _metrics(sweep: Sweep) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for name, metric in METRICS.items():
         if values := [each.metrics[name] for each in sweep.ran(name)]:
-            metrics[name] = sum(values) if metric.summed else max(values)
+            metrics[name] = (
+                sum(values)
+                if metric.summed
+                else min(values)
+                if metric.more_is_better
+                else max(values)
+            )
     for name, of in EXPONENTS.items():
         power = exponent([(each.size.extent, each.metrics[of]) for each in sweep.ran(of)])
         if power is not None:
@@ -39,6 +45,7 @@ def fold(sweep: Sweep) -> Evidence:
         work,
         timing=worst("time").timing,
         samples=worst("time").samples,
+        tail=worst("p95").tail,
         early=worst("warmup").early,
         loading_s=worst("warmup").loading_s,
         denormals=worst("denormals").denormals,

@@ -74,14 +74,16 @@ class _SizeRun(Forward):
         scope.plan = replace(scope.plan, profiled=last and scope.plan.profiled)
         super().__init__(recording, self.recorder, caller, job.calls)
         self._sweep, self._is_last = sweep, last
-        self._limit = recording.tools.settings.limit("time", sweep)
+
+    def _limit(self, metric: str) -> float | None:
+        limit = self._tools.settings.limit(metric, self._sweep)
+        return None if limit is None else limit.value
 
     def turn(self, last_s: float | None) -> bool | None:
         return self._tools.pacer.turn(self._sweep, last_s) if self._is_last else None
 
     def goes_on(self, steady: Steady, done: int, elapsed_s: float) -> bool:
-        over = self._limit and steady.count and steady.median_s > self._limit.value
-        rounds = _ROUNDS_IF_OVER if over else 1
+        rounds = _ROUNDS_IF_OVER if steady.count and self._excess(steady) > 1 else 1
         slow = done >= SLOW_SAMPLES and steady.total_s > SLOW_CALL_S * rounds
         if slow or done >= _CALLS[1] * rounds:
             return False
@@ -96,15 +98,13 @@ def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bo
         return SizeOutcome(size, fault=explain(error, tools.models.alive(), in_input=True))
     outcome = SizeOutcome(size)
     outcome = tools.errors.guard("weighing the input", with_input, outcome, arguments) or outcome
-    items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
     caller = Caller(tools, job.fn, *arguments, job.setup)
     run = _SizeRun(recording, caller, job, f"{sweep}[{size}]", sweep, last=last)
+    run.recorder.scope.items = next((t.size(0) for t in _tensors(arguments) if t.dim()), 1)
     try:
         run.run()
     except Exception as error:
         return replace(outcome, fault=explain(error, tools.models.alive()))
     seen = run.recorder.finish()
     metrics = seen.metrics | by_device(seen.peaks, seen.copies)
-    if metrics.get("time"):
-        metrics["throughput"] = items / metrics["time"]
     return replace(outcome, metrics=metrics, peaks=seen.peaks, work=seen.work, seen=seen)

@@ -49,7 +49,8 @@ class CallFinder:
         # Losses and metrics are modules too, but only count where nothing else has run.
         is_metric = type(module).__module__.startswith("torchmetrics")
         if not is_metric and (weighty or not self._shapes) and len(self._shapes) < _MOST_MODELS:
-            recorder = self._by_model[id(module)] = self._recording.record(plans.found_calls())
+            plan = plans.found_calls(self._tools.settings)
+            recorder = self._by_model[id(module)] = self._recording.record(plan)
             recorder.scope.models.add(module)
             self._shapes[recorder] = set()
 

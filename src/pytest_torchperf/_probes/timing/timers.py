@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 
 from ..._model.evidence import Timing, Waiting
 from ..._model.observation import Evidence
+from ..._model.serving import p95
 from ..clock import INSPECTION_S_PER_OP
 from ..probe import Probe, Scope, Step
 from ..system import debuggers, machine_load
 from ..system.machine_load import Usage
 from .hotspots import hotspots, initializing_s, on_host_s
+from .tail import SlowCalls
 from .times import Steady, Times
 
 #: The machine's readings up to this step cover the warm-up.
@@ -100,6 +103,10 @@ class StepTimer(_Clocked):
         self._round: Usage | None = None
         self._best: tuple[Steady, Usage | None, Usage] | None = None
         self._span_s, self._frozen = 0.0, False
+        self._slow = SlowCalls() if scope.tools.settings.limits_any("p95") else None
+        #: Whether each step's own wait for a processor is read, and the reading before this one.
+        self.reads_stalls = self._slow is not None
+        self._before: Usage | None = None
 
     def _times(self, group: str = "") -> Times:
         if group not in self._groups:
@@ -118,23 +125,36 @@ class StepTimer(_Clocked):
             self._best = self.steady, self._round, self._last
             self._times().steady, self._round = Steady(), machine_load.usage()
 
-    def end_round(self, least_samples: int) -> None:
+    def end_round(self, least_samples: int, badness: Callable[[Steady], float]) -> None:
         self._last, (best, self._best) = machine_load.usage(), (self._best, None)
-        if best and (self.steady.count < least_samples or self.steady.median_s > best[0].median_s):
+        if best and (self.steady.count < least_samples or badness(self.steady) > badness(best[0])):
             self._times().steady, self._round, self._last = best
 
     def freeze(self) -> None:
         """Later steps are made for other ends, and are not timed."""
         self._frozen = True
 
+    def begin(self, step: Step) -> None:
+        if self.reads_stalls:
+            self._before = machine_load.usage()
+
+    def _stalled_s(self, net_s: float) -> float:
+        before, self._before = self._before, None
+        if before is None:
+            return 0.0
+        cpu_s, stalled_s, _ = machine_load.used(before, machine_load.usage())
+        # The readings lie a little outside the step, and a lone thread did not wait while it ran.
+        return min(stalled_s, max(0.0, net_s - cpu_s) if torch.get_num_threads() == 1 else net_s)
+
     def step(self, step: Step) -> None:
         if self._frozen:
             return
+        step.stalled_s = self._stalled_s(step.spent.net_s)
         plan, spent = self.scope.plan, step.spent
         times = self._times(step.group)
         self._take_untimed()
         number = times.count + 1 if step.group else step.number
-        times.add(number, spent, whole=step.whole, work_s=step.work_s)
+        times.add(number, spent, whole=step.whole, work_s=step.work_s, stalled_s=step.stalled_s)
         if step.group:
             self._first_size = self._first_size or step.size
             if step.size >= _COMPARABLE_SIZE * self._first_size:
@@ -147,6 +167,8 @@ class StepTimer(_Clocked):
             for part, holds in (("early", step.number <= plan.early), ("steady", step.steady)):
                 if holds:
                     self.scope.profile.merge(part, stacks)
+            if self._slow and step.steady:
+                self._slow.add(spent.net_s - step.stalled_s, stacks)
         self._yardstick.read()
         if step.number == 1:
             self._tracer = debuggers.active()
@@ -181,13 +203,16 @@ class StepTimer(_Clocked):
         warm = self._warmup()
         on_device = {"device_time": self._device_s.median_s} if self._device_s.count else {}
         where = hotspots(scope.profile.seconds.get("steady"), samples.median_s)
+        slowest = {"p95": p95(samples.seconds)} if samples.count > 1 else {}
+        tail = self._slow.evidence(samples) if self._slow else Evidence()
         return replace(
             warm,
-            metrics={"time": samples.median_s, **on_device, **warm.metrics},
+            metrics={"time": samples.median_s, **slowest, **on_device, **warm.metrics},
+            tail=tail.tail,
             timing=timing,
             samples=tuple(samples.seconds),
             calls=tuple(times.plotted()),
-            hotspots={"time": where, **warm.hotspots},
+            hotspots={"time": where, **warm.hotspots, **tail.hotspots},
         )
 
     def _warmup(self) -> Evidence:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import statistics
 from array import array
@@ -11,7 +12,8 @@ from ..._model.observation import plotted
 from ..clock import INSPECTION_S_PER_OP, Lap
 
 _MOST_SAMPLES = 4096
-_PLOTTED = 200
+#: A plot has an even selection of the calls, and the slowest of those this far above the median.
+_PLOTTED, _SPIKES, SPIKE = 200, 100, 1.5
 #: An early call counts as warming up only if it stands this far above a steady one.
 _STANDS_OUT = 1.25
 #: Past the early calls, warming up goes on only while each call is this slow, and not for ever.
@@ -29,14 +31,21 @@ class Steady:
         self.total_s = 0.0
         self.fastest_s = math.inf
         self.numbers, self.seconds = array("q"), array("d")
+        #: How long each waited for a processor, where that was read.
+        self.stalls = array("d")
+        self._slowest: list[tuple[float, int]] = []
         self._stride = 1
 
-    def add(self, number: int, seconds: float) -> None:
+    def add(self, number: int, seconds: float, stalled_s: float = 0.0) -> None:
+        keep = heapq.heappush if len(self._slowest) < _SPIKES else heapq.heappushpop
+        keep(self._slowest, (seconds, number))
         if self.count % self._stride == 0:
             self.numbers.append(number)
             self.seconds.append(seconds)
+            self.stalls.append(stalled_s)
             if len(self.seconds) > _MOST_SAMPLES:
                 self.numbers, self.seconds = self.numbers[::2], self.seconds[::2]
+                self.stalls = self.stalls[::2]
                 # An odd stride does not fall in step with a cycle of two or four.
                 self._stride = 2 * self._stride + 1
         self.count += 1
@@ -46,6 +55,11 @@ class Steady:
     @property
     def median_s(self) -> float:
         return statistics.median(self.seconds)
+
+    def plotted(self) -> dict[int, float]:
+        usual_s = self.median_s if self.count else 0.0
+        spikes = {number: time for time, number in self._slowest if time > usual_s * SPIKE}
+        return dict(plotted(self.numbers, self.seconds, _PLOTTED)) | spikes
 
     def uncertainty(self) -> float:
         """Half the median's 95% interval, as a share of it."""
@@ -69,7 +83,13 @@ class Times:
     _inspected_ops: int = 0
 
     def add(
-        self, number: int, spent: Lap, *, whole: bool = True, work_s: float | None = None
+        self,
+        number: int,
+        spent: Lap,
+        *,
+        whole: bool = True,
+        work_s: float | None = None,
+        stalled_s: float = 0.0,
     ) -> None:
         """One that is not `whole` had other work in it.
 
@@ -84,7 +104,7 @@ class Times:
         # Compiling has after-effects that its own log does not cover.
         is_steady = whole and number > self.cold and not (spent.inspected_ops or spent.compile_s)
         if is_steady:
-            self.steady.add(number, spent.net_s)
+            self.steady.add(number, spent.net_s, stalled_s)
         elif number > 1:
             self._unsteady.add(number, spent.net_s)
             self._inspected_ops = max(self._inspected_ops, spent.inspected_ops)
@@ -145,5 +165,4 @@ class Times:
 
     def plotted(self) -> list[tuple[int, float]]:
         early = {n: spent.net_s for n, spent in self._early if n == 1 or not spent.inspected_ops}
-        steady = plotted(self.steady.numbers, self.steady.seconds, _PLOTTED)
-        return sorted((dict(steady) | early).items())
+        return sorted((self.steady.plotted() | early).items())
