@@ -52,3 +52,21 @@ def test_a_longer_time_never_gets_a_milder_verdict(time, slowdown, inspection_s)
     ranks = [order.index(judged(time * by, **doubts).verdict) for by in (1, 2, 20, 10**4)]
     assert ranks == sorted(ranks)
     assert ranks[-1] == 2
+
+
+def test_a_stall_late_in_the_warmup_excuses_it_too(run, spend):
+    done = run("""
+        @pytest.mark.parametrize("stalled", [True, False])
+        def test_it(torchperf, stalled):
+            calls = []
+
+            def call():
+                calls.append(None)
+                spend(0.01)
+                spend(0.5 if 7 < len(calls) <= 10 else 0, stalled=stalled)
+
+            torchperf.forward(call)
+    """)
+    assert done.metrics("test_it[True]", "forward")["warmup"] == pytest.approx(1.5)
+    assert done.verdicts("test_it[True]", "warmup") == {"inconclusive"}
+    assert done.verdicts("test_it[False]", "warmup") == {"fail"}

@@ -99,6 +99,8 @@ class StepTimer(_Clocked):
         self._device_s = Steady()
         self._first = scope.tools.began if plan.trains else machine_load.usage()
         self._warm = self._last = self._first
+        #: Readings by step, for a warm-up that outlasts `_warm`.
+        self._later: dict[int, Usage] = {}
         #: When the round of timing that stands began, where there are rounds.
         self._round: Usage | None = None
         self._best: tuple[Steady, Usage | None, Usage] | None = None
@@ -174,6 +176,8 @@ class StepTimer(_Clocked):
             self._tracer = debuggers.active()
         if step.milestone:
             self.end_pass()
+            if step.number > _WARM_STEP:
+                self._later[step.number] = machine_load.usage() if self._round else self._last
 
     def end_pass(self) -> None:
         if self._round is None:
@@ -223,7 +227,10 @@ class StepTimer(_Clocked):
         samples, _ = times.best()
         wanted = samples.count and "warmup" not in scope.plan.without
         seconds, last, ops = (times.warmup(samples.median_s) if wanted else None) or (None, 0, 0)
-        early = self._timing(self._first, self._warm, self._warm.wall_s - self._first.wall_s, ops)
+        warm = self._warm
+        if last > _WARM_STEP:
+            warm = next((read for step, read in self._later.items() if step >= last), self._last)
+        early = self._timing(self._first, warm, warm.wall_s - self._first.wall_s, ops)
         # Throttling under load says nothing of a cold start.
         early = replace(early, disturbances=())
         if seconds is None:
