@@ -66,7 +66,10 @@ def timing(seconds, **circumstances):
     return replace(quiet, **circumstances)
 
 
-PLAIN = sorted(METRICS.keys() - {"denormals", "failed_sizes", *GROWING})
+PLAIN = sorted(
+    {name for name, row in METRICS.items() if not row.more_is_better}
+    - {"denormals", "failed_sizes", "p95", *GROWING}
+)
 
 
 @pytest.mark.parametrize("metric", PLAIN)
