@@ -46,7 +46,7 @@ def test_readings_pass_through_no_mock(start):
     ):
         assert worker.pid in host.worker_ids()
         assert host.worker_memory(worker.pid) > 0
-        assert host.high_water() >= host.resident()["resident"] > 0
+        assert host.resident_and_record()[1] >= host.resident()["resident"] > 0
         assert handles.processes()["processes"] >= 1
         assert handles.descriptors()["descriptors"] >= sum(handles.descriptor_targets().values())
     spy.assert_not_called()
@@ -99,4 +99,4 @@ def test_psutil_8_is_asked_by_its_new_names(monkeypatch):
     process = SimpleNamespace(memory_info=Info, memory_footprint=lambda: SimpleNamespace(uss=5))
     monkeypatch.setattr(host, "_PROC", "/nowhere")
     monkeypatch.setattr(psutil, "Process", lambda *_: process)
-    assert (host.high_water(), host.worker_memory(1)) == (7, 5)
+    assert (host.resident_and_record(), host.worker_memory(1)) == ((5, 7), 5)

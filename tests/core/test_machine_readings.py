@@ -34,7 +34,9 @@ def groups(tmp_path, monkeypatch):
 
     monkeypatch.setattr(capacity, "_ROOT", str(tmp_path))
     monkeypatch.setattr(capacity, "_MEMBERSHIP", str(tmp_path / "membership"))
-    return write
+    capacity.quota.cache_clear()
+    yield write
+    capacity.quota.cache_clear()
 
 
 @pytest.mark.parametrize("limited", ["", "slurm/", "slurm/job:7/"])

@@ -7,10 +7,12 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_Reader = Callable[[Any], Any]
+_PLAIN = (str, int, bool, type(None))
 
 
 class ShapeError(ValueError):
@@ -27,63 +29,142 @@ def _finite(value: object) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def encode(value: object) -> Any:
+@functools.cache
+def _defaults(kind: type) -> list[tuple[str, object]]:
+    return [(member.name, _default(member)) for member in dataclasses.fields(kind)]
+
+
+def encode(value: Any) -> Any:
     """Plain JSON values. Fields at their default are left out, and so are NaN and infinity."""
-    if hasattr(value, "STORED"):  # a class that has another form in files
-        return encode(value.stored())  # type: ignore[attr-defined]
-    if dataclasses.is_dataclass(value):
-        own = ((member, getattr(value, member.name)) for member in dataclasses.fields(value))
-        return {member.name: encode(item) for member, item in own if item != _default(member)}
-    if isinstance(value, Mapping):
-        return {str(key): encode(item) for key, item in value.items() if _finite(item)}
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
-    return value if _finite(value) else None
+    if hasattr(value, "STORED"):  # a class that has another form in files
+        return encode(value.stored())
+    if dataclasses.is_dataclass(value):
+        return {
+            name: encode(item)
+            for name, usual in _defaults(typing.cast(type, type(value)))
+            if (item := getattr(value, name)) != usual
+        }
+    if isinstance(value, Mapping):
+        return {str(key): encode(item) for key, item in value.items() if _finite(item)}
+    return value
+
+
+class _Misfit(Exception):
+    """Its place is filled in on the way out, so sound data pays nothing for it."""
+
+    where = ""
+
+    def inside(self, step: str) -> _Misfit:
+        self.where = step + self.where
+        return self
+
+
+def _not(what: str, data: object) -> _Misfit:
+    return _Misfit(f"should be {what}, not {str(data)[:40]!r}")
+
+
+def _scalar(kind: Any) -> _Reader:
+    kinds = (int, float) if kind is float else (kind,)
+
+    def read(data: Any) -> Any:
+        if type(data) in kinds and _finite(data):
+            return data
+        raise _not("a number" if kind is float else f"of type {kind.__name__}", data)
+
+    return read
+
+
+def _choice(words: tuple[str, ...]) -> _Reader:
+    def read(data: Any) -> Any:
+        if data in words:
+            return data
+        raise _not("one of " + ", ".join(words), data)
+
+    return read
+
+
+def _sequence(origin: Any, parts: tuple[Any, ...]) -> _Reader:
+    any_length = origin is list or parts[-1] is ...
+    given = [_reader(part) for part in parts if part is not ...]
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, list):
+            raise _not("a list", data)
+        readers, items = given * len(data) if any_length else given, []
+        if len(readers) != len(data):
+            raise _not(f"a list of {len(readers)}", data)
+        try:
+            for each, item in zip(readers, data, strict=True):
+                items.append(each(item))
+        except _Misfit as misfit:
+            raise misfit.inside(f"[{len(items)}]") from None
+        return origin(items)
+
+    return read
+
+
+def _table(each: _Reader) -> _Reader:
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise _not("an object", data)
+        table = {}
+        try:
+            for key, item in data.items():
+                table[key] = each(item)
+        except _Misfit as misfit:
+            raise misfit.inside(f"[{key!r}]") from None
+        return table
+
+    return read
+
+
+def _record(kind: Any) -> _Reader:
+    hints = typing.get_type_hints(kind)
+    members = [(name, hints[name], usual is dataclasses.MISSING) for name, usual in _defaults(kind)]
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise _not("an object", data)
+        values = {}
+        for name, member, required in members:
+            if name in data:
+                try:
+                    values[name] = _reader(member)(data[name])
+                except _Misfit as misfit:
+                    raise misfit.inside(f".{name}") from None
+            elif required:
+                raise _Misfit(f"lacks {name!r}")
+        return kind(**values)
+
+    return read
 
 
 @functools.cache
-def _members(kind: type) -> list[tuple[str, Any, bool]]:
-    hints, members = typing.get_type_hints(kind), dataclasses.fields(kind)
-    return [(m.name, hints[m.name], _default(m) is dataclasses.MISSING) for m in members]
-
-
-def _expect(holds: bool, what: str, data: object, where: str) -> None:
-    if not holds:
-        raise ShapeError(f"{where or 'the top level'} should be {what}, not {str(data)[:40]!r}")
-
-
-def _decode(kind: Any, data: Any, where: str) -> Any:
-    if kind is float:
-        _expect(type(data) in (int, float) and _finite(data), "a number", data, where)
-        return data
-    if kind in (int, str, bool):
-        _expect(type(data) is kind, f"of type {kind.__name__}", data, where)
-        return data
-    if hasattr(kind, "STORED"):
-        return kind.restored(_decode(kind.STORED, data, where))
+def _reader(kind: Any) -> _Reader:
+    """Every test's results pass through here, so each annotation is taken apart only once."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if kind in (float, int, str, bool):
+        return _scalar(kind)
+    if hasattr(kind, "STORED"):
+        return lambda data: kind.restored(_reader(kind.STORED)(data))
     if origin in (typing.Union, types.UnionType):
-        return None if data is None else _decode(parts[0], data, where)
+        return lambda data: None if data is None else _reader(parts[0])(data)
     if origin is typing.Literal:
-        _expect(data in parts, "one of " + ", ".join(parts), data, where)
-        return data
+        return _choice(parts)
     if origin in (list, tuple):
-        _expect(isinstance(data, list), "a list", data, where)
-        kinds = parts[:1] * len(data) if origin is list or parts[-1] is ... else parts
-        _expect(len(kinds) == len(data), f"a list of {len(kinds)}", data, where)
-        return origin(_decode(kinds[i], item, f"{where}[{i}]") for i, item in enumerate(data))
-    _expect(isinstance(data, dict), "an object", data, where)
-    if origin is dict:
-        return {key: _decode(parts[1], item, f"{where}[{key!r}]") for key, item in data.items()}
-    values = {}
-    for name, member, required in _members(kind):
-        if name in data:
-            values[name] = _decode(member, data[name], f"{where}.{name}".lstrip("."))
-        elif required:
-            raise ShapeError(f"{where or 'the top level'} lacks {name!r}")
-    return kind(**values)
+        return _sequence(origin, parts)
+    return _table(_reader(parts[1])) if origin is dict else _record(kind)
 
 
 def decode(kind: type[_T], data: object) -> _T:
     """The inverse of `encode`. Unknown keys are ignored; the only unions are `X | None`."""
-    return typing.cast(_T, _decode(kind, data, ""))
+    try:
+        return typing.cast(_T, _reader(typing.cast(Any, kind))(data))
+    except _Misfit as misfit:
+        raise ShapeError(f"{misfit.where.lstrip('.') or 'the top level'} {misfit}") from None

@@ -17,17 +17,17 @@ class ResidentProbe(Probe):
         self._high_water: int | None = None
 
     def begin_pass(self) -> None:
-        self._high_water = host.high_water()
-        self._peak = max(self._peak, host.resident_set())
+        resident, self._high_water = host.resident_and_record()
+        self._peak = max(self._peak, resident)
 
     def step(self, step: Step) -> None:
         if step.milestone:
             self.end_pass()
 
     def end_pass(self) -> None:
-        record = 0 if self._high_water is None else host.high_water()
-        own = record if record != self._high_water else 0
-        self._peak = max(self._peak, self.scope.profile.peak_ram, host.resident_set(), own)
+        resident, record = host.resident_and_record()
+        own = record if self._high_water not in (None, record) else 0
+        self._peak = max(self._peak, self.scope.profile.peak_ram, resident, own)
 
     def finish(self) -> Evidence:
         scope, workers = self.scope, self.scope.workers_ram

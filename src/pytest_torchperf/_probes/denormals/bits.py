@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -76,12 +77,17 @@ def _stale(chunk: Any, denormal: Any) -> int:
     return int(numpy.count_nonzero(positive & (small_integer | pointer)))
 
 
+@functools.cache
+def _constants(kind: Any, mantissa: int) -> tuple[Any, Any]:
+    return numpy.array(1, kind), numpy.array(2 ** (mantissa + 1) - 1, kind)
+
+
 def _count_on_host(bits: Any, mantissa: int, rough: bool) -> Count:
-    kind = bits.dtype.type
+    one, least_normal = _constants(bits.dtype.type, mantissa)
     found = stale = seen = 0
     for chunk in _chunks(bits, *(_ROUGH if rough else (_MOST_CHUNKS, _CHUNK))):
-        # The shift drops the sign, and taking one wraps zero round to the largest value.
-        denormal = (chunk << kind(1)) - kind(1) < kind(2 ** (mantissa + 1) - 1)
+        # Doubling drops the sign, and taking one wraps zero round to the largest value.
+        denormal = chunk + chunk - one < least_normal
         seen += chunk.size
         if hits := int(numpy.count_nonzero(denormal)):
             found += hits

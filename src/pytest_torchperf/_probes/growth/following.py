@@ -151,7 +151,8 @@ class Follower:
     @host.collector_paused()
     def _evidence(self, *, ended: bool) -> Evidence:
         """Before the work has `ended`, no cause is looked for."""
-        levels = self._levels(ended=ended)
+        judged = self.sampler.steps >= MIN_STEPS or self._tools.settings.limits_any(*GROWING)
+        levels = self._levels(ended=ended and judged)
         assessed = self._assess(levels)
         scenes = self._look(levels, assessed) if ended else {}
         free = {device: self._free(device) for device in ("", *levels.devices) if scenes}

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from ..._model.growth import Levels, Series
+from ..._model.metrics import GROWING
 from .. import torch_private as private
 from ..clock import Clock
 from ..operators.storages import storage_of
@@ -103,6 +104,7 @@ class _LiveTensors:
 class _Reader:
     read: Callable[[], Reading]
     traces: dict[str, Trace]
+    first_step: int
     #: No gap between its readings is over this part of the steps so far.
     sparsest: int = _SPARSEST
     last_step: int = 0
@@ -111,8 +113,7 @@ class _Reader:
     def due(self, start: int, nearly: float) -> float:
         """The step of its next reading, in a pass that began after step `start`."""
         if self.last_step <= start:
-            # Warming up hides the very first steps from the rules, so costly readers skip them.
-            return start + (1 if start or self.sparsest == _SPARSEST else 4)
+            return max(start + 1, self.first_step)
         gap = nearly * (self.last_step - start) / (self.sparsest - 1)
         return self.last_step + max(gap, _SPARSEST // self.sparsest)
 
@@ -138,17 +139,20 @@ class LevelSampler:
         self._handles: dict[str, Trace] = defaultdict(Trace)
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
         self._live_tensors = _LiveTensors()
+        # Most loops end too soon for the default rules, which besides pass over the first steps.
+        soon, later = (1, 4) if tools.settings.limits_any(*GROWING) else (3, 6)
+        half = _SPARSEST // 2
         self._readers = [
-            _Reader(host.heap, self._host),
-            _Reader(host.resident, self._host, sparsest=_SPARSEST // 2),
-            _Reader(host.objects, self._host, sparsest=_SPARSEST // 2),
-            _Reader(self._read_tensors, self._host, sparsest=_SPARSEST // 2),
-            _Reader(self._read_workers, self._host, sparsest=_SPARSEST // 2),
-            _Reader(tools.devices.allocated, self._device_traces),
-            _Reader(handles.Hooks(tools.models.parts), self._handles),
-            _Reader(handles.descriptors, self._handles, sparsest=_SPARSEST // 2),
-            _Reader(handles.threads, self._handles),
-            _Reader(handles.processes, self._handles, sparsest=_SPARSEST // 3),
+            _Reader(host.heap, self._host, soon),
+            _Reader(host.resident, self._host, later, half),
+            _Reader(host.objects, self._host, later, half),
+            _Reader(self._read_tensors, self._host, 4, half),
+            _Reader(self._read_workers, self._host, 4, half),
+            _Reader(tools.devices.allocated, self._device_traces, soon),
+            _Reader(handles.Hooks(tools.models.parts), self._handles, soon),
+            _Reader(handles.descriptors, self._handles, later, half),
+            _Reader(handles.threads, self._handles, soon),
+            _Reader(handles.processes, self._handles, 4, _SPARSEST // 3),
         ]
 
     def after_first_backward(self) -> None:

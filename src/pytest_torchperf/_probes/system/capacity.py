@@ -6,6 +6,7 @@ Each control group above its own limits it too.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -59,6 +60,7 @@ def _of_groups() -> Iterator[tuple[int, int]]:
                 yield limit - used + cached, limit
 
 
+@functools.cache
 def quota() -> float:
     """The tightest quota of processor time, in cores."""
     least = math.inf

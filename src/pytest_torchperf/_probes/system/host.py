@@ -87,14 +87,13 @@ def resident_set() -> int:
     return sizes[0] if sizes else psutil.Process().memory_info().rss
 
 
-def high_water() -> int:
-    """The largest resident set of this process's life so far, or 0 if it is not known."""
-    sizes = _fields(f"{_PROC}/self/status", "VmHWM:")
-    if sizes:
-        return sizes[0]
+def resident_and_record() -> tuple[int, int]:
+    """The resident set, and the largest of this process's life so far (0 if it is not known)."""
+    if sizes := _fields(f"{_PROC}/self/status", "VmRSS:", "VmHWM:"):
+        return sizes[0], sizes[1]
     # psutil 8 renamed the field, and warns of the old name.
     info = psutil.Process().memory_info()
-    return int(getattr(info, "peak_rss", None) or getattr(info, "peak_wset", 0))
+    return info.rss, int(getattr(info, "peak_rss", None) or getattr(info, "peak_wset", 0))
 
 
 def _is_running(pid: int) -> bool:
