@@ -101,7 +101,7 @@ class FakeClock:
             self.processor_s += seconds
         self.frames[threading.get_ident()] = sys._getframe(1)
         for sampler in self.samplers:
-            if seconds and not sampler.resting:
+            if seconds and (sampler._is_close or not sampler.resting):
                 sampler._sample(self.wall_s, seconds)
         self.frames.clear()
 

@@ -14,7 +14,8 @@ import torch
 
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.instruments import Instruments
-from pytest_torchperf._probes.timing.stacks import Profile, is_on_host, other_threads
+from pytest_torchperf._probes.timing.on_host import is_on_host
+from pytest_torchperf._probes.timing.stacks import Profile, other_threads
 
 MATRIX = torch.ones(600, 600)
 
@@ -106,7 +107,7 @@ def test_host_code_is_told_from_operators(work, on_host):
         for _ in range(begun.qsize() + 1):  # until a new lap has begun
             begun.get()
         frame = other_threads()[thread.ident]
-        seen.append(is_on_host(frame, (frame.f_code,)))
+        seen.append(is_on_host(frame, ((frame.f_code, frame.f_lineno),)))
     going.clear()
     thread.join()
     assert seen.count(on_host) > len(seen) / 2

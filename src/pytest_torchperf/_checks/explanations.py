@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from .._model.evidence import Hotspot, Work
+from .._model.evidence import Work
 from .._model.metrics import METRICS
 from .._model.observation import Observation
 from .._model.sweeps import SizeOutcome
@@ -14,6 +14,7 @@ from . import cuda
 from .case import Explanation
 from .denormals import explain_slowdown
 from .footprint import explain_total
+from .profiles import where_it_went
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
 
@@ -37,14 +38,8 @@ def largest_parts(work: Work | None, metric: str) -> list[str]:
     return lines
 
 
-def _path(hotspot: Hotspot) -> str:
-    return ", from ".join(f"`{name}` ({place})" for name, place in hotspot.path)
-
-
 def _hotspots(seen: Observation, metric: str, cure: str = "") -> Explanation:
-    found = seen.hotspots.get(metric, ())
-    causes = [f"About {seconds(each.seconds)} in {_path(each)}" for each in found]
-    return Explanation(causes, cure, places=[place for each in found for _, place in each.path])
+    return replace(where_it_went(seen.hotspots.get(metric, ())), cure=cure)
 
 
 def _time(seen: Observation, metric: str) -> Explanation:
@@ -58,8 +53,8 @@ def _time(seen: Observation, metric: str) -> Explanation:
 
 def _warmup(seen: Observation, metric: str) -> Explanation:
     cure = "Fix: do that work when the model is built or loaded, or warm it up before serving."
-    culprit = next(map(_path, seen.hotspots.get(metric, ())), "")
-    return replace(_hotspots(seen, metric, cure), culprit=culprit)
+    why = _hotspots(seen, metric, cure)
+    return replace(why, culprit=next(iter(why.places), ""))
 
 
 def _startup(seen: Observation, _: str) -> Explanation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from .recorder import Recorder
 _PAIRS = (3, 15)
 _BUDGET_S = 1.0
 _PROFILED_CALLS = 6
+_SAMPLED_CALLS, _SAMPLED_S = 2000, 0.4
 
 
 @contextlib.contextmanager
@@ -124,3 +126,24 @@ def module_times(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], No
             yield profile
     medians = {path: statistics.median(times) for path, times in samples.items()}
     recorder.supply(Evidence(module_times=medians))
+    yield from _sampled_closely(recorder, caller)
+
+
+def _sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], None]]:
+    """Calls that are not timed, and whose stacks stand for the steady ones."""
+    profile, sampler = recorder.scope.profile, recorder.scope.tools.sampler
+
+    def call() -> None:
+        __tracebackhide__ = True
+        caller.call()
+
+    profile.part, profile.seconds["steady"], started = "steady", {}, Clock.now()
+    sampler.look_closely(math.inf)
+    try:
+        for _ in range(_SAMPLED_CALLS):
+            yield call
+            if Clock.now() - started > _SAMPLED_S:
+                break
+    finally:
+        profile.part = None
+        sampler.look_closely(0)

@@ -20,6 +20,7 @@ from .._probes.instruments import Instruments
 from .._probes.operators.probe import CountProbe
 from .._probes.operators.tally import signature, values_in
 from .._probes.probe import Probe, Scope, Step
+from .._probes.timing.scrutiny import Scrutiny
 from .._probes.timing.stacks import Profile
 from .._probes.timing.timers import OnceTimer, StepTimer
 
@@ -49,7 +50,7 @@ class Recorder:
         timer = OnceTimer if plan.steps == "stretches" else StepTimer
         made = (
             tools.errors.guard("starting a probe", each, self.scope)
-            for each in (timer, *_probes_for(plan.without))
+            for each in (timer, Scrutiny, *_probes_for(plan.without))
         )
         self._keep([self._counts, *filter(None, made)])
         self._supplied: list[Evidence] = []
@@ -153,7 +154,7 @@ class Recorder:
         return lap(self.started, self._tools.mark()).net_s
 
     def fetching(self) -> None:
-        self.scope.profile.part = "wait" if self.scope.steps else None
+        self.scope.profile.part = "fetch" if self.scope.steps else None
 
     def fetched(self, batch: object, spent: Lap, *, first: bool) -> None:
         self.scope.profile.part, step = "step", self.step

@@ -25,7 +25,8 @@ class Watching(Protocol):
 
 class Recording:
     def __init__(self, tools: Instruments, time_limit: TimeLimit = lambda _: None) -> None:
-        self.tools, self.time_limit = tools, time_limit
+        self.tools = tools
+        self.time_limit = tools.time_limit = time_limit
         self.recorders: dict[str, Recorder] = {}
         #: Those that were not finished when last asked for.
         self._running: list[Recorder] = []

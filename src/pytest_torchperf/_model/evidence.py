@@ -135,8 +135,13 @@ class Compiling:
 @dataclass(frozen=True)
 class Hotspot:
     seconds: float
-    #: Name and "file.py:12" of the innermost function, then of its nearest callers.
+    #: Name and "file.py:12" of the user's innermost function, then of its nearest callers.
     path: tuple[tuple[str, str], ...]
+    #: The text of that function's line, and the library's function that ran under it.
+    source: str = ""
+    library: tuple[str, str] | None = None
+    #: About how many samples fell on it.
+    samples: float = 0
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class Evidence:
 _EVIDENCE = tuple(member.name for member in fields(Evidence))
 #: What lies behind the counts and is the same in each run. Baselines store it.
 LASTING = ("work", "checkpoint")
-_COMPARED = ("metrics", "timing", "module_times", *LASTING)
+_COMPARED = ("metrics", "timing", "hotspots", "module_times", *LASTING)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,6 +102,17 @@ class Change:
 
 
 @dataclass(frozen=True)
+class LineTime:
+    """Seconds of a call or step in one source line and what it calls, at a git ref and now."""
+
+    function: str
+    place: str
+    source: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Interval:
     """A paired comparison. Figures are relative changes: 0.06 is 6% slower."""
 
@@ -146,6 +157,8 @@ class Details:
     sizes: list[SizeResult] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
+    #: Of a time that failed against a git ref; the line that gained most comes first.
+    profile: list[LineTime] = field(default_factory=list)
 
     @classmethod
     def of(cls, seen: Observation) -> Details:

@@ -64,6 +64,10 @@ class NetClock(Clock):
         position = self.compilations.position
         return Mark(wall_s, self.own_s, self.startup_s, compile_s, self.inspected_ops, position)
 
+    def user_s(self) -> float:
+        """A clock that stands still in the plugin's own code. Any thread may read it."""
+        return (self._entered if self.busy else Clock.now()) - self.own_s - self.startup_s
+
     def book_startup(self, seconds: float, what: str) -> None:
         self.startup_s += seconds
         if seconds > 0.01:

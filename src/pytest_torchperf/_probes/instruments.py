@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 
 from .._model.errors import ProbeErrors
+from .._model.observation import Observation
 from .._model.pacing import Pacer
 from .._model.settings import Settings
 from .clock import Clock, Mark, NetClock
@@ -47,6 +48,8 @@ class Instruments:
         self.sampler.accelerated = self.devices.running
         self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
         self.models, self.frame = Models(), TestFrame(test_code)
+        #: The saved limit on the time of a measurement, if it has one. It is told how to observe.
+        self.time_limit: Callable[[Callable[[], Observation]], float | None] = lambda _: None
         #: How often weights were loaded.
         self.loads = 0
         #: By a model's `id`, its weak reference, in a list that is emptied when it is scanned.

@@ -11,7 +11,9 @@ from ..._model.observation import ONE_OFFS, Observation
 from ..._model.results import SAVED_TIME, Finding, Verdict, finding
 from ..._model.settings import Settings
 from ..._model.units import count, plural, seconds
+from ..case import Explanation
 from ..doubts import interference, undisturbed
+from ..explanations import explain
 from .comparable import platform_of
 from .counts import allowance, difference
 
@@ -171,6 +173,7 @@ def judge_time(
     lines = [f"{headline} (limit {seconds(limit)}, {bound})"]
     slowness = _slowness(saved, timing)
     verdict: Verdict = "inconclusive"
+    why = explain(now, "time") if time > limit else Explanation()
     if time <= limit and slowness * _SLOW_THEN < 1 and time / slowness > limit:
         lines.append(f"The machine ran {1 / slowness:.2f}x slower when the time was saved.")
     elif time <= limit and is_faster(saved, now, timing, rule):
@@ -179,15 +182,17 @@ def judge_time(
     elif time <= limit:
         verdict = "pass"
     elif doubt := luck or _doubt(saved, now, timing, rule):
-        lines.append(f"Undecided: {doubt}.")
+        lines += [f"Undecided: {doubt}.", *why.causes[:1]]
         lines.append("--torchperf-against=REF times both versions side by side.")
     else:
         verdict = "fail"
+        lines += why.causes
         if timing.samples > 1 and timing.fastest_s > limit:
             lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
         lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
         lines.append(f"To accept the change, on this kind of machine: {accept}")
-    return finding("time", verdict, *lines, value=time, limit=limit, code=SAVED_TIME)
+    found = finding("time", verdict, *lines, value=time, limit=limit, code=SAVED_TIME)
+    return replace(found, places=tuple(why.places))
 
 
 def is_faster(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> bool:

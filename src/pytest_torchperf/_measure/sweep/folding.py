@@ -53,6 +53,7 @@ def fold(sweep: Sweep) -> Evidence:
         copies=worst("peak_memory").copies,
         footprint=worst("total_memory").footprint,
         module_times=largest.module_times,
+        hotspots=worst("time").hotspots,
         recorded_graph=largest.recorded_graph,
         sweep=sweep,
     )

@@ -2,50 +2,90 @@
 
 from __future__ import annotations
 
+import functools
+import linecache
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from types import CodeType
 
 from ..._model.evidence import Hotspot
-from .stacks import ON_HOST, TORCH, Stack, file_name, in_stdlib
+from .frames import TORCH, Frame, Stack, file_name, in_stdlib, is_installed
+from .on_host import ON_HOST
+from .stacks import INTERVAL_S
 
 _INITIALIZERS = os.path.join(TORCH, "nn", "init.py")
-_SHOWN = 3
-_CALLERS = 3
-_NOTABLE_SHARE = 0.1
-#: Fewer samples than this say nothing.
-_LEAST_S = 0.035
+#: These only pass a call on, so they say nothing of what took the time.
+_DISPATCH_FILES = (
+    *("_ops.py", "_library", "library.py", "overrides.py", "_compile.py", "_jit_internal.py"),
+    *("_dynamo", "utils/_contextlib.py", "utils/_python_dispatch.py", "utils/_device.py"),
+    "nn/modules/container.py",
+)
+_DISPATCH = tuple(TORCH + name.replace("/", os.sep) for name in _DISPATCH_FILES)
+_WRAPPERS = ("__call__", "__torch_function__", "__torch_dispatch__", "inner", "wrapper", "wrapped")
+#: They run on a line of the function that holds them, and from Python 3.12 mostly have no frame.
+_INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_KEPT, _CALLERS, _SOURCE_CHARACTERS = 30, 2, 80
+#: Fewer samples than this say nothing, unless they cover this long.
+_LEAST_SAMPLES, _LEAST_S = 4, 0.035
 
 
-def _is_plumbing(code: CodeType) -> bool:
-    return code.co_filename.startswith((TORCH, "<")) or in_stdlib(code)
+@functools.lru_cache(maxsize=1024)
+def _passes_on(path: str, function: str) -> bool:
+    if path.startswith(TORCH):
+        return path.startswith(_DISPATCH) or function in _WRAPPERS or "_call_impl" in function
+    return path.startswith("<") or function in _INLINE
 
 
-def _function(code: CodeType) -> tuple[str, str]:
+def _is_basic(code: CodeType) -> bool:
+    return code.co_filename.startswith(TORCH) or in_stdlib(code)
+
+
+def _parted(stack: Stack) -> tuple[Stack, Frame | None]:
+    """The user's innermost frames, and the library's frame under them that says most."""
+    frames = [each for each in stack if not _passes_on(each[0].co_filename, each[0].co_name)]
+    outside = [each for each in frames if not _is_basic(each[0])]
+    own = [each for each in outside if not is_installed(each[0])] or outside or frames[-1:]
+    if not own:
+        return (), None
+    under = frames[: frames.index(own[0])]
+    # The user's line shows the way into another package; in torch and Python, the way in is enough.
+    inner = next((each for each in under if not _is_basic(each[0])), under[-1] if under else None)
+    return tuple(dict.fromkeys(own))[: 1 + _CALLERS], inner
+
+
+def _named(frame: Frame) -> tuple[str, str]:
+    code, line = frame
     name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return name, f"{file_name(code)}:{code.co_firstlineno}"
+    return name, f"{file_name(code)}:{line}"
 
 
-def _path(stack: Stack) -> Stack:
-    """The innermost function, and the nearest callers that are neither torch nor Python's own."""
-    callers = [code for code in stack[1:] if not _is_plumbing(code)]
-    return (*stack[:1], *list(dict.fromkeys(callers))[:_CALLERS])
+def _source(frame: Frame) -> str:
+    linecache.checkcache(path := frame[0].co_filename)
+    return linecache.getline(path, frame[1]).strip()[:_SOURCE_CHARACTERS]
 
 
-def hotspots(samples: Mapping[Stack, float] | None, total_s: float) -> tuple[Hotspot, ...]:
-    """The functions that took most of `total_s`."""
+def hotspots(
+    samples: Mapping[Stack, float] | None, total_s: float, grain_s: float = INTERVAL_S
+) -> tuple[Hotspot, ...]:
+    """The lines that took most of `total_s`, largest first. `grain_s` lay between samples."""
     sampled_s = sum(samples.values()) if samples else 0.0
-    if not samples or sampled_s < _LEAST_S:
+    if not samples or sampled_s < min(_LEAST_S, _LEAST_SAMPLES * grain_s):
         return ()
-    by_path: Counter[Stack] = Counter()
-    for stack, spent in samples.items():
-        if stack:
-            by_path[_path(stack)] += round(1000 * spent / sampled_s)
+    spent: dict[tuple[Stack, Frame | None], float] = defaultdict(float)
+    for stack, seconds in samples.items():
+        spent[_parted(stack)] += seconds
+    scale = min(total_s, sampled_s) / sampled_s
     return tuple(
-        Hotspot(min(total_s, sampled_s) * thousandths / 1000, tuple(map(_function, path)))
-        for rank, (path, thousandths) in enumerate(by_path.most_common(_SHOWN))
-        if thousandths >= 1000 * _NOTABLE_SHARE or not rank
+        Hotspot(
+            seconds * scale,
+            tuple(map(_named, own)),
+            _source(own[0]),
+            inner and _named(inner),
+            seconds / grain_s,
+        )
+        for (own, inner), seconds in sorted(spent.items(), key=lambda row: -row[1])[:_KEPT]
+        if own
     )
 
 
@@ -60,6 +100,7 @@ def initializing_s(samples: Mapping[Stack, float]) -> float:
         spent
         for stack, spent in samples.items()
         if any(
-            code.co_filename == _INITIALIZERS or code.co_name == "_init_weights" for code in stack
+            code.co_filename == _INITIALIZERS or code.co_name == "_init_weights"
+            for code, _ in stack
         )
     )

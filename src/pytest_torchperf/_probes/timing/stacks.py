@@ -4,56 +4,32 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-import dis
-import functools
-import os
-import re
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
-
-import torch
+from types import FrameType
 
 from ..clock import Clock
 from ..patching import Listening
 from ..system import forks, host, machine_load
+from .frames import TORCH as TORCH
+from .frames import Stack as Stack
+from .frames import file_name as file_name
+from .frames import in_stdlib as in_stdlib
+from .frames import is_ours as is_ours
+from .frames import stack_of
+from .on_host import ON_HOST, is_on_host
 
-#: Innermost first.
-Stack = tuple[CodeType, ...]
-#: Ends a stack that was taken beside a running accelerator, and cannot have been launching on it.
-ON_HOST = compile("None", "<on the host>", "eval")
-
-_INTERVAL_S = 0.02
+INTERVAL_S = 0.02
 _KEEN_INTERVAL_S = 0.002
 _RELAXED_INTERVAL_S = 0.08
 _RESTING_INTERVAL_S = 0.5
+#: Python code keeps the GIL for 5 ms and an operator gives it up at once, so shorter stretches of
+#: Python are billed to the operator that follows them. A close look shortens that wait to this.
+_SWITCH_S = 53e-6
 _PROGRESS_S = 10.0
-_MOST_STACKS = 1000
-_PACKAGE = __file__.rsplit(os.sep, 3)[0] + os.sep
-_RUNNERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy"))
-_STDLIB = dis.__file__.rpartition(os.sep)[0]
-#: Triton compiles and tunes a kernel in Python, at its first launch. The others wait for a
-#: thread or a compiler that may be doing so.
-_ELSEWHERE = re.compile(r"[\\/]((triton|asyncio|concurrent)[\\/]|(queue|subprocess)\.py$)")
-#: The folder of torch's source files.
-TORCH = torch.__file__.rpartition(os.sep)[0] + os.sep
-#: Python hands its lock to another thread at these, so a loop of plain code is found there.
-_PLAIN = ("JUMP", "POP_JUMP", "FOR_ITER", "RESUME")
-#: These call whatever they are given, which may be an operator.
-_RELAYS = ("builtins", "functools", "itertools", "operator", "_functools", "_operator")
-
-
-def file_name(code: CodeType) -> str:
-    return code.co_filename.rpartition(os.sep)[2]
-
-
-def in_stdlib(code: CodeType) -> bool:
-    return code.co_filename.startswith(_STDLIB) and "-packages" not in code.co_filename
-
-
-def is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
+_MOST_STACKS = 2000
 
 
 def other_threads() -> dict[int, FrameType]:
@@ -67,55 +43,6 @@ def other_threads() -> dict[int, FrameType]:
     return frames
 
 
-def _stack(frame: FrameType | None) -> Stack:
-    codes = []
-    while frame is not None and not any(part in frame.f_code.co_filename for part in _RUNNERS):
-        if not is_ours(frame.f_code):
-            codes.append(frame.f_code)
-        frame = frame.f_back
-    return tuple(codes)
-
-
-@functools.lru_cache(maxsize=256)
-def _instruction(code: CodeType, offset: int) -> tuple[str, str]:
-    """Its name, and for a call such as `time.sleep(1)` the global that the call begins with."""
-    earlier = [each for each in dis.get_instructions(code) if each.offset <= offset]
-    if not earlier:
-        return "RESUME", ""
-    current = earlier[-1]
-    if sys.version_info >= (3, 11) and "CALL" in current.opname and current.positions:
-        start = current.positions.lineno, current.positions.col_offset
-        for each in earlier:
-            at = each.positions
-            if each.opname == "LOAD_GLOBAL" and at and (at.lineno, at.col_offset) == start:
-                return current.opname, each.argval
-    return current.opname, ""
-
-
-def _launches_nothing(callee: object) -> bool:
-    if type(callee) is ModuleType:
-        module = callee.__name__
-    elif type(callee) is BuiltinFunctionType:
-        module = callee.__module__ or ""
-    else:
-        return False
-    package = module.partition(".")[0]
-    return package == "numpy" or (package in sys.stdlib_module_names and package not in _RELAYS)
-
-
-def is_on_host(frame: FrameType, stack: tuple[CodeType, ...]) -> bool:
-    """True only where the innermost `frame` is surely not launching a kernel, by its bytecode."""
-    code = frame.f_code
-    if code.co_filename.startswith(TORCH) or any(
-        _ELSEWHERE.search(each.co_filename) for each in stack
-    ):
-        return False
-    if in_stdlib(code):
-        return file_name(code) != "threading.py"
-    name, callee = _instruction(code, frame.f_lasti)
-    return name.startswith(_PLAIN) or _launches_nothing(frame.f_globals.get(callee))
-
-
 @dataclass(eq=False)
 class Profile:
     """What the sampler saw during one measurement."""
@@ -126,6 +53,8 @@ class Profile:
     #: For the progress line.
     status: Callable[[], str] | None = None
     seconds: dict[str, dict[Stack, float]] = field(default_factory=dict)
+    #: The time between the latest samples.
+    grain_s: float = INTERVAL_S
     peak_ram: int = 0
     announce_at: float = 0.0
     opened_at: float = 0.0
@@ -135,6 +64,13 @@ class Profile:
         for stack, seconds in list(samples.items()):
             if stack in table or len(table) < _MOST_STACKS:
                 table[stack] = table.get(stack, 0.0) + seconds
+
+    def take_step(self) -> dict[Stack, float]:
+        """What was seen since this was last asked, the wait for a batch included."""
+        if waited := self.seconds.pop("fetch", None):
+            self.merge("wait", waited)
+            self.merge("step", waited)
+        return self.seconds.pop("step", {})
 
 
 class Sampler:
@@ -147,7 +83,8 @@ class Sampler:
         self._stop, self._stopped = _thread.allocate_lock(), _thread.allocate_lock()
         self._absence: forks.Absence | None = None
         self._task, self._samples = "", 0
-        self._announced = -_PROGRESS_S
+        self._announced, self._close_until = -_PROGRESS_S, -math.inf
+        self._ending, self._usual_switch_s = False, 0.0
         #: Set when a limit depends on catching a short peak of resident memory.
         self.keen = False
         #: Set while repeats are timed, which even a light sampler would disturb.
@@ -171,13 +108,28 @@ class Sampler:
             self._start()
             self._absence = forks.Absence(self._end, self._start)
 
+    def look_closely(self, seconds: float) -> None:
+        """For so long, samples are dense and exact, which slows the work by a few percent."""
+        was_close, self._close_until = self._is_close, Clock.now() + seconds
+        if not was_close:
+            self._wake()
+
+    @property
+    def _is_close(self) -> bool:
+        return Clock.now() < self._close_until
+
+    def _wake(self) -> None:
+        if self._stop.locked():
+            self._stop.release()
+
     def _start(self) -> None:
         if self._stop.acquire(blocking=False) and self._stopped.acquire(blocking=False):
+            self._ending = False
             _thread.start_new_thread(self._run, ())
 
     def _end(self) -> str:
-        if self._stop.locked():
-            self._stop.release()
+        self._ending = True
+        self._wake()
         if self._stopped.acquire(timeout=5):
             self._stopped.release()
         return self._task
@@ -194,29 +146,43 @@ class Sampler:
 
     @property
     def _interval_s(self) -> float:
-        if self.keen:
+        if self.keen or self._is_close:
             return _KEEN_INTERVAL_S
-        return _RELAXED_INTERVAL_S if self.resting or self.relaxed else _INTERVAL_S
+        return _RELAXED_INTERVAL_S if self.resting or self.relaxed else INTERVAL_S
+
+    def _hurry(self, wanted: bool) -> None:
+        """An interval that the test has set meanwhile stays."""
+        now_s = sys.getswitchinterval()
+        if abs(now_s - _SWITCH_S) < 2e-6:
+            if not wanted and self._usual_switch_s:
+                sys.setswitchinterval(self._usual_switch_s + 1e-7)  # it rounds down
+        elif wanted and now_s > _SWITCH_S:
+            self._usual_switch_s = now_s
+            sys.setswitchinterval(_SWITCH_S)
 
     def _run(self) -> None:
-        last = sampled = Clock.now()
+        sampled, last = Clock.now(), self._clock.user_s()
         task = self._task = str(_thread.get_native_id())
         machine_load.own_threads.add(task)
         try:
-            while not self._stop.acquire(timeout=self._interval_s):
-                now = Clock.now()
-                if not self.resting or now - sampled > _RESTING_INTERVAL_S:
-                    self.errors.guard("sampling stacks", self._sample, now, now - last)
+            while not ((woken := self._stop.acquire(timeout=self._interval_s)) and self._ending):
+                now, user_s, close = Clock.now(), self._clock.user_s(), self._is_close
+                due = close or not self.resting or now - sampled > _RESTING_INTERVAL_S
+                if due and not woken:
+                    # A C call that holds the GIL delays a sample, which then stands for all of it.
+                    self.errors.guard("sampling stacks", self._sample, now, user_s - last)
                     sampled = now
-                last = now
+                last = user_s
+                self._hurry(close)
             self._stop.release()
         finally:
+            self._hurry(False)
             machine_load.own_threads.discard(task)
             self._stopped.release()
 
     def _current(self) -> Stack:
         frame = other_threads().get(self._thread.ident or 0)
-        stack = _stack(frame)
+        stack = stack_of(frame)
         on_host = frame and stack and self.accelerated() and is_on_host(frame, stack)
         return (*stack, ON_HOST) if on_host else stack
 
@@ -224,15 +190,16 @@ class Sampler:
         profiles = self._open
         if not profiles:
             return
-        theirs = not (self._clock.busy or self._thread.importing or self.aside)
+        theirs = seconds > 0 and not (self._clock.busy or self._thread.importing or self.aside)
         parts = [each.part for each in profiles]
         stack = self._current()
         for profile, part in zip(profiles, parts, strict=True):
             if theirs and part is not None and profile.part == part:
                 profile.merge(part, {stack: min(seconds, now - profile.opened_at)})
+                profile.grain_s = self._interval_s
         # Reading a file gives up the GIL, and taking it back stops the measured thread again.
-        self._samples += 1
-        resident = host.resident_set() if self.keen or self._samples % 4 == 1 else 0
+        self._samples, every = self._samples + 1, 40 if self._is_close else 4
+        resident = host.resident_set() if self.keen or self._samples % every == 1 else 0
         for profile in profiles:
             profile.peak_ram = max(profile.peak_ram, resident)
         due = [each for each in profiles if now >= each.announce_at]
@@ -248,5 +215,5 @@ def _progress(profile: Profile, stack: Stack, now: float) -> str:
     if profile.status is not None:
         text += f", {profile.status()}"
     if stack:
-        text += f", now in {stack[0].co_name} ({file_name(stack[0])})"
+        text += f", now in {stack[0][0].co_name} ({file_name(stack[0][0])})"
     return text

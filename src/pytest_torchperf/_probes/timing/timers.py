@@ -165,7 +165,7 @@ class StepTimer(_Clocked):
             self._span_s += spent.net_s * step.calls
         if step.steady and step.device_s is not None:
             self._device_s.add(step.number, step.device_s)
-        if stacks := self.scope.profile.seconds.pop("step", None):
+        if stacks := self.scope.profile.take_step():
             for part, holds in (("early", step.number <= plan.early), ("steady", step.steady)):
                 if holds:
                     self.scope.profile.merge(part, stacks)
@@ -206,7 +206,9 @@ class StepTimer(_Clocked):
             timing = replace(timing, tracer=None, tracer_s=0.0)
         warm = self._warmup()
         on_device = {"device_time": self._device_s.median_s} if self._device_s.count else {}
-        where = hotspots(scope.profile.seconds.get("steady"), samples.median_s)
+        where = hotspots(
+            scope.profile.seconds.get("steady"), samples.median_s, scope.profile.grain_s
+        )
         slowest = {"p95": p95(samples.seconds)} if samples.count > 1 else {}
         tail = self._slow.evidence(samples) if self._slow else Evidence()
         return replace(

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ...._checks.case import Explanation
+from ...._checks.profiles import compare_profiles
 from ...._checks.references.counts import compare_counts, counts_of
 from ...._model.metrics import Tolerance
-from ...._model.results import Change, Finding, Interval, finding
+from ...._model.results import Change, Finding, Interval, LineTime, finding
 from ...._model.units import percent, plural, seconds
 from .comparison import MetricComparison, TestComparison
 from .decision import slowed_modules
 
-_MODULES_SHOWN = 5
+_MODULES_SHOWN = 3
 _FILES_SHOWN = 4
 
 
@@ -25,6 +27,7 @@ class Additions:
     findings: list[Finding] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
+    profile: list[LineTime] = field(default_factory=list)
 
 
 def unseen_line(files: Sequence[str], reference: str) -> str:
@@ -52,7 +55,9 @@ def _extent(asked: MetricComparison, rises: Sequence[float]) -> str:
     return f"{amount} {way}" + (f" ({bounds})" if len(asked.readings) > 1 else "")
 
 
-def _causes(case: TestComparison, name: str, slowdown_s: float, judged: Additions) -> list[str]:
+def _causes(
+    case: TestComparison, name: str, before_s: float, slowdown_s: float, judged: Additions
+) -> Explanation:
     sides = [
         (before[name], after[name])
         for before, after in (run.snapshots for run in case.runs)
@@ -68,7 +73,9 @@ def _causes(case: TestComparison, name: str, slowdown_s: float, judged: Addition
     for old, new in sides[:1]:
         if old.timing and new.timing and old.timing.threads != new.timing.threads:
             lines.append(f"Threads went from {old.timing.threads} to {new.timing.threads}.")
-    return lines
+    sampled = [(old.hotspots.get("time", ()), new.hotspots.get("time", ())) for old, new in sides]
+    why, judged.profile = compare_profiles(sampled, before_s, before_s + slowdown_s)
+    return replace(why, causes=[*why.causes, *lines])
 
 
 def _clock(
@@ -87,12 +94,13 @@ def _clock(
         f"{seconds(before)} (tolerance {_allowance(asked.tolerance)}, "
         f"{plural(decision.pairs, 'pair')} of processes)"
     ]
+    cause = Explanation()
     if decision.verdict == "fail" and metric == "time":
-        lines += _causes(case, name, rises[0], judged)
+        cause = _causes(case, name, before, rises[0], judged)
     elif decision.verdict == "inconclusive":
         why = "it varies too much from one process to the next" if decision.hopeless else stop
         lines.append(f"Undecided, because {why}.")
-    return finding(metric, decision.verdict, *lines, value=after, limit=limit)
+    return cause.on(finding(metric, decision.verdict, *lines, value=after, limit=limit))
 
 
 def _wide_enough(case: TestComparison, name: str, found: Finding) -> str | float:

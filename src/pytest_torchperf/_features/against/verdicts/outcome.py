@@ -46,6 +46,7 @@ class Outcome:
                 why = explain(seen, found.metric)
                 found = replace(found.noting(*why.lines), places=(*found.places, *why.places))
             findings.append(found)
+        own = replace(own, details=replace(own.details, profile=additions.profile))
         return own.adding(*findings, changes=additions.changes, intervals=additions.intervals)
 
 

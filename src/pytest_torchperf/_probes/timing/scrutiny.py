@@ -1,0 +1,61 @@
+"""Has the sampler look closely at steps whose time is going to need a cause."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+
+import torch
+
+from ..._model.evidence import Timing
+from ..._model.observation import Evidence, Observation
+from ..environment import environment
+from ..probe import Probe, Scope, Step
+
+#: A close look costs a few percent, which must not be what keeps a time over its limit.
+_MARGIN = 1.1
+#: One look outlasts the gap to the next timed step. All of a measurement's looks take this long.
+_LOOK_S, _BUDGET_S = 0.15, 3.0
+
+
+class Scrutiny(Probe):
+    doing = "sampling stacks"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._last_s = self._looked_s = 0.0
+
+    def _outline(self) -> Observation:
+        """As much of the measurement as it takes to find its saved time."""
+        scope = self.scope
+        works = (replace(each.work, inputs=(each.inputs,)) for each in scope.counted)
+        return Observation(
+            work=next(works, None),
+            timing=Timing(0, 0, 0, 0, 0, 0, torch.get_num_threads()),
+            name=scope.name,
+            kind=scope.plan.kind,
+            environment=environment(scope.tools.devices.describe()),
+        )
+
+    @functools.cached_property
+    def _bound_s(self) -> float:
+        scope, tools = self.scope, self.scope.tools
+        if scope.plan.profiled and scope.plan.steps != "calls":  # those are sampled apart
+            return 0.0
+        limit = tools.settings.limit("time", scope.name)
+        saved_s = tools.errors.guard("comparing", tools.time_limit, self._outline)
+        return _MARGIN * min(limit.value if limit else math.inf, saved_s or math.inf)
+
+    def step(self, step: Step) -> None:
+        if not step.steady or self._looked_s > _BUDGET_S:
+            return
+        both_s, self._last_s = min(self._last_s, step.spent.net_s), step.spent.net_s
+        if both_s and both_s > self._bound_s:
+            self._looked_s += both_s
+            self.scope.tools.sampler.look_closely(max(_LOOK_S, 2 * both_s))
+
+    def finish(self) -> Evidence:
+        if self._looked_s and self.scope.ended:
+            self.scope.tools.sampler.look_closely(0)
+        return Evidence()
