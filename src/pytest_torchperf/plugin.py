@@ -42,6 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for metric in METRICS.values():
         parser.addini(f"torchperf_{metric.argument}", f"limit: {metric.help}", default=None)
     parser.addini("torchperf_tolerance", "allowed rises, as metric=5%", type="linelist")
+    parser.addini("torchperf_against_budget", "time for adding pairs, as 5min", default=None)
     parser.addini("torchperf_mode", "gate, warn or off", default=None)
 
 

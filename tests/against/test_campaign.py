@@ -14,6 +14,7 @@ from pytest_torchperf._children.process import Launch
 from pytest_torchperf._children.scratch import Scratch
 from pytest_torchperf._features.against import pairs
 from pytest_torchperf._features.against.pairs import Campaign, ComparedTest
+from pytest_torchperf._features.against.starting import Starter
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
 from pytest_torchperf._features.against.verdicts.outcome import Outcome
 from pytest_torchperf._model.metrics import Tolerance
@@ -26,7 +27,7 @@ SIDE = str(Path(__file__).with_name("scripted_side.py"))
 def compare(tmp_path):
     """`compare(theirs, ours)` gives the outcomes, and the calls in the order they were made."""
 
-    def compare(theirs, ours, timeout_s=None, settings=None):
+    def compare(theirs, ours, timeout_s=None, settings=None, budget_s=None):
         journal = tmp_path / "journal"
         journal.touch()
         launches = tuple(
@@ -38,7 +39,9 @@ def compare(tmp_path):
             for key in ours
         ]
         with contextlib.closing(Scratch()) as scratch:
-            outcomes = Campaign("main", lambda files: launches, scratch, print).run(entries, ())
+            starter = Starter(scratch, tmp_path, os.environ)
+            campaign = Campaign("main", lambda *_: launches, starter, print, budget_s)
+            outcomes = campaign.run(entries, ())
         return outcomes, [line.split() for line in journal.read_text().splitlines()]
 
     return compare
@@ -109,12 +112,13 @@ def test_a_side_that_is_lost_after_a_good_pair_is_remembered(fate):
     assert (outcome.reason == "it hung") == outcome.hung
 
 
-def test_the_budget_leaves_an_open_verdict_inconclusive(compare, monkeypatch):
-    monkeypatch.setattr(pairs, "BUDGET_S", -1e6)
-    outcomes, _ = compare(*({"test": [["call", "a", each]]} for each in (0.01, 0.02)))
+def test_the_budget_leaves_an_open_verdict_inconclusive(compare):
+    sides = ({"test": [["call", "a", each]]} for each in (0.01, 0.02))
+    outcomes, _ = compare(*sides, budget_s=0)
     found = outcomes["test"].measurements["a"].findings[0]
     assert found.verdict == "inconclusive"
-    assert "ran out" in found.message
+    assert "1 pair of" in found.message
+    assert "torchperf_against_budget (0 s) ran out" in found.message
 
 
 @pytest.mark.parametrize(("tolerance", "expected"), [(0.05, 1), (0.03, 1), (0.01, 3), (0, 3)])

@@ -73,7 +73,7 @@ class ChildPlugin(ABC):
         items = {self.key(item): item for item in session.items}
         gc.enable()
         self.collected = True
-        order: Run = self._link.ask(Collected(list(items), self._errors, self.stray()))
+        order: Run = self._link.ask(self.describe(Collected(list(items), self._errors)))
         while order.test is not None:
             ended = self.run(items[order.test], items.get(order.following or ""), order)
             order = self._link.ask(ended)
@@ -83,8 +83,8 @@ class ChildPlugin(ABC):
     def key(self, item: pytest.Item) -> str:
         return key_of(item)
 
-    def stray(self) -> str | None:
-        return None
+    def describe(self, collected: Collected) -> Collected:
+        return collected
 
     @abstractmethod
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, order: Run) -> Ended: ...

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from .orders import REDIRECT, Orders, Role
+from .orders import MAIN, REDIRECT, Orders, Role
 from .process import Launch
 
 #: Options by their `dest`, set in the child after parsing so that `addopts` is covered too.
@@ -62,6 +62,8 @@ def launch(
     started_in = str(config.invocation_params.dir)
     arguments = [_moved_argument(str(each), move) for each in config.invocation_params.args]
     added = [f"--rootdir={move(str(config.rootpath))}", "--capture=fd"]
+    if role == "paired":  # a warm parent has imported the plugins
+        added.append("-Wignore::pytest.PytestAssertRewriteWarning")
     if hasattr(config.option, "no_cov"):  # coverage starts before options can be changed
         added.append("--no-cov")
     end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -79,7 +81,7 @@ def launch(
             variables[key] = os.pathsep.join(map(move, value.split(os.pathsep)))
         elif os.path.exists(moved := move(value)):  # such as PWD, or a configuration file
             variables[key] = moved
-    command = [sys.executable, "-m", "pytest_torchperf._features.child_main", str(file)]
+    command = [*MAIN, str(file)]
     working = Path(move(started_in))
     working.mkdir(parents=True, exist_ok=True)
     return Launch(command, working, variables)

@@ -34,7 +34,14 @@ class Link:
         if self.inherited:
             return None
         self.say(message)
+        return self.hear()
+
+    def hear(self) -> Any:
         line = self._reader.readline()
         if not line:
             os._exit(1)  # the parent is gone
         return unpack(line)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()

@@ -19,6 +19,8 @@ class Collected:
     errors: dict[str, str]
     #: Why this process, if it is the ref's side, does not run the ref's code.
     stray: str | None = None
+    #: The environment variables that collecting has set or, with None, removed.
+    variables: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,9 +94,57 @@ class Ended:
     stray: str | None = None
     #: A rerunning plugin's counters, if it wants another attempt at an isolated test.
     again: dict[str, int] | None = None
+    #: Installed modules that a side has imported since it last said, and a warm parent could.
+    libraries: list[str] = field(default_factory=list)
 
 
-Message = Collected | Run | Turn | Block | Section | Reported | Warned | Exited | Ended
+@dataclass(frozen=True)
+class Preload:
+    """This and the following pass between pytest and a warm parent. Answered by `Preloaded`."""
+
+    modules: list[str]
+    variables: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Preloaded:
+    forkable: bool
+    #: The file of each top-level module that it holds.
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Answered by `Forked`."""
+
+    arguments: list[str]
+    folder: str
+    #: Those that differ from the parent's own.
+    variables: dict[str, str | None]
+    #: The paths of the child's standard input, output and error.
+    streams: list[str]
+
+
+@dataclass(frozen=True)
+class Forked:
+    pid: int
+
+
+@dataclass(frozen=True)
+class Reap:
+    """Answered by `Reaped`."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Reaped:
+    #: None while it runs.
+    status: int | None
+
+
+_OfTests = Collected | Run | Turn | Block | Section | Reported | Warned | Exited | Ended
+Message = _OfTests | Preload | Preloaded | Fork | Forked | Reap | Reaped
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 
 

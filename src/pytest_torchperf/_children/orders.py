@@ -1,10 +1,14 @@
 """What a child reads first. It imports little, since the child's `sys.path` is not yet right."""
 
+import sys
 from typing import Any, Literal, NamedTuple
 
 Role = Literal["isolated", "paired"]
 #: Names the file that redirects the imports of the ref's side, and of the workers that it spawns.
 REDIRECT = "PYTEST_TORCHPERF_REDIRECT"
+#: The command of every child. Its one argument is a file of `Orders`, or `WARM`.
+MAIN = (sys.executable, "-m", "pytest_torchperf._features.child_main")
+WARM = "--warm"
 
 
 class Orders(NamedTuple):

@@ -6,14 +6,16 @@ import contextlib
 import math
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
+from typing import IO, Protocol
 
 import psutil
 
@@ -28,6 +30,7 @@ _SUSPENDED_S = 10.0
 #: A process tree that uses less of one processor than this is waiting, not working.
 _WORKING_SHARE = 0.02
 _LOG_LINES = 25
+_ERROR = re.compile(r"E {3}\w|ERROR: |\S.*: error: |[\w.]+(Error|Exception)\b")
 #: Time for a child to tear its fixtures down and leave.
 _FAREWELL_S = 30.0
 CAN_PAUSE = hasattr(signal, "SIGSTOP")
@@ -55,6 +58,12 @@ class LostError(Exception):
         super().__init__(text)
         self.child, self.hung, self.output = child, hung, child.output()
 
+    @property
+    def error(self) -> str:
+        """The line of its output in which pytest or Python says what went wrong, if any."""
+        lines = [line for line in self.output.splitlines() if _ERROR.match(line)]
+        return lines[-1].removeprefix("E ").strip() if lines else ""
+
 
 def _ending(status: int) -> str:
     if status >= 0:
@@ -67,21 +76,45 @@ def _ending(status: int) -> str:
     return f"was killed by {name} (signal {-status}{hint if name == 'SIGKILL' else ''})"
 
 
+class Process(Protocol):
+    """It leads a process group of its own."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+def spawn(launch: Launch, log: Path) -> Process:
+    with log.open("wb") as errors:
+        return subprocess.Popen(
+            launch.command,
+            cwd=launch.folder,
+            env=launch.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            **DETACHED,
+        )
+
+
 class Child:
-    def __init__(self, launch: Launch, scratch: Scratch) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        scratch: Scratch,
+        fork: Callable[[Launch, Path], Process] | None = None,
+    ) -> None:
+        self.forked = fork is not None
         self._scratch = scratch
         self._log = scratch.folder() / "output"
         self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                launch.command,
-                cwd=launch.folder,
-                env=launch.environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                **DETACHED,
-            )
+        self._log.touch()
+        self._process = (fork or spawn)(launch, self._log)
         scratch.tell(f"+{self._process.pid}")
         assert self._process.stdin is not None
         self._input = self._process.stdin
@@ -105,18 +138,17 @@ class Child:
 
     def hear(self, patience: Patience) -> Message:
         started = working = now = monotonic()
-        used_s, ended = 0.0, False
+        used_s, status = 0.0, None
         while True:
             with contextlib.suppress(queue.Empty):
                 if line := self._messages.get(timeout=_POLL_S):
                     return unpack(line)
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._process.wait(_POLL_S)
-                ended = self._process.returncode is not None
-            if ended:
-                raise LostError(self, _ending(self._process.returncode))
+                    status = self._process.wait(_POLL_S)
+            if status is not None:
+                raise LostError(self, _ending(status))
             # Its workers may hold the pipe open. One more round collects its last words.
-            ended = self._process.poll() is not None
+            status = self._process.poll()
             polled, now = now, monotonic()
             if now - polled > _SUSPENDED_S:
                 started, working = started + now - polled, working + now - polled
@@ -168,7 +200,8 @@ class Child:
         if self._input.closed:
             return
         end_tree(self._process.pid)
-        self._process.wait()
+        if not self.forked:  # after Ctrl-C, a warm parent may be in the middle of an answer
+            self._process.wait()
         self._scratch.tell(f"-{self._process.pid}")
         with contextlib.suppress(OSError):
             self._input.close()

@@ -9,14 +9,28 @@ import os
 import sys
 from pathlib import Path
 
-from .._children.orders import REDIRECT, Orders
+from .._children.orders import REDIRECT, WARM, Orders
 from .against.redirect import Redirect
 
+#: The exit status of a side that has finished, by its process id.
+_ENDING: dict[int, int] = {}
 
-def _leave(ending: list[int], pid: int) -> None:
+
+def _leave() -> None:
     """The next pair need not wait while torch is taken apart, module by module."""
-    if ending and os.getpid() == pid:
-        os._exit(ending[0])
+    if os.getpid() in _ENDING:
+        os._exit(_ENDING[os.getpid()])
+
+
+def _be_forked() -> None:
+    """This process is a warm parent, and only its children return."""
+    # `-m` put the working folder first. It is the project's, and each child has its own.
+    own = sys.path[0] == os.getcwd() and not getattr(sys.flags, "safe_path", False)
+    del sys.path[:own]
+    from .._children.forking import serve
+
+    serve()
+    sys.path[:0] = [os.getcwd()] * own
 
 
 def _main(redirect: Redirect | None) -> int:
@@ -27,9 +41,6 @@ def _main(redirect: Redirect | None) -> int:
     sys.path += [entry for entry in orders.path if entry not in sys.path]
     sys.argv[:] = ["pytest", *orders.arguments]
 
-    ending: list[int] = []
-    if paired := orders.role == "paired":
-        atexit.register(_leave, ending, os.getpid())  # the first, so it runs after all others
     gc.disable()  # until collection ends: importing torch makes much to scan and little garbage
     from .._children.link import Link
 
@@ -40,19 +51,26 @@ def _main(redirect: Redirect | None) -> int:
     from .against.side import PairedChild
     from .isolate.child import IsolatedChild
 
-    plugin = PairedChild(link, orders, redirect) if paired else IsolatedChild(link, orders)
-    ending.append(int(pytest.main(orders.arguments, plugins=[plugin])))
+    if orders.role == "isolated":
+        return int(pytest.main(orders.arguments, plugins=[IsolatedChild(link, orders)]))
+    plugin = PairedChild(link, orders, redirect)
+    status = _ENDING[os.getpid()] = int(pytest.main(orders.arguments, plugins=[plugin]))
     # pytest stops at a conftest that it cannot import, as one may from another version.
     if not plugin.collected and (why := plugin.stray()):
         link.say(Collected([], {}, why))
-    return ending[0]
+    return status
 
 
 # A worker that multiprocessing spawns imports this module under the second name.
 if __name__ in ("__main__", "__mp_main__"):
+    atexit.register(_leave)  # the first, so it runs after all others
+    if _forked := __name__ == "__main__" and sys.argv[1] == WARM:
+        _be_forked()
     _redirect = None
     if _file := os.environ.get(REDIRECT):
         _redirect = Redirect(*json.loads(Path(_file).read_bytes()))
         _redirect.install()
+        if _forked:
+            _redirect.trust_imported()
     if __name__ == "__main__":
         sys.exit(_main(_redirect))

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from .._model.settings import LIMITS, MODES, Layer, Settings, SettingsError, read_layer, unknown
+from .._model.units import QuantityError, parse_limit
 
 
 def _ini(config: pytest.Config, key: str) -> Any:
@@ -43,7 +44,9 @@ def configured(config: pytest.Config) -> Layer:
     file = config.inipath.name if config.inipath else "the configuration"
     try:
         keys = ["mode", *LIMITS]
-        _refuse_unknown(config, [f"torchperf_{key}" for key in (*keys, "tolerance")])
+        _refuse_unknown(
+            config, [f"torchperf_{key}" for key in (*keys, "tolerance", "against_budget")]
+        )
         arguments = {key: _ini(config, f"torchperf_{key}") for key in keys}
         arguments = {key: value for key, value in arguments.items() if value not in (None, "")}
         arguments["mode"] = config.getoption("torchperf_mode") or arguments.get("mode")
@@ -51,6 +54,15 @@ def configured(config: pytest.Config) -> Layer:
         return read_layer(arguments, f"in {file}", prefix="torchperf_")
     except SettingsError as error:
         raise pytest.UsageError(f"torchperf: in {file}: {error}") from None
+
+
+def against_budget(config: pytest.Config) -> float | None:
+    """The seconds for which `--torchperf-against` may add pairs, if the user has set them."""
+    key = "torchperf_against_budget"
+    try:
+        return parse_limit("time", given)[0] if (given := _ini(config, key)) else None
+    except (SettingsError, QuantityError) as error:
+        raise pytest.UsageError(f"torchperf: {key} is refused: {error}") from None
 
 
 def uses_fixture(item: pytest.Item) -> bool:

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -24,13 +24,14 @@ from ..._model.files import replace_file
 from ..._model.units import plural, seconds
 from ..._reports.text import for_terminal
 from ..._session import roles
-from ..._session.configuration import runs_nothing, timeout_of
+from ..._session.configuration import against_budget, runs_nothing, timeout_of
 from ..._session.gate import GATE
 from .checkout import Checkout, check_out
 from .git import GitError, resolve
 from .pairs import Campaign, ComparedTest
 from .plugin import adopt
 from .redirect import Redirect
+from .starting import Starter
 from .verdicts.comparison import TestComparison
 from .verdicts.findings import unseen_line
 from .verdicts.outcome import Outcome, refused
@@ -72,7 +73,7 @@ def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
 
 class Against:
     def __init__(self, config: pytest.Config, name: str) -> None:
-        self._config = config
+        self._config, self._budget_s = config, against_budget(config)
         try:
             self._reference = resolve(config.rootpath, name)
         except GitError as error:
@@ -86,6 +87,30 @@ class Against:
         handed = getattr(config, "workerinput", {}).get(_HANDOVER)
         if handed is not None and os.path.isdir(handed["meeting"]):
             self._meeting, self._environment = Path(handed["meeting"]), handed["environment"]
+        self._environment = {
+            key: value
+            for key, value in self._environment.items()
+            if not key.startswith(("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", REDIRECT))
+        }
+        #: All that the comparison holds: its folder and its warm parents.
+        self._held = contextlib.ExitStack()
+        config.add_cleanup(self._held.close)
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        return self._held.enter_context(contextlib.closing(Scratch()))
+
+    @cached_property
+    def _starter(self) -> Starter:
+        starter = Starter(self._scratch, self._config.invocation_params.dir, self._environment)
+        return self._held.enter_context(contextlib.closing(starter))
+
+    def pytest_sessionstart(self) -> None:
+        """The first warm parent imports torch while this process does."""
+        config = self._config
+        spread = hasattr(config, "workerinput") or config.getoption("tx", None)
+        if not (spread or runs_nothing(config)):
+            self._starter.warm_up()
 
     def _meeting_place(self) -> Path:
         if self._meeting is None:
@@ -104,8 +129,9 @@ class Against:
         config = self._config
         broken = session.testsfailed and not config.option.continue_on_collection_errors
         items = list(filter(config.stash[GATE].measures, session.items))
-        if items and not (broken or runs_nothing(config)):
-            self._judge(items)
+        with self._held:
+            if items and not (broken or runs_nothing(config)):
+                self._judge(items)
         return (yield)
 
     def _judge(self, items: Sequence[pytest.Item]) -> None:
@@ -126,9 +152,10 @@ class Against:
             silence_s = limit_s and limit_s + _IMPORTS_S
             entries[key] = ComparedTest(key, str(item.path.resolve()), case, silence_s)
         gate.progress.open()
-        with contextlib.closing(Scratch()) as scratch:
+        with self._held:
+            self._held.callback(gate.progress.status, "")
             try:
-                checkout = check_out(self._reference, scratch.folder())
+                checkout = check_out(self._reference, self._scratch.folder())
             except (GitError, OSError) as error:
                 if not hasattr(self._config, "workerinput"):
                     raise _refusal(name, f"it could not be checked out: {error}") from None
@@ -136,8 +163,10 @@ class Against:
                 reason = f"{name} could not be checked out: {error}"
                 failed = encode(refused(reason))
                 return {"outcomes": dict.fromkeys(entries, failed), "summary": [reason]}
-            launcher = partial(self._launches, checkout, scratch)
-            campaign = Campaign(name, launcher, scratch, gate.progress.say)
+            launcher = partial(self._launches, checkout, self._scratch)
+            tree, root = str(self._reference.tree), str(checkout.root)
+            self._starter.exclude(Redirect(tree, root, checkout.shared, ()).moved)
+            campaign = Campaign(name, launcher, self._starter, gate.progress.status, self._budget_s)
             outcomes = campaign.run(list(entries.values()), checkout.unseen())
         compared = sum(bool(outcome.measurements) for outcome in outcomes.values())
         summary = [
@@ -154,7 +183,7 @@ class Against:
         fields = str(self._reference.tree), str(checkout.root), checkout.shared, checkout.changed
         redirect, described = Redirect(*fields), scratch.folder() / "redirect.json"
         described.write_text(json.dumps(fields), encoding="utf-8")
-        plain = {k: v for k, v in self._environment.items() if not k.startswith("PYTEST_XDIST_")}
+        plain = self._environment
         theirs, ours = (
             launch(self._config, scratch.folder(), files, "paired", plain, _SIDE_OPTIONS, move)
             for move in (lambda path: redirect.moved(path) or path, str)

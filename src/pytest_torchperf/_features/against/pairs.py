@@ -1,4 +1,4 @@
-"""Adds pairs of fresh processes until every verdict is in, or the time is up."""
+"""Adds pairs of processes until every verdict is in, or the time is up."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from time import monotonic
 
 from ..._children.messages import Collected, Run
 from ..._children.process import Child, Launch, LostError, Patience
-from ..._children.scratch import Scratch
 from ..._model.units import seconds
+from ..._probes.system.machine_load import usable_cores
 from .alternate import Side, run_test
+from .starting import Starter
 from .verdicts.comparison import TestComparison
 from .verdicts.decision import MOST_PAIRS, common_spread, share_risk
 from .verdicts.findings import conclude
 from .verdicts.outcome import Outcome, dropped, impostor
 
-#: Pairs are added for this long, plus this many times what the first one took.
+#: Unless the user gives a budget, pairs are added for this long, plus
+#: this many times what the first one took.
 BUDGET_S = 60.0
 _BUDGET_PAIRS = 6
 #: A tolerance finer than this needs more pairs, so it stretches the budget, up to threefold.
@@ -31,8 +33,6 @@ UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
 #: After that, a side has this long plus a multiple of the longest that either side has needed.
 GRACE_S = 30.0
 _PACE_FACTOR = 10
-#: Left to itself, glibc moves these thresholds by a process's history, and with them its speed.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 #: The reference's launch and the working tree's, for the given test files.
 _Launcher = Callable[[Sequence[str]], Sequence[Launch]]
 
@@ -72,13 +72,21 @@ def _stretch(waiting: Sequence[ComparedTest]) -> float:
 
 class Campaign:
     def __init__(
-        self, reference: str, launcher: _Launcher, scratch: Scratch, say: Callable[[str], None]
+        self,
+        reference: str,
+        launcher: _Launcher,
+        starter: Starter,
+        say: Callable[[str], None],
+        budget_s: float | None = None,
     ) -> None:
-        self._reference, self._launcher, self._scratch = reference, launcher, scratch
-        self._say = say
+        self._reference, self._launcher, self._starter = reference, launcher, starter
+        self._say, self._budget_s = say, budget_s
         # Its own generator: the tests, or a plugin, may have seeded the global one.
         self._chance = random.Random(os.urandom(16))
         self.pairs = 0
+        #: The side that is started first, which is the luckier one. They take turns at that.
+        self._first = self._chance.randrange(2)
+        self._threads = 1
         #: The longest that a side has needed for a test. Any other may come to pay for the
         #: shared fixtures and imports that it paid for.
         self._longest_s = 0.0
@@ -88,12 +96,16 @@ class Campaign:
         stop = f"{MOST_PAIRS} pairs could not tell it from the tolerance"
         while self.pairs < MOST_PAIRS and (waiting := [each for each in entries if each.open]):
             limit_s = math.inf if budget_s is None else budget_s * _stretch(waiting)
+            if self.pairs and self._budget_s is not None:
+                limit_s = self._budget_s
             if monotonic() - started > limit_s:
-                stop = f"the time for adding pairs ({seconds(limit_s)}) ran out"
+                stop = f"torchperf_against_budget ({seconds(limit_s)}) ran out"
                 break
             self.pairs += 1
             left = f"{len(waiting)} of {len(entries)} tests open"
             self._say(f"against {self._reference}: pair {self.pairs}, {left}")
+            self._first ^= 1
+            self._starter.begin_round(spare_processor=usable_cores() > self._threads)
             shared = [each for each in waiting if not each.case.settings.isolate]
             for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
                 while group:
@@ -114,38 +126,51 @@ class Campaign:
         reason = trouble.reason if trouble.hung else absent
         return Outcome(measurements, reason=reason, died=trouble.died, hung=trouble.hung)
 
-    def _pair(self, group: list[ComparedTest]) -> list[ComparedTest]:
+    def _pair(self, group: list[ComparedTest], *, fresh: bool = False) -> list[ComparedTest]:
         """Run these tests in one pair. Returns those still to run, if a side was lost."""
-        seed = self._chance.randrange(1, 2**31)
         launches = self._launcher(list(dict.fromkeys(entry.file for entry in group)))
+        fresh = fresh or group[0].case.settings.isolate
+        runs = {entry.key: len(entry.case.runs) for entry in group}
+        children = self._starter.start(launches, self._first, fresh=fresh)
         with contextlib.ExitStack() as stack:
-            started = {}
-            for index in self._chance.sample((0, 1), 2):
-                launch = launches[index]
-                variables = {**ALLOCATOR, "PYTHONHASHSEED": str(seed), **launch.environment}
-                child = Child(replace(launch, environment=variables), self._scratch)
-                started[index] = stack.enter_context(contextlib.closing(child))
-            children = [started[0], started[1]]
-            try:
-                group = self._collected(children, group)
-            except LostError as lost:
-                for entry in group:
-                    entry.trouble = self._lost(lost, children, "before any test ran")
-                return []
-            for place, entry in enumerate(group):
-                following = group[place + 1 :]
-                key, case = following[0].key if following else None, entry.case
-                order = Run(entry.key, key, seed, not case.runs, profiled=case.suspected())
-                if not self._test(children, entry, order):
-                    return following
             for child in children:
-                child.tell(Run())
-            for child in children:
-                child.wait()
+                stack.callback(child.close)
+            left = self._visit(children, group)
+        if left is None:
+            return self._pair(group, fresh=True)
+        speculative = children[0].forked and self._starter.speculative
+        if speculative and any(entry.trouble for entry in group):
+            # These ran in the first pair, so the libraries' early import may be to blame.
+            self._starter.give_up()
+            for entry in group:
+                entry.trouble = None
+            return [entry for entry in group if len(entry.case.runs) == runs[entry.key]]
+        return left
+
+    def _visit(self, children: list[Child], group: list[ComparedTest]) -> list[ComparedTest] | None:
+        """None: these forks are not as fresh processes would be, and ran nothing."""
+        try:
+            sides = self._collected(children)
+        except LostError as lost:
+            for entry in group:
+                entry.trouble = self._lost(lost, children, "before any test ran")
+            return []
+        if children[0].forked and not self._starter.is_faithful(sides):
+            return None
+        group, seed = self._shared_by(sides, group), self._chance.randrange(1, 2**31)
+        for place, entry in enumerate(group):
+            following = group[place + 1 :]
+            key, case = following[0].key if following else None, entry.case
+            order = Run(entry.key, key, seed, not case.runs, profiled=case.suspected())
+            if not self._test(children, entry, order):
+                return following
+        for child in children:
+            child.tell(Run())
+        for child in children:
+            child.wait()
         return []
 
-    def _collected(self, children: list[Child], group: list[ComparedTest]) -> list[ComparedTest]:
-        """The tests that both sides have."""
+    def _collected(self, children: list[Child]) -> list[Collected]:
         started = monotonic()
         ours = children[1].hear(UNKNOWN_PACE)
         theirs = children[0].hear(Patience(GRACE_S + _PACE_FACTOR * (monotonic() - started)))
@@ -153,7 +178,11 @@ class Campaign:
             child.pause()
         assert isinstance(theirs, Collected)
         assert isinstance(ours, Collected)
-        for index, message in enumerate((theirs, ours)):
+        return [theirs, ours]
+
+    def _shared_by(self, sides: list[Collected], group: list[ComparedTest]) -> list[ComparedTest]:
+        """The tests that both sides have."""
+        for index, message in enumerate(sides):
             collected = set(message.tests)
             for entry in group:
                 # Asked first, since another version's code may be why a test was not collected.
@@ -195,8 +224,12 @@ class Campaign:
                 entry.trouble = dropped(self._reference, index, side.ending.problem)
         if entry.trouble is None:
             entry.case.add(run)
+            self._starter.learn(*(side.ending.libraries for side in sides))
+            timings = (seen.timing for side in run.snapshots for seen in side.values())
+            self._threads = max([self._threads, *(each.threads for each in timings if each)])
         return True
 
     def _lost(self, lost: LostError, children: list[Child], where: str) -> Outcome:
-        what = f"{lost} {where}\n{lost.output}".rstrip()
+        cause = f": {lost.error}" if lost.error and not lost.hung else ""
+        what = f"{lost} {where}{cause}\n{lost.output}".rstrip()
         return dropped(self._reference, children.index(lost.child), what)

@@ -12,10 +12,12 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
+from ..._children.modules import module_files
 from .copies import Copies
 
 #: Both sides are measured by the same plugin, even in the plugin's own repository.
-_OWN = __name__.partition(".")[0]
+OWN = __name__.partition(".")[0]
+OURS = (OWN, "__main__", "__mp_main__")
 
 
 class Redirect:
@@ -28,6 +30,10 @@ class Redirect:
         self._common -= {self.tree, *self.tree.parents}
         self._copies = Copies(self.tree, self.root, changed)
         self._checked: set[str] = set()
+
+    def trust_imported(self) -> None:
+        """A warm parent's modules were checked there, once for all its children."""
+        self._checked.update(file for _, file in module_files())
 
     def moved(self, path: str) -> str | None:
         """The checkout's counterpart of an absolute path, if that is the working tree's own."""
@@ -50,7 +56,7 @@ class Redirect:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         """Catches what rewriting `sys.path` cannot: editable finders, and paths added later."""
-        if name.partition(".")[0] == _OWN or self not in sys.meta_path:
+        if name.partition(".")[0] == OWN or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -74,15 +80,8 @@ class Redirect:
 
     def stray(self) -> str | None:
         """Why this process does not run the ref's code, if an imported module shows that."""
-        for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] in (_OWN, "__main__", "__mp_main__"):
-                continue
-            try:
-                # Plain attribute access would wake lazy modules.
-                file = object.__getattribute__(module, "__dict__").get("__file__")
-            except AttributeError:
-                continue
-            if not isinstance(file, str) or file in self._checked:
+        for name, file in module_files():
+            if file in self._checked or name.partition(".")[0] in OURS:
                 continue
             if self.moved(file) is not None:
                 return (

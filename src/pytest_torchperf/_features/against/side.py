@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 
 from ..._children.child import ChildPlugin, last_words
 from ..._children.link import Link
-from ..._children.messages import Ended, Run
+from ..._children.messages import Collected, Ended, Run
 from ..._children.orders import Orders
 from ..._model.observation import Observation
 from ..._model.pacing import Pacer
 from ..._session.results import payload_of
 from ..isolate.reruns import forbid_reruns
+from .libraries import Libraries
 from .pacer import TurnPacer
 from .redirect import Redirect
 
@@ -31,11 +34,22 @@ def _seed(seed: int) -> None:
 class PairedChild(ChildPlugin):
     def __init__(self, link: Link, orders: Orders, redirect: Redirect | None) -> None:
         super().__init__(link, orders)
-        self._redirect = redirect
+        self._redirect, self._libraries = redirect, Libraries()
+        _seed(int.from_bytes(os.urandom(4), "big"))  # or all forks would draw alike at collection
+
+    def _unmoved(self, text: str) -> str:
+        redirect = self._redirect
+        return text.replace(str(redirect.root), str(redirect.tree)) if redirect else text
 
     def key(self, item: pytest.Item) -> str:
-        key, redirect = super().key(item), self._redirect
-        return key.replace(str(redirect.root), str(redirect.tree)) if redirect else key
+        key, file = super().key(item), str(item.path.resolve())
+        # The file may have had another name at the ref.
+        return self._unmoved(self._orders.files.get(file, file) + key.removeprefix(file))
+
+    def describe(self, collected: Collected) -> Collected:
+        changed = self._libraries.end_collection()
+        variables = {key: value and self._unmoved(value) for key, value in changed.items()}
+        return replace(collected, stray=self.stray(), variables=variables)
 
     def stray(self) -> str | None:
         return self._redirect.stray() if self._redirect else None
@@ -51,7 +65,8 @@ class PairedChild(ChildPlugin):
         self._problem: str | None = None
         _seed(order.seed)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=nextitem)
-        return Ended(turns.times, turns.cut, self._snapshots, self._problem, self.stray())
+        ended = Ended(turns.times, turns.cut, self._snapshots, self._problem, self.stray())
+        return replace(ended, libraries=self._libraries.new())
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_torchperf_pacer(self) -> Pacer:
@@ -63,6 +78,7 @@ class PairedChild(ChildPlugin):
         return True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._libraries.check_variables()
         if payload := payload_of(report):
             self._snapshots = payload.snapshots
         ran = self._turns.cut or (payload is not None and payload.body_passed)
