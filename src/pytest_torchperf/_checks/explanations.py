@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,12 +10,13 @@ from .._model.evidence import Work
 from .._model.metrics import METRICS
 from .._model.observation import Observation
 from .._model.sweeps import SizeOutcome
-from .._model.units import plural, seconds, show, size
+from .._model.units import plural, seconds, show
 from . import cuda
 from .case import Explanation
 from .denormals import explain_slowdown
 from .footprint import explain_total
 from .profiles import where_it_went
+from .references import source_lines
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
 
@@ -30,12 +32,18 @@ def _parts(work: Work | None, title: str, metric: str) -> dict[str, float]:
 
 
 def largest_parts(work: Work | None, metric: str) -> list[str]:
-    lines, amount = [], _AMOUNTS.get(metric, size)
+    lines, amount = [], _AMOUNTS.get(metric, functools.partial(show, metric))
     for title in ("modules", "operators"):
         parts = sorted(((part, n) for n, part in _parts(work, title, metric).items()), reverse=True)
         if shown := [f"`{name}` {amount(part)}" for part, name in parts[:_SHOWN] if part]:
             lines.append(f"Largest {title}: {', '.join(shown)}")
     return lines
+
+
+def _cost(seen: Observation, metric: str) -> Explanation:
+    lines = source_lines.heaviest(metric, seen.work)
+    causes = [*largest_parts(seen.work, metric), *source_lines.described(metric, lines)]
+    return Explanation(causes, places=source_lines.places(lines))
 
 
 def _hotspots(seen: Observation, metric: str, cure: str = "") -> Explanation:
@@ -99,7 +107,7 @@ _ISOLATE = "It is the whole process's, earlier tests included; isolate=True give
 _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     **dict.fromkeys(("time", "throughput", "read_time", "copy_time"), _time),
     "p95": lambda seen, _: _hotspots(seen, "p95" if seen.tail and seen.tail.slow else "time"),
-    **dict.fromkeys(COSTS, lambda seen, metric: Explanation(largest_parts(seen.work, metric))),
+    **dict.fromkeys(COSTS, _cost),
     **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
     "warmup": _warmup,
     "startup": _startup,

@@ -52,6 +52,21 @@ class Cost:
     allocated: float = 0
     peak_memory: float = 0
     model_memory: float = 0
+    hidden_syncs: float = 0
+    collectives: float = 0
+    collective_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of the user's, as "file.py:12" and its text; and the library's line under it."""
+
+    place: str
+    text: str
+    library_place: str = ""
+    library_text: str = ""
+    #: Its backward is included.
+    operators: dict[str, Cost] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,9 @@ class Work:
     #: By dotted path in the model; the root's class name for its own work, "" outside any module.
     modules: dict[str, Cost] = field(default_factory=dict)
     operators: dict[str, Cost] = field(default_factory=dict)
+    lines: tuple[Line, ...] = ()
+    #: What a baseline has in place of `lines`: their counts, by a digest of their text.
+    marks: dict[str, tuple[float, ...]] = field(default_factory=dict)
     #: The bytes of `total_memory`, by kind.
     memory: dict[str, int] = field(default_factory=dict)
     #: Reads of tensor values, by "file.py:12: source text".

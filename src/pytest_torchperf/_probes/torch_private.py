@@ -181,3 +181,14 @@ DRIVER_START = "torch._C:_{}_getDeviceCount"
 COMPILER, GRAPH_REPLAYS = "torch._dynamo", "torch._inductor.cudagraph_trees"
 # only a compiled model has this child, and not every state dict has this attribute.
 COMPILED_CHILD, STATE_VERSIONS = "_orig_mod", "_metadata"
+FSDP_STATE = "_get_fsdp_state"
+
+
+def fsdp_shards(module: Any) -> dict[int, Any]:
+    """By the `id` of each gathered weight, its shard. Older releases have one group a module."""
+    state = getattr(module, FSDP_STATE)()
+    groups = getattr(state, "_fsdp_param_groups", None) or [
+        getattr(state, "_fsdp_param_group", None)
+    ]
+    weights = (each for group in groups for each in getattr(group, "fsdp_params", ()))
+    return {id(getattr(each, "_unsharded_param", None)): each.sharded_param for each in weights}

@@ -11,7 +11,9 @@ from ..._model.evidence import Cost, Work
 from ..._model.footprint import KINDS
 from ..._model.observation import Observation
 from ..._model.results import Change, Scope
+from ..._model.source import code_of
 from ..._model.units import count, show
+from . import source_lines
 from .checkpoint_parts import INDEX, SLIGHT, gained
 
 COSTS = tuple(member.name for member in fields(Cost))
@@ -23,15 +25,16 @@ _ROWS = 5
 _PARTS = {"weights": "model_memory", "activations": "peak_memory"}
 #: A parent is named instead of its parts unless this few of them hold this much of its change.
 _FEW, _MOST = 3, 0.8
-_LINE_NUMBER = re.compile(r":\d+(?=: |$)")
+_LINE_NUMBER = re.compile(r":\d+$")
 
 #: Before and after, by name.
 _Pairs = dict[str, tuple[float, float]]
 
 
 def without_line(place: str) -> str:
-    """A source line by its file and text alone, which survive edits above it."""
-    return _LINE_NUMBER.sub("", place, count=1)
+    """A source line by its file and code alone, which survive edits around it."""
+    file, colon, text = place.partition(": ")
+    return _LINE_NUMBER.sub("", file) + colon + code_of(text)
 
 
 def syncs_by_text(work: Work) -> dict[str, float]:
@@ -132,17 +135,19 @@ def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
     return {places[text]: (old.get(text, 0), new[text]) for text in risen}
 
 
-def _by_kind(
-    before: Observation, after: Observation, old: Work, new: Work, direction: float
-) -> tuple[list[str], list[Change]]:
-    """The kinds of memory that moved, and then where the one that moved most did."""
+def _kinds(old: Work, new: Work, direction: float) -> list[Change]:
     pairs: dict[str, _Pairs] = {k: {k: (old.memory.get(k, 0), new.memory.get(k, 0))} for k in KINDS}
-    kinds = _ranked("total_memory", "module", pairs, direction)
-    lines = [_line(change).removeprefix("module ") for change in kinds]
+    return _ranked("total_memory", "module", pairs, direction)
+
+
+def _part_that_moved(
+    before: Observation, after: Observation, kinds: list[Change], direction: float
+) -> str:
+    """The metric that tells more of the kind of memory that moved most, if there is one."""
     part = _PARTS.get(kinds[0].name, "") if kinds else ""
-    if (after.metrics.get(part, 0) - before.metrics.get(part, 0)) * direction > 0:
-        lines += blame(part, before, after)[0]
-    return lines, []
+    return (
+        part if (after.metrics.get(part, 0) - before.metrics.get(part, 0)) * direction > 0 else ""
+    )
 
 
 def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
@@ -154,7 +159,10 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
         risen = risen_reads(old, new)
         return [f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()], []
     if old and new and metric == "total_memory":
-        return _by_kind(before, after, old, new, direction)
+        kinds = _kinds(old, new, direction)
+        part = _part_that_moved(before, after, kinds, direction)
+        lines = [_line(change).removeprefix("module ") for change in kinds]
+        return lines + (blame(part, before, after)[0] if part else []), []
     if old is None or new is None or metric not in COSTS:
         return [], []
     groups = {
@@ -169,7 +177,21 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
     lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
     if metric == "peak_memory" and len({change.after > change.before for change in modules}) > 1:
         lines.insert(0, "The peak has moved. Held at it, then and now:")
-    return [*lines, *map(_line, operators)], [*modules, *operators]
+    grown = source_lines.grown(metric, old, new) if direction > 0 else []
+    lines = [*source_lines.described(metric, grown, "+"), *lines, *map(_line, operators)]
+    return lines, [*modules, *operators]
+
+
+def blamed_places(metric: str, before: Observation, after: Observation) -> list[str]:
+    """The source lines that `blame` names for a rise."""
+    old, new = before.work, after.work
+    if old is None or new is None:
+        return []
+    if metric == "syncs":
+        return [*map(Work.place_of, risen_reads(old, new))]
+    if metric == "total_memory":
+        metric = _part_that_moved(before, after, _kinds(old, new, 1), 1)
+    return source_lines.places(source_lines.grown(metric, old, new))
 
 
 def _listed(names: Sequence[str]) -> str:

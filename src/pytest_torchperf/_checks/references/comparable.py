@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._model.evidence import Work, architecture
 from ..._model.observation import Observation
-from .blame import row_of, syncs_by_text
+from .blame import row_of, syncs_by_text, without_line
 from .unevenness import ranks
 
 _SHAPES_SHOWN = 2
@@ -85,8 +85,9 @@ def chance(before: Observation, after: Observation) -> str | None:
     old, new = before.work, after.work
     if old is None or new is None:
         return None
+    decided = {without_line(place): path for place, path in old.decisions.items()}
     for place, path in new.decisions.items():
-        if old.decisions.get(place, path) != path:
+        if decided.get(place, path) != path:
             return f"the work depends on data or chance, and took another path at {place}"
     if line := _repeated_read(old, new):
         return f"the work may depend on data or chance: a loop changed its length at {line}"

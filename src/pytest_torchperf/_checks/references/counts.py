@@ -13,11 +13,19 @@ from ..._model.settings import Settings
 from ..._model.units import percent, show
 from ..case import Explanation
 from ..explanations import explain
-from .blame import COSTS, blame, in_context, risen_reads
+from .blame import COSTS, blame, blamed_places, in_context
 from .comparable import chance, obstacle
 
 #: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
-_TELLING = ("graph_breaks", "recompiles", "syncs", "flops", "allocated", "peak_memory")
+_TELLING = (
+    "graph_breaks",
+    "recompiles",
+    "syncs",
+    "hidden_syncs",
+    "flops",
+    "allocated",
+    "peak_memory",
+)
 _ALL = (name for name, metric in METRICS.items() if metric.tolerance is not None)
 EXACT = tuple(dict.fromkeys((*_TELLING, *_ALL)))
 #: Absent when an earlier test had already compiled the code, which is no change.
@@ -63,6 +71,8 @@ def difference(metric: str, old: float, new: float, reference: str) -> str:
 
 
 def _one_sided(metric: str, old: float | None, new: float | None, reference: str) -> list[Finding]:
+    if metric.startswith("collective") and not (old or new):  # another test left a process group
+        return []
     if new is None:
         if old is None or metric in COMPILED:
             return []
@@ -116,11 +126,9 @@ def compare_counts(
         bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
         evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
         changes += moved
-        why = Explanation(evidence)
+        why = Explanation(evidence, places=blamed_places(metric, before, after) if rose else ())
         if rose:
-            if metric == "syncs" and before.work and after.work:
-                why = Explanation(evidence, places=[*map(Work.place_of, risen_reads(*works))])
-            elif not evidence and not step and accept:  # a ref's side keeps no such evidence
+            if not evidence and not step and accept:  # a ref's side keeps no such evidence
                 why = explain(after, metric)
             evidence = in_context(why.lines, before, after)
         verdict: Verdict

@@ -10,6 +10,7 @@ from ..._checks.references.blame import syncs_by_text
 from ..._checks.references.comparable import Platform, platform_of
 from ..._checks.references.counts import counts_of, tidy
 from ..._checks.references.saved_time import SavedTime, to_save
+from ..._checks.references.source_lines import marks_of
 from ..._model.evidence import Environment, Work
 from ..._model.observation import LASTING, Evidence, Observation
 from .folding import fold, total
@@ -68,6 +69,8 @@ def _stored(work: Work) -> Work:
         syncs={text: tidy(reads) for text, reads in syncs_by_text(work).items()},
         inputs=tuple(sorted(work.inputs)),
         dtypes=tuple(sorted(work.dtypes)),
+        lines=(),
+        marks=marks_of(work),
         devices=(),
         meta_bytes=0,
         autocast=False,

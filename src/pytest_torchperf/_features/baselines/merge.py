@@ -15,7 +15,7 @@ from .entry import Entry
 
 def _substance(work: Work | None) -> object:
     """What stays the same from one run of the same code to the next."""
-    return work and replace(work, decisions={}, varies=False)
+    return work and replace(work, decisions={}, marks={}, varies=False)
 
 
 def _is_other_work(old: Entry, new: Entry) -> bool:

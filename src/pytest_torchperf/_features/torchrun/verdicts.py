@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from ..._checks.references.blame import COSTS
 from ..._model import units
+from ..._model.evidence import Cost, Work
 from ..._model.metrics import badness
-from ..._model.observation import ONE_OFFS
+from ..._model.observation import ONE_OFFS, Observation
 from ..._model.results import VERDICTS, Finding, Judged, finding
 
 #: A rank is called the slowest when it trails by this share of the time, and by this much at least.
@@ -155,6 +157,37 @@ def _without_warmup(record: Judged) -> Judged:
     return Judged(replace(record.seen, metrics=metrics), findings, record.details)
 
 
+def _with_column(table: dict[str, Cost], source: dict[str, Cost], metric: str) -> dict[str, Cost]:
+    parts = {name: getattr(source.get(name, Cost()), metric) for name in table | source}
+    rows = {name: replace(table.get(name, Cost()), **{metric: n}) for name, n in parts.items()}
+    return {name: cost for name, cost in rows.items() if name in table or cost != Cost()}
+
+
+def _worst_work(ranks: list[Observation]) -> Work | None:
+    """The busiest rank's, but with what lies behind each count from the rank that has most."""
+    ranks = sorted(ranks, key=lambda seen: [-seen.metrics.get(m, 0) for m in ("flops", "ops")])
+    if (work := ranks[0].work) is None:
+        return None
+    for metric in (*COSTS, "syncs", "total_memory"):
+        worst = max(ranks, key=lambda seen: seen.metrics.get(metric, 0))
+        if worst is ranks[0] or (own := worst.work) is None:
+            continue
+        if metric == "syncs":
+            work = replace(work, syncs=own.syncs)
+        elif metric == "total_memory":
+            work = replace(work, memory=own.memory)
+        else:
+            known = {(line.place, line.library_place) for line in work.lines}
+            more = [line for line in own.lines if (line.place, line.library_place) not in known]
+            work = replace(
+                work,
+                modules=_with_column(work.modules, own.modules, metric),
+                operators=_with_column(work.operators, own.operators, metric),
+                lines=(*work.lines, *more),
+            )
+    return work
+
+
 def _join(records: Mapping[int, Judged], arrivals: _Arrivals) -> Judged:
     if len(records) > 1 and all(arrivals.values()):
         # Collectives spread a real warm-up to every rank. What only some have was a late start.
@@ -176,10 +209,12 @@ def _join(records: Mapping[int, Judged], arrivals: _Arrivals) -> Judged:
     failures = [sum(found.verdict == "fail" for found in each.findings) for each in everyone]
     shown = everyone[failures.index(max(failures))] if any(failures) else most("time")
     # The first rank's environment, so that a baseline's key does not depend on which was slowest.
-    work, environment = most("flops", "ops").seen.work, everyone[0].seen.environment
+    environment, footprint = everyone[0].seen.environment, most("total_memory").seen.footprint
+    work = _worst_work([each.seen for each in everyone])
     seen = replace(most("time").seen, metrics=metrics, work=work, environment=environment)
+    seen = replace(seen, footprint=footprint)
     findings = [found for name in judged for found in _worst(name, records, culprits.get(name))]
-    joined = Judged(seen, tuple(findings), shown.details)
+    joined = Judged(seen, tuple(findings), replace(shown.details, footprint=footprint))
     return joined if slowest is None else _name_slowest(joined, slowest[1])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ _WRITES_ONLY = (
     *("resize_", "set_", "new_", "slice_scatter", "select_scatter"),
     *("_foreach_copy", "_foreach_zero"),
 )
+_COLLECTIVE = re.compile(
+    r"(\w*c10d\w*|symm_mem|_dtensor)::\w*(gather|reduce|scatter|to_?all|broadcast|barrier|send|recv|p2p)"
+)
 _PACKED = re.compile(r"classes\.[\w.]*(Params|OpContext).*->")
 
 
@@ -41,6 +45,8 @@ class Operator:
     call_kernel: Any = None
     #: It takes the packed weights of a quantized layer, which are no tensors.
     takes_packed: bool = False
+    #: It is a collective, or sends or receives.
+    communicates: bool = False
 
 
 class Call(NamedTuple):
@@ -49,6 +55,8 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     inputs: list[Tensor]
     out: Any
+    #: The collectives that ran inside it.
+    inner: Sequence[Call] = ()
 
 
 def has_kernel(func: Any, key: Any) -> bool:
@@ -76,6 +84,7 @@ def describe(func: Any) -> Operator:
         dynamic=torch.Tag.dynamic_output_shape in func.tags,
         random=torch.Tag.nondeterministic_seeded in func.tags,
         call_kernel=getattr(func, dispatcher.call_kernel),
+        communicates=bool(_COLLECTIVE.match(f"{namespace}::{name}")),
         takes_packed=bool(_PACKED.search(str(getattr(func, dispatcher.schema)))),
     )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..._checks.references import unevenness
+from ..._checks.references.source_lines import COLUMNS
 from ..._model.evidence import Cost, DenormalCount, Work
 from ..._model.footprint import Footprint
 from .. import models
@@ -44,7 +45,7 @@ class Counted:
 
     @property
     def cost(self) -> Cost:
-        return Cost(*(self.metrics[m] for m in ("ops", "flops", "allocated", "peak_memory")))
+        return Cost(**{metric: self.metrics.get(metric, 0) for metric in COLUMNS})
 
 
 def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) -> Counted | None:
@@ -55,14 +56,12 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     known = tools.models.alive()
     paths = models.paths(tally.modules.values(), known)
     names, weights = tally.names(paths), tally.weights.settle(known, paths)
-    work, values, drew_lots = tally.work(names, steps), tally.values, tally.drew_lots()
-    footprint, modules = tally.footprint(names), dict(work.modules)
-    for name, size in weights.items():
-        modules[name] = replace(modules.get(name, Cost()), model_memory=size)
+    work, values, drew_lots = tally.work(names, weights, steps), tally.values, tally.drew_lots()
+    footprint = tally.footprint(names)
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
     return Counted(
         metrics=tally.metrics(steps) | held,
-        work=replace(work, modules=modules, memory=footprint.kinds),
+        work=replace(work, memory=footprint.kinds),
         footprint=footprint,
         made_weights=sum(b.size for b in tally.storages.alive() if b.made and b.kind == "weights"),
         inputs=inputs or next(iter(tally.inputs), ""),

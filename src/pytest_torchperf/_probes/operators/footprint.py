@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from ..._model.footprint import KINDS, Footprint, Kind, Stage
+from .sites import NOWHERE, Site
 
-#: Who made a storage: the module's key or a word, and the operator.
-Maker = tuple[int | str, str]
+#: Who did some work: the module's key or a word, the operator, and the source line.
+Maker = tuple[int | str, str, Site]
+NOBODY: Maker = ("", "", NOWHERE)
 
 #: With more storages than this come and gone, only those at a peak are remembered.
 _MOST_BLOCKS = 200_000
@@ -66,7 +68,7 @@ class Block:
 class _Top:
     level: int = 0
     moment: int = 0
-    maker: Maker = ("", "")
+    maker: Maker = NOBODY
     stage: Stage = "forward"
 
 

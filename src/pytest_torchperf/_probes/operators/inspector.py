@@ -13,7 +13,7 @@ from ..clock import Clock
 from ..modules import ModuleCalls
 from ..patching import Listening, Patch
 from ..torch_private import dispatcher, modes
-from . import keys, stack
+from . import keys, stack, waits
 from .calls import Call, decomposes, describe, tensors
 from .tally import Tally
 
@@ -120,7 +120,7 @@ class Inspector:
                 self._until_closed.enter_context(each)
         # On a CPU these two read values without calling any operator.
         for patch in (Patch.TOLIST, Patch.NUMPY):
-            self._while_active.enter_context(tap(patch, self._on_read))
+            self._while_active.enter_context(tap(patch, self._on_read, self._after_read))
         self._follow_autocast()
         self._while_active.callback(self._switch_off)
         if self._paused:
@@ -148,10 +148,15 @@ class Inspector:
             tally.spoiled = True
         self._switch_off()
 
-    def _on_read(self, *_: object) -> None:
-        if not self.paused:
-            for tally in self._tallies:
-                tally.reads.read()
+    def _on_read(self, *_: object) -> bool:
+        for tally in () if self.paused else self._tallies:
+            tally.reads.read()
+            tally.reading = True
+        return True
+
+    def _after_read(self, *_: object) -> None:
+        for tally in self._tallies:
+            tally.reading = False
 
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -187,13 +192,21 @@ class Inspector:
                     )
                 finally:
                     modes.pop(None)
+        inner: list[Call] = []
         with as_called:
-            out = func(*args, **kwargs)
+            if types and not unseen and waits.has_dtensor(types):
+                modes.push(waits.inside_dtensor(inner))
+                try:
+                    out = func(*args, **kwargs)
+                finally:
+                    modes.pop(None)
+            else:
+                out = func(*args, **kwargs)
         if unseen:
             return out
         with self._lock, clock, private.tensor.no_overrides():
             try:
-                call = Call(operator, args, kwargs, inputs, out)
+                call = Call(operator, args, kwargs, inputs, out, inner)
                 for tally in self._tallies:
                     tally.add(call)
             except Exception as error:

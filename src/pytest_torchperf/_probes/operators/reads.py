@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from types import FrameType
 
+from ..._model.source import code_of
 from ..timing.stacks import TORCH, file_name, is_ours
 
 _OPTIMIZERS = os.path.join(TORCH, "optim") + os.sep
@@ -32,7 +33,7 @@ def _calling_line() -> _Line | None:
     if frame is None:
         return ("backward", 0, "")
     path, number = frame.f_code.co_filename, frame.f_lineno or 0
-    return file_name(frame.f_code), number, linecache.getline(path, number).strip()[:120]
+    return file_name(frame.f_code), number, code_of(linecache.getline(path, number))
 
 
 class Reads:

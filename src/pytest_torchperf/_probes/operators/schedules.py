@@ -91,7 +91,9 @@ class _Stretches(Schedule):
 
     def take(self, counted: Counted, step: Step, length: int) -> None:
         parts = [*self.counted, counted]
-        totals = {metric: sum(part.metrics[metric] for part in parts) for metric in counted.metrics}
+        totals = {
+            metric: sum(part.metrics.get(metric, 0) for part in parts) for metric in counted.metrics
+        }
         largest = max(parts, key=lambda part: part.metrics["allocated"])
         # Stretches that work on one model each use all of it, and those that build one add to it.
         before = self.counted[0].metrics if self.counted else {}

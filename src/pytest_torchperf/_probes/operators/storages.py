@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import torch_private as private
-from .footprint import Block, Ledger, Maker
+from .footprint import NOBODY, Block, Ledger, Maker
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
@@ -37,6 +37,19 @@ def pieces(tensor: Tensor) -> list[Tensor]:
     return [piece for each in inner if isinstance(each, Tensor) for piece in pieces(each)]
 
 
+def bytes_of(tensor: Tensor) -> int:
+    """Of its own values, whatever their storage holds besides."""
+    if tensor.layout is torch.sparse_coo:
+        parts = [each(tensor) for each in private.sparse.require()]
+    elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    else:
+        parts = [tensor]
+    return sum(part.numel() * part.element_size() for part in parts)
+
+
 class Storages:
     """Follows the storages made since it began, and apart from them the older ones in use."""
 
@@ -46,7 +59,9 @@ class Storages:
         self.ledger = Ledger()
         self._levels: Counter[str] = Counter()
         self._live: dict[int, Block] = {}
-        self._references: dict[int, object] = {}
+        self._references: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+        #: The storages that may be resized with no operator.
+        self._elastic: set[int] = set()
         #: The highest peak of any device: when and where it was, and what has been freed since.
         self._top, self._top_clock, self._top_device = 0, 0, ""
         self._freed_since_top: list[Block] = []
@@ -54,12 +69,14 @@ class Storages:
     def __contains__(self, key: int | None) -> bool:
         return key in self._live and self._live[key].made
 
-    def _follow(self, key: int, storage: object, block: Block) -> Block:
+    def _follow(self, key: int, storage: torch.UntypedStorage, block: Block) -> Block:
         self._live[key] = block
         self._references[key] = weakref.ref(storage, partial(self._free, key))
         return block
 
-    def blocks(self, tensor: Tensor, *, new: bool = False) -> Iterator[Block]:
+    def blocks(
+        self, tensor: Tensor, *, new: bool = False, elastic: bool = False
+    ) -> Iterator[Block]:
         """Where its data lies. What is not yet known was there from the start, unless `new`."""
         for piece in pieces(tensor):
             if (storage := storage_of(piece)) is None:
@@ -69,7 +86,12 @@ class Storages:
                 if piece.is_meta:
                     continue
                 born = self.ledger.tick() if new else 0
-                block = self._follow(key, storage, Block(0, str(piece.device), ("", ""), born))
+                block = self._follow(key, storage, Block(0, str(piece.device), NOBODY, born))
+                if elastic:
+                    self._elastic.add(key)
+            elif not block.size and block.spans is None and storage.nbytes():
+                block = self._resize(key, storage)
+                self._elastic.add(key)
             if block.spans is not None and (gained := block.cover(piece, storage.nbytes())):
                 self.ledger.gain(block, gained)
             yield block
@@ -87,15 +109,25 @@ class Storages:
             return size
         if not block.made or size == block.size:
             return 0
-        self.resize(storage)
+        self._resize(key, storage)
         return max(size - block.size, 0)
 
-    def resize(self, storage: torch.UntypedStorage) -> None:
+    def _resize(self, key: int, storage: torch.UntypedStorage) -> Block:
         """One block ends and another begins, so that each has one size all its life."""
-        if (old := self._live.get(key := private.tensor.storage_key(storage))) is not None:
-            self._free(key)
-            block = replace(old, size=storage.nbytes(), born=self.ledger.tick(), died=0, spans=None)
-            self._raise(self._follow(key, storage, block))
+        old = self._live[key]
+        self._free(key)
+        block = replace(old, size=storage.nbytes(), born=self.ledger.tick(), died=0, spans=None)
+        self._raise(self._follow(key, storage, block))
+        return block
+
+    def notice_emptied(self) -> None:
+        """FSDP frees gathered weights by resizing their storage to nothing."""
+        for key in list(self._elastic):
+            storage = self._references[key]() if key in self._references else None
+            if storage is None or not storage.nbytes():
+                self._elastic.discard(key)
+                if storage is not None:
+                    self._resize(key, storage)
 
     def hold_briefly(self, device: str, size: int, maker: Maker) -> None:
         """Memory that an operator held inside and gave back."""

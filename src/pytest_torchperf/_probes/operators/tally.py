@@ -6,7 +6,7 @@ import bisect
 import random
 import weakref
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,16 +21,20 @@ from .. import torch_private as private
 from ..denormals.bits import is_plain
 from ..denormals.census import Values
 from ..devices.reading import on_host
-from . import formulas
+from ..growth.collectives import is_grouped
+from . import formulas, waits
 from .calls import Call, is_dense, tensors
 from .footprint import Maker
 from .reads import Reads
+from .sites import Site, Sites, lines_of
 from .storages import Storages, key_of, pieces
 from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"
 _MOST_INPUTS = 12
+#: These do not add up over steps.
+_LEVELS = ("peak_memory", "model_memory")
 
 
 def signature(*values: Any, depth: int = 3) -> str:
@@ -77,6 +81,13 @@ class Tally:
         self.ops: Counter[Maker] = Counter()
         self.flops: Counter[Maker] = Counter()
         self.allocated: Counter[Maker] = Counter()
+        self.collectives: Counter[Maker] = Counter()
+        self.collective_bytes: Counter[Maker] = Counter()
+        #: Hidden syncs at operators on a device, and at those on the host.
+        self._waits: tuple[Counter[Maker], Counter[Maker]] = Counter(), Counter()
+        #: A read is under way, and its copy to the host is not counted again.
+        self.reading = False
+        self._sites = Sites()
         self.storages = Storages()
         self.weights = Weights(self.storages)
         self.reads = Reads()
@@ -105,8 +116,6 @@ class Tally:
         self._uncounted: set[str] = set()
         self._stack: list[int] = []
         self._ranges: list[bool] = []
-        #: A further batch has come, so a storage not yet seen may not have been there all along.
-        self._refilled = False
         # Autograd numbers its nodes in order, which ties backward work to the module that made it.
         self._node_numbers: list[int] = []
         self._node_owners: list[int | str] = []
@@ -131,7 +140,7 @@ class Tally:
             self._note_owner()
 
     def fetched(self) -> None:
-        self._refilled = bool(self._labels)
+        self.weights.refilled = bool(self._labels)
 
     def _note_owner(self) -> None:
         number, owner = private.autograd.next_number(), self._stack[-1] if self._stack else ""
@@ -167,8 +176,11 @@ class Tally:
 
     def _add_call(self, call: Call, node: Any) -> None:
         operator = call.operator
-        maker = (self._owner(node), operator.name)
-        self.weights.ran_backward |= node is not None
+        maker = (
+            self._owner(node),
+            operator.name,
+            self._sites.now(node, in_module=bool(self._stack)),
+        )
         stage: Stage = "optimizer step" if maker[0] == OPTIMIZER else "forward"
         self.storages.ledger.stage = stage if node is None else "backward"
         if self.values is not None and operator.computes and maker[0] != OPTIMIZER:
@@ -186,8 +198,7 @@ class Tally:
         name = call.operator.name
         # `torch.tensor` makes its storage first, then shows it through lift_fresh.
         if name != "lift_fresh":
-            is_forward = self.storages.ledger.stage == "forward"
-            self.weights.read(call, may_be_new=self._refilled and is_forward)
+            self.weights.read(call, self.storages.ledger.stage)
         if results and (inside := formulas.scratch(name, call.args)):
             self.storages.hold_briefly(str(results[0].device), inside, maker)
         for tensor in results:
@@ -215,6 +226,10 @@ class Tally:
         elif flops:
             self.flops[maker] += flops
         self.random |= operator.random
+        if (rule := waits.WAITS.get(operator.name)) and not self.reading and rule(call):
+            self._waits[waits.is_on_host(call)][maker] += 1
+        for each in (call,) if operator.communicates else call.inner:
+            self._add_collective(each, (maker[0], each.operator.name, maker[2]))
         if operator.name == "_amp_update_scale_" and is_plain(call.args[2]):
             self.skipped |= bool(on_host(call.args[2]))
         if operator.name in _READS:
@@ -225,6 +240,21 @@ class Tally:
             if operator.name != "index" or masked:
                 self.reads.sized_by_data(results[0].numel())
 
+    def _add_collective(self, call: Call, maker: Maker) -> None:
+        self.collectives[maker] += 1
+        if "barrier" not in call.operator.name:
+            self.collective_bytes[maker] += waits.whole_bytes(call.args, call.out)
+
+    def _columns(self) -> dict[str, Counter[Maker]]:
+        """The counts that add up, by metric."""
+        # Where the work has a device, what it does on the host would stay there.
+        hosted = all(device.type in ("cpu", "meta") for device in self.devices)
+        hidden = self._waits[0] + self._waits[1] if hosted else self._waits[0]
+        columns = {"ops": self.ops, "flops": self.flops, "allocated": self.allocated}
+        if self.collectives or is_grouped():
+            columns |= {"collectives": self.collectives, "collective_bytes": self.collective_bytes}
+        return columns | {"hidden_syncs": hidden}
+
     def drew_lots(self) -> str:
         """If Python has had random numbers since the tally began, a fingerprint of them."""
         pairs = zip(self._generators, python_generators(), strict=True)
@@ -233,12 +263,8 @@ class Tally:
 
     def metrics(self, steps: int = 1) -> dict[str, float]:
         """Per step, for a tally that covers several."""
-        totals = {
-            "ops": sum(self.ops.values()),
-            "flops": sum(self.flops.values()),
-            "allocated": sum(self.allocated.values()),
-            "syncs": sum(self.reads.lines.values()),
-        }
+        totals = {metric: sum(column.values()) for metric, column in self._columns().items()}
+        totals["syncs"] = sum(self.reads.lines.values())
         per_step = {name: _share(total, steps) for name, total in totals.items()}
         return {**per_step, "peak_memory": max(self.storages.peaks.values(), default=0)}
 
@@ -253,27 +279,34 @@ class Tally:
     def footprint(self, names: Mapping[int | str, str]) -> Footprint:
         return self.storages.ledger.footprint(self.weights.alive(), names)
 
-    def work(self, names: Mapping[int | str, str], steps: int = 1) -> Work:
+    def work(self, names: Mapping[int | str, str], weights: Mapping[str, int], steps: int) -> Work:
+        """`weights` has the bytes of each module's own."""
         at_peak: Counter[Maker] = Counter()
         for block in self.storages.at_peak():
             at_peak[block.maker] += block.size
-        columns = (self.ops, self.flops, self.allocated, at_peak)
-        by_module: dict[str, list[int]] = {}
-        by_operator: dict[str, list[int]] = {}
-        for index, column in enumerate(columns):
-            for (owner, operator), amount in column.items():
-                by_module.setdefault(names[owner], [0] * 4)[index] += amount
-                by_operator.setdefault(operator, [0] * 4)[index] += amount
+        by_module = defaultdict[str, Counter[str]](Counter)
+        by_operator = defaultdict[str, Counter[str]](Counter)
+        by_site = defaultdict[Site, dict[str, Counter[str]]](lambda: defaultdict(Counter))
+        for metric, column in {**self._columns(), "peak_memory": at_peak}.items():
+            for (owner, operator, site), amount in column.items():
+                by_module[names[owner]][metric] += amount
+                by_operator[operator][metric] += amount
+                by_site[site][operator][metric] += amount
+        for name, size in weights.items():
+            by_module[name]["model_memory"] = size
 
-        def costs(table: dict[str, list[int]]) -> dict[str, Cost]:
-            return {
-                name: Cost(_share(ops, steps), _share(flops, steps), _share(size, steps), peak)
-                for name, (ops, flops, size, peak) in table.items()
-            }
+        def costs(table: Mapping[str, Mapping[str, float]]) -> dict[str, Cost]:
+            if steps > 1:
+                table = {
+                    name: {m: n if m in _LEVELS else _share(n, steps) for m, n in row.items()}
+                    for name, row in table.items()
+                }
+            return {name: Cost(**row) for name, row in table.items()}
 
         return Work(
             modules=costs(by_module),
             operators=costs(by_operator),
+            lines=lines_of({site: costs(table) for site, table in by_site.items()}),
             syncs={line: _share(times, steps) for line, times in self.reads.syncs().items()},
             dtypes=tuple(sorted(str(dtype).removeprefix("torch.") for dtype in self._dtypes)),
             devices=tuple(sorted({device.type for device in self.devices} - {"meta"})),

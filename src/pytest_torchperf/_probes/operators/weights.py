@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._model.footprint import Kind
+from ..._model.footprint import Kind, Stage
 from .. import models
 from .. import torch_private as private
 from .calls import Call, tensors
-from .footprint import Block
-from .storages import Storages, pieces, storage_of
+from .footprint import NOBODY, Block
+from .storages import Storages, bytes_of, pieces, storage_of
 
 
 @dataclass(slots=True, eq=False)
@@ -33,19 +33,6 @@ class _Part:
     gradients: list[Block] = field(default_factory=list)
 
 
-def _bytes(tensor: Tensor) -> int:
-    """Of a tensor that shows no storage."""
-    if tensor.layout is torch.sparse_coo:
-        parts = [each(tensor) for each in private.sparse.require()]
-    elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
-    elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
-        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
-    else:
-        parts = [tensor]
-    return sum(part.numel() * part.element_size() for part in parts)
-
-
 def _unpacked(value: Any, *, half: bool) -> int:
     """Bytes of what a quantized layer has packed. Weights in float16 come out in float32."""
     if isinstance(value, torch.ScriptObject):
@@ -55,7 +42,7 @@ def _unpacked(value: Any, *, half: bool) -> int:
     if not isinstance(value, Tensor):
         return 0
     storage = storage_of(value) if value.is_quantized else None  # it may hold two values a byte
-    size = _bytes(value) if storage is None else storage.nbytes()
+    size = bytes_of(value) if storage is None else storage.nbytes()
     return size // 2 if half and value.dim() > 1 else size
 
 
@@ -68,12 +55,18 @@ class Weights:
         self._opaque: dict[int, Block] = {}
         self._running: list[_Part] = []
         self._sharded = self.ran_backward = False
+        #: A further batch has come, so a storage not yet seen may not have been there all along.
+        self.refilled = False
+        #: By the `id` of a weight that FSDP has gathered, this rank's shard of it.
+        self._shards: dict[int, Tensor] = {}
 
-    def _label(self, tensor: Tensor, kind: Kind, *, used: bool) -> list[Block]:
-        blocks = list(self._storages.blocks(tensor))
+    def _label(
+        self, tensor: Tensor, kind: Kind, *, used: bool, gathered: bool = False
+    ) -> list[Block]:
+        blocks = list(self._storages.blocks(tensor, new=gathered, elastic=gathered))
         for piece in () if blocks or kind != "weights" else pieces(tensor):
             if not piece.is_meta:
-                blocks.append(self._without_storage(id(piece), _bytes(piece), str(piece.device)))
+                blocks.append(self._without_storage(id(piece), bytes_of(piece), str(piece.device)))
         for block in blocks:
             block.used |= used
             if block.kind != "weights":
@@ -82,7 +75,7 @@ class Weights:
 
     def _without_storage(self, key: int, size: int, device: str) -> Block:
         if key not in self._opaque:
-            self._opaque[key] = Block(size, device, ("", ""), 0, kind="weights")
+            self._opaque[key] = Block(size, device, NOBODY, 0, kind="weights")
             self._storages.ledger.gain(self._opaque[key], size)
         return self._opaque[key]
 
@@ -96,7 +89,10 @@ class Weights:
         self._parts.append(part)
         if not models.is_built(module):
             return part
-        for _, tensor in models.own_tensors(module):
+        if hasattr(type(module), private.FSDP_STATE):
+            self._shards |= private.fsdp_shards(module)
+        for _, registered in models.own_tensors(module):
+            tensor = self._shards.get(id(registered), registered)
             part.weights += self._label(tensor, "weights", used=False)
             self._sharded |= hasattr(tensor, "placements")
             if tensor.requires_grad and tensor.is_leaf and tensor.grad is not None:
@@ -115,17 +111,24 @@ class Weights:
     def leave(self) -> None:
         del self._running[-1:]
 
-    def read(self, call: Call, *, may_be_new: bool) -> None:
+    def read(self, call: Call, stage: Stage) -> None:
         """Notes an operator's arguments."""
-        blocks = self._storages.blocks
+        blocks, gathered = self._storages.blocks, self._sharded and stage != "optimizer step"
+        new = gathered or (self.refilled and stage == "forward")
+        self.ran_backward |= stage == "backward"
+        if self._sharded:
+            self._storages.notice_emptied()
         for tensor in call.inputs:
             if type(tensor) is not Tensor and isinstance(tensor, nn.Parameter):
-                self._label(tensor, "weights", used=True)
+                self._label(tensor, "weights", used=True, gathered=gathered)
             else:
-                for block in blocks(tensor, new=may_be_new):
+                for block in blocks(tensor, new=new, elastic=gathered):
                     block.used = True
         if call.operator.takes_packed:
             self._read_packed(call)
+        elif call.operator.communicates and stage == "backward" and not self._sharded:
+            # DDP's buckets.
+            self.accumulated(call.inputs if "allreduce" in call.operator.name else ())
 
     def _read_packed(self, call: Call) -> None:
         for arg in call.args:
@@ -167,8 +170,9 @@ class Weights:
     def settle(self, known: list[nn.Module], paths: Mapping[int, str]) -> Counter[str]:
         """Once the step is over: the bytes of weights by module, each storage once."""
         with private.tensor.no_overrides():
-            for model in models.roots(known):
+            for model in models.roots(each for each in known if id(each) not in self._by_id):
                 self._part(model)
+        self._shards.clear()
         parts, owners = self._in_use(), dict[Block, str]()
         unnamed = (p.module() for p in parts if p.weights and id(p.module()) not in paths)
         if others := [module for module in unnamed if module is not None]:
