@@ -94,7 +94,7 @@ def test_caches_that_the_first_pair_filled_do_not_hold_a_verdict_open():
 
 def advised(case):
     text = "\n".join(found.message for found in findings(case).values())
-    return [json.loads(each) for each in re.findall(r"tolerance=(\{.*?\})", text)], text
+    return [json.loads(each) for each in set(re.findall(r"tolerance=(\{.*?\})", text))], text
 
 
 @pytest.mark.parametrize(

@@ -144,14 +144,17 @@ def test_annotations_stay_within_githubs_limit():
 
 def test_an_annotation_points_at_the_blamed_line_from_the_repositorys_root(tmp_path):
     found = made_up.over("syncs", 2, 1, "100% more", "my_test_model.py:9, test_model.py:31: x")
-    found = dataclasses.replace(found, places=("my_test_model.py:9", "test_model.py:31"))
+    found = dataclasses.replace(found, blamed="src/net.py:31")
     test = made_up.result("test_a", made_up.measured("forward", found), outcome="failed")
     environ = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tmp_path)}
     assert github.publish(Report([test]), tmp_path / "lib", environ) == [
-        "::error file=lib/test_model.py,line=31,title=torchperf%3A test_model.py%3A%3Atest_a"
+        "::error file=lib/src/net.py,line=31,title=torchperf%3A test_model.py%3A%3Atest_a"
         "::forward: 100%25 more%0A  my_test_model.py:9, test_model.py:31: x"
     ]
     assert github.publish(Report([test]), tmp_path, {}) == []
+    found = dataclasses.replace(found, blamed="../../elsewhere/net.py:31")
+    test = made_up.result("test_a", made_up.measured("forward", found), outcome="failed")
+    assert "file=lib/test_model.py,line=7," in github.annotate(Report([test]), "lib")[0]
 
 
 @pytest.mark.parametrize(("room", "fits"), [(2**20 - 9, True), (3000, True), (20, False)])

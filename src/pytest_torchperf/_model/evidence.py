@@ -100,6 +100,8 @@ class Work:
     #: Bytes of tensors made on the meta device, which no count of memory holds.
     meta_bytes: int = 0
     autocast: bool = False
+    #: How the work was set up, as {"checkpointing": "on"}. What does not apply is absent.
+    switches: dict[str, str] = field(default_factory=dict)
     #: How tensor values steered the code, by "file.py: source text". Where two runs share a key
     #: but not its value, the data took another path and a difference in counts may be chance.
     decisions: dict[str, str] = field(default_factory=dict)

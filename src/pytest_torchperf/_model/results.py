@@ -32,6 +32,9 @@ class StoredFinding:
     message: str
     code: str = ""
     places: tuple[str, ...] = ()
+    blamed: str = ""
+    before: float | None = None
+    accept: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,20 @@ class Finding:
     culprit: str = ""
     #: The source lines that it blames, as "file.py:12".
     places: tuple[str, ...] = ()
+    #: The first of them that is the user's, as a path from the root directory: "src/net.py:12".
+    blamed: str = ""
+    #: Where it differs from a baseline or a ref: the value there, and the line that says how to
+    #: accept this one. A test's findings that have such a line are told as one story.
+    before: float | None = None
+    accept: str = ""
+
+    @property
+    def body(self) -> list[str]:
+        return [*self.causes, *filter(None, [self.cure]), *self.remarks]
 
     @property
     def lines(self) -> list[str]:
-        return [self.headline, *self.causes, *filter(None, [self.cure]), *self.remarks]
+        return [self.headline, *self.body, *filter(None, [self.accept])]
 
     @property
     def message(self) -> str:
@@ -67,13 +80,15 @@ class Finding:
 
     def stored(self) -> StoredFinding:
         figures = (self.metric, self.verdict, self.value, self.limit, self.unit)
-        return StoredFinding(*figures, self.message, self.code, self.places)
+        rest = (self.code, self.places, self.blamed, self.before, self.accept)
+        return StoredFinding(*figures, self.message, *rest)
 
     @classmethod
     def restored(cls, stored: StoredFinding) -> Finding:
-        headline, *causes = stored.message.split("\n")
+        headline, *causes = stored.message.removesuffix(f"\n{stored.accept}").split("\n")
         figures = (stored.metric, stored.verdict, stored.value, stored.limit, stored.unit)
-        return cls(*figures, headline, tuple(causes), code=stored.code, places=stored.places)
+        found = cls(*figures, headline, tuple(causes), code=stored.code, places=stored.places)
+        return replace(found, blamed=stored.blamed, before=stored.before, accept=stored.accept)
 
 
 def finding(

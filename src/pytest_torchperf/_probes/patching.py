@@ -64,6 +64,11 @@ class Patch(enum.Enum):
     FORK = "os:register_at_fork", "always", "hooks keep measuring out of a forked child"
     TRACER = "sys:settrace", "in `forward`'s repeats", "coverage and debuggers are paused"
     CALL_PROFILER = "sys:setprofile", "in `forward`'s repeats", "profilers are paused"
+    SWITCHING = (
+        "sys:setswitchinterval",
+        "in steps that are well over a limit on time",
+        "the sampler gets to see short stretches of Python",
+    )
     FINDER = "sys:meta_path", "in a child process", "it finds the right copy of the code"
     BENCHMARK = (
         "pytest_benchmark.fixture:BenchmarkFixture",

@@ -10,6 +10,7 @@ from .._model.units import plural
 from . import text, triage
 from .document import Report
 from .markdown import COMMENT_BYTES, to_markdown
+from .story import in_order, told
 from .triage import ReportedTest
 
 #: GitHub shows this many annotations of each kind for a step, and drops the rest.
@@ -31,17 +32,22 @@ def _command(kind: str, message: str, **properties: object) -> str:
     return f"::{kind} {listed}::{_data(message[:_MESSAGE_CHARACTERS])}"
 
 
+def _path(prefix: str, file: str) -> str:
+    return Path(os.path.normpath(Path(prefix, file))).as_posix()
+
+
 def _annotation(kind: str, entry: ReportedTest, prefix: str) -> str:
-    """On the first line of the test's file that a failure blames, or else on the test's first."""
+    """On the first line of the user's that the story blames, or else on the test's first."""
     test, failures = entry.test, entry.findings("fail")
-    message, title = "\n".join(text.described(*each) for each in failures), f"torchperf: {test.id}"
-    if not test.path:
+    message, title = told(failures), f"torchperf: {test.id}"
+    blamed = (found.blamed.rpartition(":")[::2] for _, found in in_order(failures))
+    # GitHub has no page for a file outside the repository.
+    inside = (at for at in blamed if not _path(prefix, at[0]).startswith("../"))
+    lines = ((file, int(line[:9])) for file, line in inside if line.isdecimal())
+    file, line = next(lines, (test.path, max(test.line, 1)))
+    if not file:
         return _command(kind, message, title=title)
-    path = Path(os.path.normpath(Path(prefix, test.path)))
-    places = (at.rpartition(":") for _, found in failures for at in found.places)
-    blamed = (int(line[:9]) for file, _, line in places if file == path.name and line.isdecimal())
-    line = next(blamed, max(test.line, 1))
-    return _command(kind, message, file=path.as_posix(), line=line, title=title)
+    return _command(kind, message, file=_path(prefix, file), line=line, title=title)
 
 
 def _internal(tests: list[ReportedTest]) -> list[str]:

@@ -12,6 +12,7 @@ from .._model.results import Finding
 from .._model.units import plural
 from . import text, triage
 from .document import GENERATOR, Report
+from .story import told
 from .triage import ReportedTest
 
 #: GitHub refuses a comment of more than 65,536 characters.
@@ -46,8 +47,7 @@ class _Section:
 
 
 def _findings(entry: ReportedTest, findings: list[tuple[str, Finding]]) -> str:
-    body = [text.described(name, found) for name, found in findings]
-    explanation = _block("\n".join(body)) if body else f"{entry.cause_outside}\n\n"
+    explanation = _block(told(findings)) if findings else f"{entry.cause_outside}\n\n"
     return f"#### {_code(entry.test.id)}\n\n{explanation}"
 
 

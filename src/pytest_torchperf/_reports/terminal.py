@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .._model.results import Finding
 from .._model.units import plural
 from . import table, text, triage
 from .document import Report
+from .story import Named, story
 from .text import Line, Tone, shortened, wrapped
 from .triage import Group, ReportedTest
 
@@ -33,17 +33,18 @@ class _Part(NamedTuple):
     short: Callable[[int], list[Line]]
 
 
-def _finding(name: str, found: Finding, width: int, *, causes: bool) -> Iterator[Line]:
-    headline, *rest = map(text.plain, found.lines)
-    yield from wrapped(f"{text.plain(name)}: {headline}", width, 2)
-    for line in rest if causes else ():
-        # A command is for pasting, so it stays on one line.
-        yield from wrapped(line, width + len(line) * ("--torchperf-update" in line), 4)
+def _story(findings: Named, width: int, *, causes: bool) -> Iterator[Line]:
+    for is_headline, line in story(findings):
+        if is_headline:
+            yield from wrapped(line, width, 2)
+        elif causes:
+            # A command is for pasting, so it stays on one line.
+            yield from wrapped(line, width + len(line) * ("--torchperf-update" in line), 4)
 
 
 def _group(group: Group, width: int, *, causes: bool) -> list[Line]:
     name = shortened(text.plain(group.test), max(width - len(group.others), width // 2))
-    body = _finding(group.measurement, group.found, width, causes=causes)
+    body = _story([(group.measurement, group.found)], width, causes=causes)
     return [Line(name + group.others), *body]
 
 
@@ -76,8 +77,7 @@ def _listing(
     def whole() -> Iterator[Line]:
         for entry, findings in listed:
             yield Line(shortened(text.plain(entry.test.id), width))
-            for name, found in findings:
-                yield from _finding(name, found, width, causes=causes)
+            yield from _story(findings, width, causes=causes)
             if not findings and entry.cause_outside:
                 yield from wrapped(entry.cause_outside, width, 2)
 

@@ -18,7 +18,9 @@ from .._model.pacing import Pacer
 from .._model.results import Judged
 from .._model.settings import Settings
 from .._probes.instruments import Instruments
-from .._reports.text import described, for_terminal
+from .._reports.story import told
+from .._reports.text import for_terminal
+from .blamed import located
 from .hooks import Reference
 from .payload import Payload
 from .progress import Progress
@@ -95,11 +97,12 @@ class TestRun:
         first = results[0].name if results else None
         more += [(first, found) for found in error_findings(errors.first, strict=strict)]
         results = unused_limits.placed(results, more)
+        results = located(results, self._item.config.rootpath, self._item.path)
 
         failures = (
             (each.name, f) for each in results for f in each.findings if f.verdict == "fail"
         )
-        text = for_terminal("\n".join(described(*each) for each in failures))
+        text = for_terminal(told(list(failures)))
         fails = bool(text) and body_passed and settings.mode == "gate"
         self.judged, self.aside = judged, "" if fails else text
         self.payload = Payload(

@@ -15,6 +15,7 @@ from ..._model.source import code_of
 from ..._model.units import count, show
 from . import source_lines
 from .checkpoint_parts import INDEX, SLIGHT, gained
+from .switches import rethreaded, switched
 
 COSTS = tuple(member.name for member in fields(Cost))
 #: `blocks.*` is the sum of the modules under `blocks` that have no row of their own.
@@ -231,4 +232,4 @@ def in_context(lines: list[str], before: Observation, after: Observation) -> lis
     if changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name]):
         moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
         others.append(f"Versions changed: {_listed(moved)}.")
-    return [*likely, *lines, *others]
+    return [*switched(before, after), *likely, *lines, *others, *rethreaded(before, after)]

@@ -147,7 +147,9 @@ def compare_counts(
         else:
             verdict, advice = "pass", ""
             lines = [f"{headline} ({bound})" + (f"; {luck}" if luck else "")]
-        cure = f"{advice}: {accept}" if accept and advice else ""
-        found = finding(metric, verdict, *lines, cure=cure, value=new, limit=limit)
-        findings.append(replace(found, places=tuple(why.places)))
+        found = finding(metric, verdict, *lines, value=new, limit=limit)
+        if verdict != "pass":
+            command = f"{advice}: {accept}" if accept else ""
+            found = replace(found, before=old, accept=command, places=tuple(why.places))
+        findings.append(found)
     return findings, changes

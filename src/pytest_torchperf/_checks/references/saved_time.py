@@ -16,6 +16,7 @@ from ..doubts import interference, undisturbed
 from ..explanations import explain
 from .comparable import platform_of
 from .counts import allowance, difference
+from .switches import switched
 
 #: Caches and clock speed alone move a short call by this much between processes.
 _TINY_S = 50e-6
@@ -104,6 +105,14 @@ def saved_here(times: Iterable[SavedTime], snapshot: Observation, threads: int) 
     return next((saved for saved in times if (saved.machine, saved.threads) == here), None)
 
 
+def with_threads(then: Observation, times: Iterable[SavedTime], now: Observation) -> Observation:
+    """A baseline with the threads that it had on this machine. Another machine's are no switch."""
+    here = [saved.threads for saved in times if saved.machine == machine_of(now)]
+    if now.timing is None or not here or now.timing.threads in here:
+        return then
+    return replace(then, timing=replace(now.timing, threads=here[0]))
+
+
 def limit_of(saved: SavedTime, rule: TimeRule) -> float:
     return max(rule.tolerance.limit(saved.time), saved.time + _TINY_S)
 
@@ -163,8 +172,9 @@ def judge_time(
     *,
     luck: str | None,
     accept: str,
+    then: Observation | None = None,
 ) -> Finding:
-    """`luck` says why the work itself may differ by chance."""
+    """`luck` says why the work itself may differ by chance. `then` is the rest of the baseline."""
     time, limit = now.metrics["time"], limit_of(saved, rule)
     bound = allowance("time", rule.tolerance)
     if limit > rule.tolerance.limit(saved.time):
@@ -173,26 +183,27 @@ def judge_time(
     lines = [f"{headline} (limit {seconds(limit)}, {bound})"]
     slowness = _slowness(saved, timing)
     verdict: Verdict = "inconclusive"
-    why = explain(now, "time") if time > limit else Explanation()
+    why, command = explain(now, "time") if time > limit else Explanation(), ""
+    switches = switched(then, now) if then else []
     if time <= limit and slowness * _SLOW_THEN < 1 and time / slowness > limit:
         lines.append(f"The machine ran {1 / slowness:.2f}x slower when the time was saved.")
     elif time <= limit and is_faster(saved, now, timing, rule):
         verdict = "note"
-        lines = [f"{headline}: an improvement", f"The baseline can be tightened: {accept}"]
+        lines, command = [f"{headline}: an improvement"], f"The baseline can be tightened: {accept}"
     elif time <= limit:
         verdict = "pass"
     elif doubt := luck or _doubt(saved, now, timing, rule):
-        lines += [f"Undecided: {doubt}.", *why.causes[:1]]
+        lines += [f"Undecided: {doubt}.", *switches, *why.causes[:1]]
         lines.append("--torchperf-against=REF times both versions side by side.")
     else:
         verdict = "fail"
-        lines += why.causes
+        lines += [*switches, *why.causes]
         if timing.samples > 1 and timing.fastest_s > limit:
             lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
         lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
-        lines.append(f"To accept the change, on this kind of machine: {accept}")
+        command = f"To accept the change, on this kind of machine: {accept}"
     found = finding("time", verdict, *lines, value=time, limit=limit, code=SAVED_TIME)
-    return replace(found, places=tuple(why.places))
+    return replace(found, before=saved.time, accept=command, places=tuple(why.places))
 
 
 def is_faster(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> bool:

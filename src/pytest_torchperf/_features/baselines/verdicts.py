@@ -14,6 +14,7 @@ from ..._checks.references.saved_time import (
     machine_of,
     saved_here,
     time_rule,
+    with_threads,
 )
 from ..._checks.references.strict import is_uncompared, strictly
 from ..._model.evidence import Cost
@@ -101,7 +102,7 @@ class Baseline:
         return [finding(metric, "no_baseline", text, cure=cure, value=counts[metric])]
 
     def _counts(self, now: Observation, entry: Entry) -> tuple[list[Finding], list[Change]]:
-        then = entry.snapshot()
+        then = with_threads(entry.snapshot(), entry.times, now)
         found, changes = compare_counts(
             now.name, then, now, self.settings, reference="the baseline", accept=self.accept
         )
@@ -123,7 +124,8 @@ class Baseline:
             return []
         saved = saved_here(entry.times, now, timing.threads)
         if saved is not None and not blocked:
-            return [judge_time(saved, now, timing, rule, luck=luck, accept=self.accept)]
+            then = entry.snapshot()
+            return [judge_time(saved, now, timing, rule, luck=luck, accept=self.accept, then=then)]
         other, time = saved or entry.times[0], now.metrics["time"]
         reason = blocked or (
             f"it was saved on {other.machine} with {plural(other.threads, 'thread')}, "

@@ -39,6 +39,10 @@ class CountProbe(Probe):
         if fate == "drop":
             self.abort()
         elif fate == "take" and (tally := self._stop()) is not None:
+            # A graph that was fused whole calls no operator in which to notice it.
+            tally.switches.compiled |= not tally.ops and any(
+                end.compile_s > start.compile_s for start, end in self.scope.spans
+            )
             step.counted = count(self.scope.tools, tally, self._inputs, length)
             step.values = tally.values
             if step.counted is not None:

@@ -28,6 +28,7 @@ from .footprint import Maker
 from .reads import Reads
 from .sites import Site, Sites, lines_of
 from .storages import Storages, key_of, pieces
+from .switches import Switches
 from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
@@ -91,6 +92,7 @@ class Tally:
         self.storages = Storages()
         self.weights = Weights(self.storages)
         self.reads = Reads()
+        self.switches = Switches()
         self.values = Values() if scan else None
         self.copies: Counter[str] = Counter()
         self.devices: set[torch.device] = set()
@@ -131,6 +133,7 @@ class Tally:
             self._labels.append(label)
         self._stack.append(key)
         self.weights.enter(module)
+        self.switches.enter(module)
         self._note_owner()
 
     def leave(self, module: nn.Module, raised: bool) -> None:
@@ -191,6 +194,7 @@ class Tally:
         self._add_memory(call, results, maker)
         if operator.counted:
             self._add_work(call, results, maker)
+            self.switches.add(operator.name, results, node, in_optimizer=maker[0] == OPTIMIZER)
             if node is None and maker[0] != OPTIMIZER:
                 self._grad_modes[grad_mode()] += 1
 
@@ -303,6 +307,7 @@ class Tally:
                 }
             return {name: Cost(**row) for name, row in table.items()}
 
+        ran = {names[key]: module for key, module in self.modules.items()}
         return Work(
             modules=costs(by_module),
             operators=costs(by_operator),
@@ -314,6 +319,7 @@ class Tally:
             uncounted=tuple(sorted(self._uncounted)),
             decisions=self.reads.decisions(),
             autocast=self.autocast,
+            switches=self.switches.found(ran, autocast=self.autocast),
             meta_bytes=self.meta_bytes // steps,
         )
 

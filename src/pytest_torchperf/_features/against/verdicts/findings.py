@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from ...._checks.case import Explanation
 from ...._checks.profiles import compare_profiles
-from ...._checks.references.counts import compare_counts, counts_of
+from ...._checks.references.counts import compare_counts
+from ...._checks.references.switches import rethreaded, switched
 from ...._model.metrics import Tolerance
 from ...._model.results import Change, Finding, Interval, LineTime, finding
 from ...._model.units import percent, plural, seconds
@@ -70,12 +71,10 @@ def _causes(
         f"`{module}` takes {seconds(new)} of its own, up from {seconds(old)}."
         for module, old, new in slowed[:_MODULES_SHOWN]
     ]
-    for old, new in sides[:1]:
-        if old.timing and new.timing and old.timing.threads != new.timing.threads:
-            lines.append(f"Threads went from {old.timing.threads} to {new.timing.threads}.")
+    switches = [line for pair in sides[:1] for line in (*switched(*pair), *rethreaded(*pair))]
     sampled = [(old.hotspots.get("time", ()), new.hotspots.get("time", ())) for old, new in sides]
     why, judged.profile = compare_profiles(sampled, before_s, before_s + slowdown_s)
-    return replace(why, causes=[*why.causes, *lines])
+    return replace(why, causes=[*switches, *why.causes, *lines])
 
 
 def _clock(
@@ -100,38 +99,43 @@ def _clock(
     elif decision.verdict == "inconclusive":
         why = "it varies too much from one process to the next" if decision.hopeless else stop
         lines.append(f"Undecided, because {why}.")
-    return cause.on(finding(metric, decision.verdict, *lines, value=after, limit=limit))
+    found = finding(metric, decision.verdict, *lines, value=after, limit=limit)
+    return cause.on(replace(found, before=before))
 
 
-def _wide_enough(case: TestComparison, name: str, found: Finding) -> str | float:
-    """A tolerance that admits this failure, with room for a clock's noise."""
+def _wide_enough(case: TestComparison, name: str, found: Finding) -> tuple[str, float]:
+    """The unit and amount of a tolerance that admits this failure, with room for noise."""
     assert found.value is not None
+    assert found.before is not None
+    rise = found.value - found.before
     if (asked := case.questions.get((name, found.metric))) is not None:
-        rise = 1.5 * (found.value - asked.before)
         if asked.before < asked.offset:
-            return f"{math.ceil(1000 * rise)}ms"
-        return f"{math.ceil(100 * rise / asked.before)}%"
-    before = counts_of(case.runs[0].snapshots[0][name].metrics)[found.metric]
-    if before > 0 and not found.metric.endswith("_exponent"):
-        return f"{math.floor(100 * (found.value / before - 1)) + 1}%"
-    return math.ceil(100 * (found.value - before)) / 100
+            return "ms", math.ceil(1500 * rise)
+        return "%", math.ceil(150 * rise / asked.before)
+    if found.before > 0 and not found.metric.endswith("_exponent"):
+        return "%", math.floor(100 * (found.value / found.before - 1)) + 1
+    return "", math.ceil(100 * rise) / 100
 
 
-def _add_way_out(case: TestComparison, name: str, judged: Additions) -> None:
-    """One tolerance for all of a measurement's failures, under the last of them."""
-    failed = [index for index, found in enumerate(judged.findings) if found.verdict == "fail"]
-    if not failed:
-        return
-    failures = [judged.findings[index] for index in failed]
-    wider = {found.metric: _wide_enough(case, name, found) for found in failures}
-    lines = [
-        f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
-        "and take that out after the merge.",
-    ]
-    others = [other for other, metric in case.questions if metric in wider and other != name]
-    if others:
-        lines.append(f"Until then it also loosens `{'`, `'.join(sorted(set(others)))}`.")
-    judged.findings[failed[-1]] = failures[-1].noting(*lines)
+def _add_way_out(case: TestComparison, measurements: dict[str, Additions]) -> None:
+    """One tolerance for all of a test's failures."""
+    every = ((name, found) for name, judged in measurements.items() for found in judged.findings)
+    failures = [(name, found) for name, found in every if found.verdict == "fail"]
+    widest: dict[str, tuple[str, float]] = {}
+    for name, found in failures:
+        needed = _wide_enough(case, name, found)
+        widest[found.metric] = max(needed, widest.get(found.metric, needed))
+    wider = {metric: f"{size}{unit}" if unit else size for metric, (unit, size) in widest.items()}
+    line = f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
+    line += "and take that out after the merge."
+    failed = {(name, found.metric) for name, found in failures}
+    if others := {name for name, metric in case.questions.keys() - failed if metric in wider}:
+        line += f" Until then it also loosens `{'`, `'.join(sorted(others))}`."
+    for judged in measurements.values():
+        judged.findings = [
+            replace(each, accept=line) if each.verdict == "fail" else each
+            for each in judged.findings
+        ]
 
 
 def conclude(
@@ -153,8 +157,7 @@ def conclude(
         )
         judged.findings += findings
         judged.changes += changes
-    for name, judged in measurements.items():
-        _add_way_out(case, name, judged)
+    _add_way_out(case, measurements)
     if unseen and measurements:
         note = finding("time", "note", unseen_line(unseen, reference))
         next(iter(measurements.values())).findings.append(note)

@@ -1,0 +1,99 @@
+"""One failure is one story: in the test's text, the summaries and the annotations."""
+
+from dataclasses import replace
+
+from pytest_torchperf._model.codec import decode, encode
+from pytest_torchperf._model.results import Finding, finding
+from pytest_torchperf._reports.story import told
+
+ACCEPT = "To accept the change: CMD"
+SWITCH = "Autocast was on, and is now off."
+
+
+def rose(metric, before, value, *causes):
+    found = finding(metric, "fail", f"{metric} rose", *causes, value=value, limit=before * 1.05)
+    return replace(found, before=before, accept=ACCEPT)
+
+
+def test_metrics_come_largest_first_then_each_cause_once_then_one_command():
+    findings = [
+        rose("syncs", 0, 1, SWITCH, "net.py:7: loss.item() (0 -> 1)"),
+        rose("ops", 100, 120, SWITCH, "module head: +20 (1 -> 21)", "operator add: +20 (0 -> 20)"),
+        rose("flops", 10, 90, SWITCH, "module head: +80 (1 -> 81)", "operator mm: +80 (1 -> 81)"),
+    ]
+    assert told([("train", each) for each in findings]).split("\n") == [
+        "train: flops rose",
+        "train: syncs rose",
+        "train: ops rose",
+        f"  {SWITCH}",
+        "  [flops] module head: +80 (1 -> 81)",
+        "  [flops] operator mm: +80 (1 -> 81)",
+        "  [syncs] net.py:7: loss.item() (0 -> 1)",
+        "  [ops] operator add: +20 (0 -> 20)",
+        f"  {ACCEPT}",
+    ]
+
+
+def test_long_lists_give_way_to_the_first_cause_of_each_metric():
+    metrics = ["flops", "allocated", "ops", "peak_memory"]
+    findings = [
+        (name, rose(metric, 1, 9 - rank, *(f"module {metric}.{n}: +1 (0 -> 1)" for n in range(9))))
+        for name in ("train", "forward")
+        for rank, metric in enumerate(metrics)
+    ]
+    lines = told(findings).split("\n")
+    assert len(lines) == 15
+    assert lines[:4] == [f"train: {metric} rose; also in forward" for metric in metrics]
+    assert all(f"  [train {metric}] module {metric}.0: +1 (0 -> 1)" in lines for metric in metrics)
+
+
+def test_what_no_command_accepts_comes_first_and_whole():
+    leak = finding("ram_growth", "fail", "it leaks", "`total` holds it", cure="Fix: detach().")
+    lines = told([("train", rose("ops", 1, 2)), ("train", leak)]).split("\n")
+    assert lines[:3] == ["train: it leaks", "  `total` holds it", "  Fix: detach()."]
+    assert lines[3:] == ["train: ops rose", f"  {ACCEPT}"]
+
+
+def test_a_stored_finding_stands_alone_and_tells_the_same_story():
+    found = rose("ops", 1, 2, SWITCH)
+    assert encode(found)["message"] == f"ops rose\n{SWITCH}\n{ACCEPT}"
+    assert decode(Finding, encode(found)) == found
+
+
+MODEL = """
+from torch import nn
+
+class Net(nn.Linear):
+    def forward(self, x):
+        for _ in range({reads}):
+            x = x * super().forward(x).sum().item()
+        return super().forward(x)
+"""
+TEST = """
+    from models.linear import Net
+
+    @pytest.mark.torchperf
+    def test_it(torchperf):
+        torchperf.using(calls=4).forward(Net(8, 8), torch.ones(8))
+"""
+
+
+def test_every_output_tells_it_once_and_the_annotation_lands_in_the_model(
+    run, spend, pytester, monkeypatch
+):
+    pytester.syspathinsert()
+    pytester.makepyfile(**{"models/linear": MODEL.format(reads=0)})  # torch has a linear.py too
+    run(TEST, "--torchperf-update")
+    pytester.makepyfile(**{"models/linear": MODEL.format(reads=10)})
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(pytester.path))
+    ran = run(TEST, "--junitxml=junit.xml", "-rN")
+    [annotation] = [line for line in ran.result.outlines if line.startswith("::error")]
+    assert annotation.startswith("::error file=models/linear.py,line=6,")
+    summary = (pytester.path / "torchperf-report" / "summary.md").read_text()
+    printed = "\n".join(line for line in ran.result.outlines if line != annotation)
+    assert [text.count("To accept the change") for text in (annotation, summary, printed)] == [
+        1
+    ] * 3
+    assert annotation.count("%0A") < 16
+    assert all("To accept the change" in ran.message("test_it", each) for each in ("ops", "syncs"))
