@@ -16,6 +16,7 @@ from .case import Explanation
 from .denormals import explain_slowdown
 from .footprint import explain_total
 from .profiles import where_it_went
+from .python_calls import most_calls
 from .references import source_lines
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
@@ -115,6 +116,7 @@ _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     "graph_breaks": _graph_breaks,
     "syncs": _syncs,
     "total_memory": lambda seen, _: explain_total(seen),
+    "python_calls": lambda seen, _: most_calls(seen),
     "denormal_slowdown": lambda seen, _: explain_slowdown(seen),
     "peak_ram": lambda *_: Explanation([_ISOLATE]),
     "checkpoint_size": lambda seen, _: Explanation(largest(seen.checkpoint)),

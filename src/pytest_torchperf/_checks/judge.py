@@ -17,6 +17,7 @@ from .case import Case
 from .denormals import judge_denormals
 from .explanations import explain
 from .growth.verdict import judge_growth
+from .python_calls import judge_calls
 from .serving.tail import judge_tail
 
 #: By the name that a metric's row gives.
@@ -32,13 +33,14 @@ RULES: dict[str, Callable[[Case], list[Finding]]] = {
     "recompiles": limits.recompiles,
     "memory": limits.memory,
     "peak": sizes.judge_peak,
+    "calls": judge_calls,
     "denormals": judge_denormals,
     "growth": judge_growth,
     "failed_sizes": sizes.judge_failed,
     "exponent": sizes.judge_exponent,
 }
 #: These read the evidence, so they can speak where there is no figure.
-_BY_EVIDENCE = ("peak", "denormals", "growth", "failed_sizes", "exponent")
+_BY_EVIDENCE = ("calls", "peak", "denormals", "growth", "failed_sizes", "exponent")
 #: The measurement that tells most about a fault comes first.
 _BREADTH = {"forward": 1, "epochs": 2, "phase": 2, "test": 3}
 

@@ -34,12 +34,12 @@ def forward(most_calls: int | None) -> Plan:
     if most_calls is None or most_calls >= 16:
         return plan
     if most_calls >= 8:
-        return replace(plan, inspections=2)
-    return replace(plan, cold=1, inspect_from=min(2, most_calls), inspections=1)
+        return replace(plan, inspections=2, capped=True)
+    return replace(plan, cold=1, inspect_from=min(2, most_calls), inspections=1, capped=True)
 
 
 def one_size(most_calls: int | None) -> Plan:
-    return replace(forward(most_calls), without=_NO_GROWTH, brief=True)
+    return replace(forward(most_calls), without=_NO_GROWTH | {"python_calls"}, brief=True)
 
 
 def sweep() -> Plan:

@@ -77,7 +77,7 @@ class Recorder:
                 for each in probes
                 if getattr(type(each), event) is not getattr(Probe, event)
             ]
-            for event in ("begin_pass", "begin", "step", "end_pass", "finish")
+            for event in ("begin_pass", "begin", "step", "end_pass", "finish", "abort")
         }
         self._listeners["untimed"] = [
             each for each in self._listeners["step"] if each[0].every_step
@@ -100,6 +100,9 @@ class Recorder:
     def _abort(self) -> None:
         if self._counts.tally is not None:
             self._tools.errors.guard(self._counts.doing, self._counts.abort)
+        for probe, abort in self._listeners["abort"]:
+            if probe is not self._counts:
+                self._tools.errors.guard(probe.doing, abort)
 
     def probe(self, kind: type[_P]) -> _P | None:
         return next((each for each in self._probes if isinstance(each, kind)), None)
@@ -107,7 +110,7 @@ class Recorder:
     @property
     def is_inspecting(self) -> bool:
         """Whether this step or a later one may be inspected."""
-        return not self._counts.is_done
+        return not all(each.is_done for each in self._probes)
 
     def open(self, *, new_pass: bool = True) -> None:
         """Take the machine, and begin sampling."""
@@ -219,7 +222,7 @@ class Recorder:
         step.values = None
         if plan.steps == "found calls" and number >= plan.dense:
             self._gap = plan.longest_gap  # a fixed one, since a late call may yet be inspected
-        elif step.steady and number >= plan.dense and self._counts.is_done:
+        elif step.steady and number >= plan.dense and not self.is_inspecting:
             self._gaps = self._gaps or Random(0)
             usual = min(plan.longest_gap, _STRETCH_S / max(spent.net_s, 1e-6))
             self._gap = int(usual * self._gaps.uniform(0.5, 1.5))

@@ -108,6 +108,8 @@ METRICS: dict[str, Metric] = {metric.name: metric for metric in (
            tolerance=_ANY_RISE, inspected=True),
     Metric("collective_bytes", "B", "bytes that collectives reduce, gather or send",
            tolerance=_FIVE_PERCENT, inspected=True),
+    Metric("python_calls", "count", "calls of Python and C functions per call or step",
+           "python_calls.probe:CallProbe", "calls", Tolerance(0.25, 100), per_step=True),
     Metric("graph_breaks", "count", "breaks in compiled code", _COMPILING, tolerance=_ANY_RISE),
     Metric("recompiles", "count", "compilations of a function after its first",
            _COMPILING, "recompiles", _ANY_RISE, optional=True, summed=True),

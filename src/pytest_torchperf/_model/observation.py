@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+from .calls import CallRanking, Calls
 from .evidence import (
     Compiling,
     CudaSetup,
@@ -54,6 +55,8 @@ class Evidence:
     timing: Timing | None = None
     #: Seconds a call that each module spent in its own code, if they were timed.
     module_times: dict[str, float] = field(default_factory=dict)
+    python_calls: CallRanking | None = None
+    call_sites: Calls | None = None
     #: Bytes of the checkpoint's largest parts.
     checkpoint: dict[str, int] = field(default_factory=dict)
 
@@ -102,8 +105,8 @@ class Evidence:
 
 _EVIDENCE = tuple(member.name for member in fields(Evidence))
 #: What lies behind the counts and is the same in each run. Baselines store it.
-LASTING = ("work", "checkpoint")
-_COMPARED = ("metrics", "timing", "hotspots", "module_times", *LASTING)
+LASTING = ("work", "python_calls", "checkpoint")
+_COMPARED = ("metrics", "timing", "hotspots", "module_times", "call_sites", *LASTING)
 
 
 @dataclass(frozen=True, kw_only=True)

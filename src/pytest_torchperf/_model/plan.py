@@ -33,6 +33,8 @@ class Plan:
     #: The loop was found only when its first step had ended; by an optimizer's step, if `trains`.
     found_late: bool = False
     trains: bool = False
+    #: It has so few calls that those which are timed come before those whose calls are counted.
+    capped: bool = False
     #: `forward` ends after one round of timing, or after that and a few calls that time modules.
     brief: bool = False
     profiled: bool = False

@@ -14,11 +14,13 @@ from .serving import histogram
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-Scope = Literal["module", "operator"]
+Scope = Literal["module", "operator", "function"]
 #: What a finding is about when that is no metric: the test as a whole, or a fault of the plugin's.
 MEASURED, INTERNAL_ERROR = "measured", "internal_error"
 #: Reasons: the time of a baseline was judged; the test could not be run against a git ref.
 SAVED_TIME, NO_PAIRS = "saved_time", "no_pairs"
+#: Calls that were counted on another version of Python, as in the other jobs of a CI matrix.
+OTHER_PYTHON = "other_python"
 _MEMORY_POINTS = 120
 
 

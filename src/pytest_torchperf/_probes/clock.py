@@ -56,10 +56,14 @@ class NetClock(Clock):
         #: Above zero while the plugin's own code runs.
         self.busy = 0
         self._entered = 0.0
+        #: Books a cost that runs up unseen.
+        self.before_mark: Callable[[], None] | None = None
 
     def mark(self) -> Mark:
         """Inside `with clock`, the clock stands at the moment that block began."""
         wall_s = self._entered if self.busy else Clock.now()
+        if self.before_mark is not None:
+            self.before_mark()
         compile_s = self.compilations.seconds()
         position = self.compilations.position
         return Mark(wall_s, self.own_s, self.startup_s, compile_s, self.inspected_ops, position)

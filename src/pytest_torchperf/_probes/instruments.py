@@ -22,6 +22,7 @@ from .operators.inspector import Inspector
 from .operators.tally import python_generators
 from .optimizers import Optimizers
 from .patching import Listening, Patch, Thread
+from .python_calls.counting import Counting
 from .system import machine_load
 from .timing.importlib_bootstrap import booking_imports
 from .timing.stacks import Sampler
@@ -65,6 +66,12 @@ class Instruments:
     @functools.cached_property
     def succession(self) -> Succession:
         return Succession(self)
+
+    @functools.cached_property
+    def counting(self) -> Counting:
+        counting = Counting(self.clock)
+        self.resources.callback(counting.counter.close)
+        return counting
 
     @property
     def closed(self) -> bool:

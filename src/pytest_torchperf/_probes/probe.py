@@ -102,6 +102,14 @@ class Probe:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
 
+    @property
+    def is_done(self) -> bool:
+        """It needs no further step of its own."""
+        return True
+
+    def abort(self) -> None:
+        """Other work has got into the step, or it was left unfinished."""
+
     def begin_pass(self) -> None:
         """The work begins, or a new pass over its data does."""
 

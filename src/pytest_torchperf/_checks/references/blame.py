@@ -13,6 +13,7 @@ from ..._model.observation import Observation
 from ..._model.results import Change, Scope
 from ..._model.source import code_of
 from ..._model.units import count, show
+from ..python_calls import risen_calls
 from . import source_lines
 from .checkpoint_parts import INDEX, SLIGHT, gained
 from .switches import rethreaded, switched
@@ -154,6 +155,9 @@ def _part_that_moved(
 def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
     """What accounts for the difference in one metric, largest first: as text and as data."""
     old, new, direction = before.work, after.work, after.metrics[metric] - before.metrics[metric]
+    if metric == "python_calls":
+        why, changes = risen_calls(before, after)
+        return why.lines, changes
     if metric == "checkpoint_size" and direction > 0:
         return gained(before.checkpoint, after.checkpoint, direction), []
     if old and new and metric == "syncs":

@@ -13,6 +13,7 @@ from ..._model.settings import Settings
 from ..._model.units import percent, show
 from ..case import Explanation
 from ..explanations import explain
+from ..python_calls import reconsidered
 from .blame import COSTS, blame, blamed_places, in_context
 from .comparable import chance, obstacle
 
@@ -57,7 +58,8 @@ def exceeds(value: float, reference: float, tolerance: Tolerance) -> bool:
 
 def allowance(metric: str, tolerance: Tolerance) -> str:
     if tolerance.relative:
-        return f"+{percent(tolerance.relative)}"
+        more = f" and {show(metric, tolerance.absolute)}" if tolerance.absolute else ""
+        return f"+{percent(tolerance.relative)}{more}"
     return f"+{show(metric, tolerance.absolute)}" if tolerance.absolute else "no rise"
 
 
@@ -152,4 +154,4 @@ def compare_counts(
             command = f"{advice}: {accept}" if accept else ""
             found = replace(found, before=old, accept=command, places=tuple(why.places))
         findings.append(found)
-    return findings, changes
+    return [reconsidered(found, before, after) for found in findings], changes

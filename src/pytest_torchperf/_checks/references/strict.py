@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ..._model.results import Finding
+from ..._model.results import OTHER_PYTHON, Finding
 
 
 def is_uncompared(found: Finding) -> bool:
-    return found.verdict in ("no_baseline", "not_comparable")
+    return found.verdict in ("no_baseline", "not_comparable") and found.code != OTHER_PYTHON
 
 
 def strictly(found: Finding) -> Finding:

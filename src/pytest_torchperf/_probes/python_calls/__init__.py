@@ -1,0 +1,1 @@
+"""`python_calls`. Only `probe` and `counting` import torch."""

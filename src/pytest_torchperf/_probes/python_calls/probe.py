@@ -1,0 +1,141 @@
+"""Picks the steps whose calls are counted. They are no inspected ones, and no timing samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..._model.calls import Absence, Calls
+from ..._model.observation import Evidence
+from .. import dynamo
+from ..probe import Probe, Scope, Step
+from .counter import Count, Site
+from .hooks import profiler_runs
+from .summary import summarize
+
+#: A third step is counted only to choose between two that differ.
+_SAMPLES = 3
+_TRIES = 6
+#: Steady steps that go first, since a loop may end at any time. A limit on a clock gets more.
+_TIMED_FIRST, _TIMED_FOR_LIMIT = 1, 3
+#: Past this step, a loop that never left room for counting is not waited for.
+_LAST_STEP = 200
+_CLOCKS = (
+    "time",
+    "p95",
+    "throughput",
+    "read_time",
+    "copy_time",
+    "device_time",
+    "data_wait",
+    "warmup",
+)
+
+
+class CallProbe(Probe):
+    doing = "counting Python calls"
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._once = scope.plan.steps == "stretches"
+        self._samples: list[Counter[Site]] = []
+        self._count: Count | None = None
+        self._absence: Absence | None = "profiler" if profiler_runs() else None
+        self._tries = self._began = self._inspected = 0
+        self._group: str | None = None
+        self._limited = scope.tools.settings.limit("python_calls", scope.name) is not None
+        self._timed_first = self._room_for_timing()
+        #: Optimizer steps so far, the step with the latest, and the steps from one to the next.
+        self._updates, self._updated_at, self._cycle = scope.tools.optimizers.steps, 0, 1
+
+    def _room_for_timing(self) -> int:
+        plan = self.scope.plan
+        if self._once or (plan.steps == "calls" and not plan.capped):
+            return 0
+        if self._is_timed():
+            return _TIMED_FOR_LIMIT
+        return 0 if self._limited else _TIMED_FOR_LIMIT if plan.capped else _TIMED_FIRST
+
+    def _is_timed(self) -> bool:
+        return any(self.scope.tools.settings.limit(each, self.scope.name) for each in _CLOCKS)
+
+    @property
+    def is_done(self) -> bool:
+        scope, samples = self.scope, self._samples
+        if self._count is not None:
+            return False
+        if self._absence or self._once:
+            return bool(self._absence)
+        enough = len(samples) == _SAMPLES or (len(samples) == 2 and samples[0] == samples[1])
+        late = self._tries >= _TRIES or scope.steps > _LAST_STEP
+        return enough or late or not scope.plan.inspections
+
+    def _inspections(self) -> int:
+        tools = self.scope.tools
+        return tools.clock.inspected_ops - tools.counting.doubt
+
+    def _wants(self, step: Step) -> bool:
+        if self._once:
+            wanted = self._limited or bool(self.scope.plan.inspections)
+            if wanted and self._is_timed():
+                self._absence = "timed"
+            return wanted and not self._absence
+        self._group = self._group or step.group
+        due = step.number > max(self.scope.plan.inspect_from, 1) and self._timed_first <= 0
+        # A dispatch mode makes calls, and leads torch to take other paths.
+        return due and step.group == self._group and not self.scope.tools.inspector.active
+
+    def begin(self, step: Step) -> None:
+        if self._count is None and not self.is_done and self._wants(step):
+            self._tries += 1
+            if not dynamo.is_tracing():
+                self._began, self._inspected = step.number, self._inspections()
+                self._count = self.scope.tools.counting.start()
+
+    def step(self, step: Step) -> None:
+        self._timed_first -= step.steady or step.number > _TRIES * 2
+        if self.scope.plan.steps == "loop":
+            self._follow_updates(step.number)
+        if self._count is None:
+            return
+        length = step.number - self._began + 1
+        if not self._once and (not step.whole or self._inspections() != self._inspected):
+            self.abort()
+        elif length >= self._cycle:
+            self._take(self._count)
+
+    def _follow_updates(self, number: int) -> None:
+        """Where gradients accumulate, a sample is as long as from one update to the next."""
+        updates, self._updates = self._updates, self.scope.tools.optimizers.steps
+        if self._updates > updates:
+            cycle, self._updated_at = number - self._updated_at, number
+            if cycle > self._cycle:
+                self.abort()
+                self._cycle, self._samples, self._tries = cycle, [], 0
+
+    def _take(self, count: Count) -> None:
+        calls, self._count = self.scope.tools.counting.stop(count), None
+        if count.absence == "compiled" and not self._once:
+            return
+        if count.absence:
+            self._absence = count.absence
+        elif self._once and self._samples:
+            self._samples[0].update(calls)
+        else:
+            self._samples.append(Counter(calls))
+
+    def abort(self) -> None:
+        if self._count is not None and self._once and self._limited:
+            return  # a limit is on all that runs in it
+        count, self._count = self._count, None
+        if count is not None:
+            self.scope.tools.counting.stop(count)
+
+    def finish(self) -> Evidence:
+        # A one-off's inspection may be given up halfway, and these counts go with it.
+        kept = not self._once or self._limited or self.scope.counted
+        if self._samples and kept and not self._absence:
+            return summarize(self._samples, self._cycle)
+        repeats = not self._once and self.scope.plan.inspections
+        absence = self._absence or ("short" if repeats else None)
+        meant = absence and (self._tries or self._limited or repeats)
+        return Evidence(call_sites=Calls(absence=absence) if meant else None)
