@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pytest_torchperf._checks.references.switches import _frozen
+
 SOURCE = """
     import contextlib
     import torch.distributed as dist
@@ -77,7 +79,7 @@ SOURCE = """
 SAID = {
     "test_checkpointing": "Activation checkpointing was off, and is now on.",
     "test_checkpointing_of_a_function": "Activation checkpointing was off, and is now on.",
-    "test_frozen": "Parameters with requires_grad=False: 4 -> none. No longer frozen: N.base.",
+    "test_frozen": "Parameters with requires_grad=False: 4 in N.base -> none.",
     "test_autocast": "Autocast was off, and is now on.",
     "test_fused": "The optimizer's step was fused, and is now plain.",
     "test_mode": "Train or eval mode changed: eval -> eval, but train in Dropout.",
@@ -120,6 +122,21 @@ def test_a_time_names_a_switch_unless_the_baseline_lacks_it(run, spend, pytester
     ran = run(timed(training=True, seconds=0.1))
     assert ran.verdicts("test_it", "time") == {"fail"}
     assert ("mode changed: eval -> train." in ran.message("test_it", "time")) != is_old
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("4 in embed, head", "2 in embed", "4 -> 2. No longer frozen: head."),
+        ("53 outside h.N.lora", "52 outside h.N.lora, wte", "53 -> 52. No longer frozen: wte."),
+        ("2 in embed", "2 in head", "2 -> 2. No longer frozen: embed. Now frozen: head."),
+        ("24 in h.N", "12 in h.N", "24 in h.N -> 12 in h.N."),
+        ("9 in a, b, ...", "8 in b, c, ...", "9 in a, b, ... -> 8 in b, c, ...."),
+        ("all", "none", "all -> none."),
+    ],
+)
+def test_frozen_parameters_are_told_by_what_differs(old, new, said):
+    assert _frozen(old, new) == f"Parameters with requires_grad=False: {said}"
 
 
 def test_threads_fail_no_count_but_are_named_beside_one_that_fails(run, spend):

@@ -91,7 +91,7 @@ THEIRS = frame("/env/site-packages/lib/layers.py", "attend", 5)
 )
 def test_the_users_frame_leads_and_dispatch_is_never_named(under, named):
     [line] = where_it_went(hotspots({(*under, MINE): 1.0}, 0.5)).causes
-    assert line == "About 500 ms in `mine` (net.py:7)" + f", mostly in {named}" * bool(named)
+    assert line == "About 500 ms in `mine` (net.py:7)" + f", 100% in {named}" * bool(named)
 
 
 def spot(function, source, samples, line=1):

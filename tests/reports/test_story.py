@@ -4,10 +4,15 @@ from dataclasses import replace
 
 from pytest_torchperf._model.codec import decode, encode
 from pytest_torchperf._model.results import Finding, finding
+from pytest_torchperf._model.topics import about
 from pytest_torchperf._reports.story import told
 
 ACCEPT = "To accept the change: CMD"
-SWITCH = "Autocast was on, and is now off."
+SWITCH = about("switch", "Autocast was on, and is now off.")
+
+
+def row(kind, name, rise):
+    return about(kind, f"{kind} {name}: +{rise}", name)
 
 
 def rose(metric, before, value, *causes):
@@ -17,34 +22,41 @@ def rose(metric, before, value, *causes):
 
 def test_metrics_come_largest_first_then_each_cause_once_then_one_command():
     findings = [
-        rose("syncs", 0, 1, SWITCH, "net.py:7: loss.item() (0 -> 1)"),
-        rose("ops", 100, 120, SWITCH, "module head: +20 (1 -> 21)", "operator add: +20 (0 -> 20)"),
-        rose("flops", 10, 90, SWITCH, "module head: +80 (1 -> 81)", "operator mm: +80 (1 -> 81)"),
+        rose("syncs", 0, 1, SWITCH, row("line", "net.py:7", 1)),
+        rose("ops", 100, 120, SWITCH, row("module", "head", 20), row("operator", "add", 20)),
+        rose("flops", 10, 90, SWITCH, row("module", "head", 80), row("operator", "mm", 80)),
     ]
-    assert told([("train", each) for each in findings]).split("\n") == [
+    stored = [decode(Finding, encode(each)) for each in findings]
+    assert told([("train", each) for each in stored]).split("\n") == [
         "train: flops rose",
         "train: syncs rose",
         "train: ops rose",
         f"  {SWITCH}",
-        "  [flops] module head: +80 (1 -> 81)",
-        "  [flops] operator mm: +80 (1 -> 81)",
-        "  [syncs] net.py:7: loss.item() (0 -> 1)",
-        "  [ops] operator add: +20 (0 -> 20)",
+        "  [syncs] line net.py:7: +1",
+        "  [flops] module head: +80",
+        "  [flops] operator mm: +80",
+        "  [ops] operator add: +20",
         f"  {ACCEPT}",
     ]
 
 
 def test_long_lists_give_way_to_the_first_cause_of_each_metric():
-    metrics = ["flops", "allocated", "ops", "peak_memory"]
+    metrics = ["flops", "syncs", "ops", "recompiles"]
     findings = [
-        (name, rose(metric, 1, 9 - rank, *(f"module {metric}.{n}: +1 (0 -> 1)" for n in range(9))))
+        (name, rose(metric, 1, 9 - rank, *(row("module", f"{metric}.{n}", 1) for n in range(9))))
         for name in ("train", "forward")
         for rank, metric in enumerate(metrics)
     ]
     lines = told(findings).split("\n")
-    assert len(lines) == 15
+    assert len(lines) == 9
     assert lines[:4] == [f"train: {metric} rose; also in forward" for metric in metrics]
-    assert all(f"  [train {metric}] module {metric}.0: +1 (0 -> 1)" in lines for metric in metrics)
+    assert all(f"  [{metric}] module {metric}.0: +1" in lines for metric in metrics)
+
+
+def test_a_lone_finding_keeps_its_lines_as_far_as_they_fit():
+    modules = [row("module", f"layers.{n}", 1) for n in range(20)]
+    lines = told([("train", rose("ops", 1, 2, *modules, row("operator", "add", 9)))]).split("\n")
+    assert [line.strip() for line in lines[1:]] == [*modules[:12], "operator add: +9", ACCEPT]
 
 
 def test_what_no_command_accepts_comes_first_and_whole():

@@ -9,18 +9,17 @@ from dataclasses import replace
 
 from .._model.evidence import Hotspot
 from .._model.results import LineTime
-from .._model.units import seconds
+from .._model.topics import about
+from .._model.units import percent, seconds
 from .case import Explanation
 
 Spots = Sequence[Hotspot]
 #: What the same code took before, and what it takes now.
 _Both = tuple[list[Hotspot], list[Hotspot]]
 
-_SHOWN, _ROWS = 3, 12
-#: A line is named from this share of the time, or of the slowdown.
+_SHOWN, _LIBRARIES, _ROWS = 3, 2, 12
+#: A line or a library's function is named from this share of the time, or of the slowdown.
 _NOTABLE_SHARE, _RISE_SHARE = 0.1, 0.2
-#: A library's function is named from this share of its line.
-_LIBRARY_SHARE = 0.3
 #: A rise counts from this many standard errors of the sampling.
 _SURE = 2.5
 
@@ -69,14 +68,15 @@ def _heaviest(both: _Both) -> Hotspot:
 
 def _told(opening: str, line: _Both, *, callers: bool) -> Explanation:
     """`opening`, then the line, the library's function under it, and how it was reached."""
-    spot, under = _heaviest(_by(_callers, line)[0]), _by(_library, line)[0]
+    spot = _heaviest(_by(_callers, line)[0])
     (function, place), *outer = spot.path
     text = f"{opening} in `{function}` ({place}{': ' * bool(spot.source)}{spot.source})"
-    share, library = _rise(under) / (_rise(line) or math.inf), _heaviest(under).library
-    if library and share >= _LIBRARY_SHARE:
-        text += f", {'mostly' if share > 0.5 else 'partly'} in `{library[0]}` ({library[1]})"
+    for under in _by(_library, line)[:_LIBRARIES]:
+        share, library = _rise(under) / (_rise(line) or math.inf), _heaviest(under).library
+        if library and share >= _NOTABLE_SHARE:
+            text += f", {percent(round(min(share, 1), 2))} in `{library[0]}` ({library[1]})"
     text += "".join(f", from `{name}` ({at})" for name, at in outer if callers)
-    return Explanation([text], places=[at for _, at in spot.path])
+    return Explanation([about("own", text, place)], places=[at for _, at in spot.path])
 
 
 def _joined(parts: Sequence[Explanation]) -> Explanation:

@@ -10,6 +10,7 @@ from .footprint import Footprint
 from .metrics import METRICS
 from .observation import Observation, plotted
 from .serving import histogram
+from .topics import topic_of, with_topic
 
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
@@ -37,6 +38,7 @@ class StoredFinding:
     blamed: str = ""
     before: float | None = None
     accept: str = ""
+    topics: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,14 @@ class Finding:
     def stored(self) -> StoredFinding:
         figures = (self.metric, self.verdict, self.value, self.limit, self.unit)
         rest = (self.code, self.places, self.blamed, self.before, self.accept)
-        return StoredFinding(*figures, self.message, *rest)
+        topics = tuple(map(topic_of, self.body)) if self.accept else ()
+        return StoredFinding(*figures, self.message, *rest, topics)
 
     @classmethod
     def restored(cls, stored: StoredFinding) -> Finding:
         headline, *causes = stored.message.removesuffix(f"\n{stored.accept}").split("\n")
+        if len(stored.topics) == len(causes):
+            causes = list(map(with_topic, causes, stored.topics))
         figures = (stored.metric, stored.verdict, stored.value, stored.limit, stored.unit)
         found = cls(*figures, headline, tuple(causes), code=stored.code, places=stored.places)
         return replace(found, blamed=stored.blamed, before=stored.before, accept=stored.accept)

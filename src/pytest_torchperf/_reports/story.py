@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._model.results import Finding
+from .._model.topics import topic_of
 from .text import plain
 
 #: Findings, each after the name of its measurement.
 Named = Sequence[tuple[str, Finding]]
 
 _LINES, _LEAST_CAUSES = 15, 8
-#: With more headlines than this, a metric gets one for all its measurements.
-_HEADLINES = 6
-#: Where a line's own figures begin, as in "module head: +12 (4 -> 16)".
-_FIGURES = re.compile(r"(: [+-]| \()\d[\d.,]*(?![\w.]*:).*")
+#: The order in which kinds of line get a place, and that in which they are read.
+_URGENCY = {"switch": 0, "line": 1, "own": 1, "module": 2, "context": 2, "operator": 3}
+_READING = ("switch", "line", "own", "module", "operator")
+#: By unit, what is added before values are divided, so that a rise from nothing is not infinite.
+_SLIGHT = {"s": 1e-6, "B": 4096}
 
 
 class _Cause(NamedTuple):
     #: Its finding's place in the story, and its own place in that finding.
     finding: int
     position: int
+    kind: str
     text: str
 
 
 def _size(found: Finding) -> float:
-    """How many times its reference. Counts start from one, so that 0 to 1 is no infinite rise."""
+    """How many times its reference."""
     if found.value is None or found.before is None:
         return 0.0
-    start = float(found.unit != "s")
-    return (found.value + start) / (found.before + start) if found.before + start > 0 else math.inf
+    slight = _SLIGHT.get(found.unit, 1)
+    return (found.value + slight) / (found.before + slight) if found.before > -slight else math.inf
 
 
 def in_order(findings: Named) -> list[tuple[str, Finding]]:
@@ -41,51 +43,53 @@ def in_order(findings: Named) -> list[tuple[str, Finding]]:
     return sorted(findings, key=lambda each: (bool(each[1].accept), -_size(each[1])))
 
 
-def _headlines(findings: Named) -> list[str]:
-    folds = len(findings) > _HEADLINES
-    alike: dict[object, list[tuple[str, Finding]]] = {}
-    for number, (name, found) in enumerate(findings):
-        alike.setdefault(found.metric if folds else number, []).append((name, found))
-    return [
-        f"{name}: {found.headline}" + f"; also in {', '.join(n for n, _ in rest)}" * bool(rest)
-        for (name, found), *rest in alike.values()
-    ]
+def _headlines(findings: Named) -> Iterator[str]:
+    by_metric: dict[str, list[tuple[str, Finding]]] = {}
+    for name, found in findings:
+        by_metric.setdefault(found.metric, []).append((name, found))
+    for (name, found), *rest in by_metric.values():
+        also = ", ".join(other for other, _ in rest)
+        yield f"{name}: {found.headline}" + f"; also in {also}" * bool(rest)
 
 
-def _turns(number: int, found: Finding) -> Iterator[tuple[tuple[int, int], _Cause]]:
-    """When each of its lines gets a place. Lines that open alike are a list, largest first."""
-    lists: Counter[str] = Counter()
-    for position, text in enumerate(found.body):
-        opening = re.sub(r"\S+\.py:\d+:?", ".py", text).partition(" ")[0]
-        lists[opening] += 1
-        # The others' long lists would say again what the first finding's do.
-        if not number or lists[opening] == 1:
-            yield (lists[opening], list(lists).index(opening)), _Cause(number, position, text)
+def _offers(findings: Named) -> Iterator[tuple[tuple[int, int], _Cause]]:
+    """The lines worth telling, each after how soon. A finding's lines of one kind are ranked."""
+    metrics: set[str] = set()
+    for number, (_, found) in enumerate(findings):
+        kinds = [topic_of(text).partition(" ")[0] for text in found.body]
+        ranks: Counter[str] = Counter()
+        for position, (kind, text) in enumerate(zip(kinds, found.body, strict=True)):
+            rank = 0 if kind in ("switch", "context") else ranks[kind]
+            ranks[kind] += 1
+            urgency = _URGENCY.get(kind, len(_URGENCY))
+            if found.metric in metrics:  # the same again, in another measurement
+                wanted = not rank and urgency <= _URGENCY["line"]
+            elif number:  # a source line names its operators
+                wanted = (
+                    not rank and kind in _URGENCY and not (kind == "operator" and ranks["line"])
+                )
+            else:
+                wanted = len(findings) == 1 or (kind in _URGENCY and rank <= (urgency == 1))
+            if wanted:
+                yield (rank, urgency), _Cause(number, position, kind, text)
+        metrics.add(found.metric)
 
 
-def _causes(findings: Named, told: set[str], room: int) -> list[str]:
-    """The head of every list comes before the rest of any, and each subject is named once."""
-    turns = (turn for number, (_, found) in enumerate(findings) for turn in _turns(number, found))
+def _causes(findings: Named, told: set[str], room: int) -> Iterator[str]:
+    """Each subject once, in the terms of the largest rise that blames it."""
     by_subject: dict[str, _Cause] = {}
-    for _, cause in sorted(turns):
-        subject = _FIGURES.sub("", cause.text)
+    for _, cause in sorted(_offers(findings)):
+        subject = topic if " " in (topic := topic_of(cause.text)) else cause.text
         if cause.text not in told and (subject in by_subject or len(by_subject) < room):
             by_subject[subject] = min(cause, by_subject.get(subject, cause))
-    uses = Counter(text for _, found in findings for text in set(found.body))
-    several = len({name for name, _ in findings}) > 1
-
-    def labelled(cause: _Cause) -> str:
-        name, found = findings[cause.finding]
-        is_plain = len(findings) == 1 or not _FIGURES.search(cause.text)
-        return cause.text if is_plain else f"[{f'{name} ' * several}{found.metric}] {cause.text}"
-
-    def is_shared(cause: _Cause) -> bool:
-        """What every finding opens with, such as a switch, explains them all."""
-        body = findings[cause.finding][1].body[: cause.position + 1]
-        return all(uses[text] > 1 and not _FIGURES.search(text) for text in body)
-
-    kept = sorted(by_subject.values(), key=lambda cause: (not is_shared(cause), cause))
-    return list(map(labelled, kept))
+    if len(findings) == 1:
+        yield from (cause.text for cause in sorted(by_subject.values()))
+        return
+    for kind in (*_READING, "context"):
+        for cause in sorted(each for each in by_subject.values() if each.kind == kind):
+            name, found = findings[cause.finding]
+            label = found.metric if name == findings[0][0] else f"{found.metric} in {name}"
+            yield cause.text if kind in ("switch", "context") else f"[{label}] {cause.text}"
 
 
 def story(findings: Named) -> list[tuple[bool, str]]:

@@ -12,6 +12,7 @@ from ..._model.footprint import KINDS
 from ..._model.observation import Observation
 from ..._model.results import Change, Scope
 from ..._model.source import code_of
+from ..._model.topics import about
 from ..._model.units import count, show
 from ..python_calls import risen_calls
 from . import source_lines
@@ -125,7 +126,8 @@ def _line(change: Change, remark: str = "") -> str:
     metric, moved = change.metric, change.after - change.before
     label = f"{change.scope} {change.name}" if change.name else "outside any module"
     both = f"{show(metric, change.before)} -> {show(metric, change.after)}"
-    return f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} ({both}){remark}"
+    text = f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} ({both}){remark}"
+    return about("module" if change.scope == "module" else "operator", text, change.name or label)
 
 
 def risen_reads(before: Work, after: Work) -> dict[str, tuple[float, float]]:
@@ -162,11 +164,12 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
         return gained(before.checkpoint, after.checkpoint, direction), []
     if old and new and metric == "syncs":
         risen = risen_reads(old, new)
-        return [f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()], []
+        said = {at: f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()}
+        return [about("line", text, Work.place_of(at)) for at, text in said.items()], []
     if old and new and metric == "total_memory":
         kinds = _kinds(old, new, direction)
         part = _part_that_moved(before, after, kinds, direction)
-        lines = [_line(change).removeprefix("module ") for change in kinds]
+        lines = [about("own", _line(each).removeprefix("module "), each.name) for each in kinds]
         return lines + (blame(part, before, after)[0] if part else []), []
     if old is None or new is None or metric not in COSTS:
         return [], []
@@ -181,7 +184,7 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
     operators = _ranked(metric, "operator", {op: {op: calls[op]} for op in calls}, direction)
     lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
     if metric == "peak_memory" and len({change.after > change.before for change in modules}) > 1:
-        lines.insert(0, "The peak has moved. Held at it, then and now:")
+        lines.insert(0, about("aside", "The peak has moved. Held at it, then and now:"))
     grown = source_lines.grown(metric, old, new) if direction > 0 else []
     lines = [*source_lines.described(metric, grown, "+"), *lines, *map(_line, operators)]
     return lines, [*modules, *operators]
@@ -222,8 +225,10 @@ def _of_whole_work(old: Work, new: Work) -> tuple[list[str], list[str]]:
     if grown and (kernels := [name for name in gone if then[name]]):
         likely.append(f"Kernel changed: {_listed(kernels)} -> {_listed(grown)}.")
         gone = [name for name in gone if name not in kernels]
-    others = {"Operators no longer run": gone, "New operators": _only_in(new, old)}
-    return likely, [f"{title}: {_listed(names)}." for title, names in others.items() if names]
+    others = [about("aside", f"Operators no longer run: {_listed(gone)}.")] if gone else []
+    if come := _only_in(new, old):
+        others.append(about("context", f"New operators: {_listed(come)}.", "operators"))
+    return [about("switch", line) for line in likely], others
 
 
 def in_context(lines: list[str], before: Observation, after: Observation) -> list[str]:
@@ -235,5 +240,5 @@ def in_context(lines: list[str], before: Observation, after: Observation) -> lis
     # Which packages are imported depends on the other tests, so only versions count.
     if changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name]):
         moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
-        others.append(f"Versions changed: {_listed(moved)}.")
+        others.append(about("context", f"Versions changed: {_listed(moved)}."))
     return [*switched(before, after), *likely, *lines, *others, *rethreaded(before, after)]

@@ -10,6 +10,7 @@ from ..._model.metrics import Tolerance
 from ..._model.observation import ONE_OFFS, Observation
 from ..._model.results import SAVED_TIME, Finding, Verdict, finding
 from ..._model.settings import Settings
+from ..._model.topics import about
 from ..._model.units import count, plural, seconds
 from ..case import Explanation
 from ..doubts import interference, undisturbed
@@ -199,8 +200,10 @@ def judge_time(
         verdict = "fail"
         lines += [*switches, *why.causes]
         if timing.samples > 1 and timing.fastest_s > limit:
-            lines.append(f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}.")
-        lines.append(f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}.")
+            fastest = f"Even the fastest of {timing.samples} took {seconds(timing.fastest_s)}."
+            lines.append(about("aside", fastest))
+        where = f"Both ran on {saved.machine}, with {plural(saved.threads, 'thread')}."
+        lines.append(about("aside", where))
         command = f"To accept the change, on this kind of machine: {accept}"
     found = finding("time", verdict, *lines, value=time, limit=limit, code=SAVED_TIME)
     return replace(found, before=saved.time, accept=command, places=tuple(why.places))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..._model.evidence import Cost, Line, Work
 from ..._model.source import mark_of
+from ..._model.topics import about
 from ..._model.units import show
 
 #: The figures of a mark, in their stored order. Zeros at the end are left out.
@@ -114,7 +115,8 @@ def described(metric: str, blamed: Sequence[Blamed], sign: str = "") -> list[str
     for line, amount, operators in blamed:
         library = f", in {line.library_place}: {line.library_text}" if line.library_place else ""
         what = f"{sign}{show(metric, amount)} ({', '.join(operators)})"
-        said.append(f"{what} at {line.place}: {line.text}{library}")
+        text = f"{what} at {line.place}: {line.text}{library}"
+        said.append(about("line", text, line.library_place or line.place))
     return said
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._model.observation import Observation
+from ..._model.topics import about
 
 #: By key of `Work.switches`; the one that most often explains all the rest comes first.
 _WORDS = {
@@ -17,26 +18,32 @@ _WORDS = {
 
 
 def _frozen(old: str, new: str) -> str:
-    """Each is "none", "all", or a number and paths, as in "4: head, layers.N.base"."""
-    (before, _, then), (after, _, now) = old.partition(": "), new.partition(": ")
-    paths = [set(filter(None, each.split(", "))) for each in (then, now)]
-    text = f"Parameters with requires_grad=False: {before} -> {after}."
+    """Each is "none" or "all", or as "4 in head, layers.N.base" or "53 outside layers.N.lora"."""
+    text = f"Parameters with requires_grad=False: {old} -> {new}."
+    (before, side, then), (after, now_side, now) = (
+        f"{each}  ".split(" ", 2) for each in (old, new)
+    )
+    if side != now_side or "..." in then + now or then == now:
+        return text
+    paths = [
+        set(each.strip().split(", ")) for each in ((then, now) if side == "in" else (now, then))
+    ]
     moved = {"No longer frozen": paths[0] - paths[1], "Now frozen": paths[1] - paths[0]}
-    if "all" in (before, after) or not any(moved.values()):
-        return text + (f" Frozen {'now' if now else 'then'}: {now or then}." if now or then else "")
-    listed = ((title, sorted(names - {"..."})) for title, names in moved.items())
-    return text + "".join(f" {title}: {', '.join(names)}." for title, names in listed if names)
+    said = (f" {title}: {', '.join(sorted(names))}." for title, names in moved.items() if names)
+    return f"Parameters with requires_grad=False: {before} -> {after}.{''.join(said)}"
 
 
 def switched(before: Observation, after: Observation) -> list[str]:
     """Only of what both recorded, so a baseline that lacks a switch says nothing of it."""
     old, new = (each.work.switches if each.work else {} for each in (before, after))
     changed = {key: (old[key], new[key]) for key in old.keys() & new.keys() if old[key] != new[key]}
-    lines = [_frozen(*changed["frozen"])] if "frozen" in changed else []
-    return lines + [words.format(*changed[key]) for key, words in _WORDS.items() if key in changed]
+    lines = {"frozen": _frozen(*changed["frozen"])} if "frozen" in changed else {}
+    lines |= {key: words.format(*changed[key]) for key, words in _WORDS.items() if key in changed}
+    return [about("switch", text, key) for key, text in lines.items()]
 
 
 def rethreaded(before: Observation, after: Observation) -> list[str]:
     old, new = before.timing, after.timing
-    moved = old and new and old.threads != new.threads
-    return [f"Threads went from {old.threads} to {new.threads}."] if old and new and moved else []
+    if old is None or new is None or old.threads == new.threads:
+        return []
+    return [about("switch", f"Threads went from {old.threads} to {new.threads}.")]

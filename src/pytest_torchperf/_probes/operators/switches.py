@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -58,17 +58,31 @@ def _outermost(names: Iterable[str], others: Iterable[str]) -> set[str]:
     return {_INDEX.sub("N", path) for path in found}
 
 
+def _weights(path: str, module: nn.Module, ran: set[int]) -> Iterator[tuple[str, Tensor]]:
+    """Its own, and those of parts that it uses without calling them."""
+    own = vars(module)
+    for name, weight in own.get(private.module.parameters, {}).items():
+        if weight is not None:
+            yield f"{path}.{name}", weight
+    for name, part in own.get(private.module.children, {}).items():
+        if part is not None and id(part) not in ran:
+            ran.add(id(part))
+            yield from _weights(f"{path}.{name}", part, ran)
+
+
 def _frozen(modules: Mapping[str, nn.Module]) -> str | None:
-    """How many parameters are frozen and where, as in "4: layers.N.base"."""
+    """How many parameters are frozen, and the shorter way to say where: "4 in layers.N.base"."""
     by_flag: dict[bool, list[str]] = {False: [], True: []}
+    ran = set(map(id, modules.values()))
     for path, module in modules.items():
-        for name, weight in vars(module).get(private.module.parameters, {}).items():
-            if weight is not None:
-                by_flag[weight.requires_grad].append(f"{path}.{name}")
+        for name, weight in _weights(path, module, ran):
+            by_flag[weight.requires_grad].append(name)
     frozen, learning = by_flag[False], by_flag[True]
     if not frozen or not learning:
         return "all" if frozen else "none" if learning else None
-    return f"{len(frozen)}: {_some(_outermost(frozen, learning))}"
+    inside, outside = _outermost(frozen, learning), _outermost(learning, frozen)
+    where = f"in {_some(inside)}" if len(inside) <= len(outside) else f"outside {_some(outside)}"
+    return f"{len(frozen)} {where}"
 
 
 class Switches:
@@ -125,7 +139,7 @@ class Switches:
             "frozen": _frozen(modules) if self._backward else None,
             "layout": " and ".join(sorted(self._layouts)),
             "mode": self._mode(),
-            "no_sync": f"{skipped:.0%}" if self._synced else None,
+            "no_sync": f"{skipped:.0%}" if self._synced and self._backward else None,
             "optimizer": next((k for k in ("fused", "foreach", "plain") if k in self._updates), ""),
         }
         return {name: value for name, value in found.items() if value}

@@ -13,6 +13,7 @@ from ...._checks.references.counts import compare_counts
 from ...._checks.references.switches import rethreaded, switched
 from ...._model.metrics import Tolerance
 from ...._model.results import Change, Finding, Interval, LineTime, finding
+from ...._model.topics import about
 from ...._model.units import percent, plural, seconds
 from .comparison import MetricComparison, TestComparison
 from .decision import slowed_modules
@@ -68,8 +69,8 @@ def _causes(
     slowed = slowed_modules([each for each in profiles if all(each)], slowdown_s)
     judged.changes += [Change("time", "module", *each) for each in slowed]
     lines = [
-        f"`{module}` takes {seconds(new)} of its own, up from {seconds(old)}."
-        for module, old, new in slowed[:_MODULES_SHOWN]
+        about("module", f"`{path}` takes {seconds(new)} of its own, up from {seconds(old)}.", path)
+        for path, old, new in slowed[:_MODULES_SHOWN]
     ]
     switches = [line for pair in sides[:1] for line in (*switched(*pair), *rethreaded(*pair))]
     sampled = [(old.hotspots.get("time", ()), new.hotspots.get("time", ())) for old, new in sides]
