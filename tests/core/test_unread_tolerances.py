@@ -41,6 +41,9 @@ def test_time_is_doubted_only_when_a_saved_time_fails(pytester):
         def pytest_torchperf_reference(self):
             return self
 
+        def counts_one_offs(self):
+            return False
+
         def compare(self, judged, strict):
             return [judged[0].adding(finding("time", "fail", "slower", code=SAVED_TIME))]
 

@@ -15,7 +15,7 @@ _NOTHING = (
     "Wrap the work with the `torchperf` fixture, or set a limit such as max_time.",
 )
 _NEVER_CALLED = (
-    "no model was seen to be called, so only building and loading were measured",
+    "no model was seen to be called, so only building, loading and saving were measured",
     "Call it as model(x), not model.forward(x), or wrap the work with the `torchperf` fixture.",
 )
 #: A finding, and the name of the measurement that takes it. None is the test as a whole.
@@ -56,7 +56,7 @@ def unused(
     found = list(_unapplied(results, settings))
     if is_empty(results):
         found.append((None, finding(MEASURED, "fail" if strict else "note", *_NOTHING)))
-    elif {"test"} < {each.kind for each in results} <= {"test", "construct", "load"}:
+    elif {"test"} < {each.kind for each in results} <= {"test", "construct", "load", "save"}:
         found.append((None, finding(MEASURED, "note", *_NEVER_CALLED)))
     return found
 

@@ -12,13 +12,9 @@ from .._probes.clock import Lap, Mark
 from .._probes.denormals import census
 from .._probes.denormals.probe import as_evidence
 from . import plans
+from .checkpoint.saving import Saves
 from .recorder import Recorder
 from .recording import Recording
-
-
-def begin_stretch(recorder: Recorder) -> None:
-    recorder.open()
-    recorder.begin()
 
 
 def end_stretch(recorder: Recorder, at: Mark | None = None) -> Lap:
@@ -35,12 +31,17 @@ def measured(recording: Recording, kind: str, name: str | None) -> Iterator[Reco
     with tools.clock:
         name = recording.free_name(name or kind)
         recorder = recording.record(plans.once(kind, name, tools.settings), name)
-        begin_stretch(recorder)
+        saves, taps = Saves(tools), contextlib.ExitStack()
+        if kind == "phase":
+            tools.errors.guard("watching saves", saves.install, taps)
+        recording.once.begin(recorder)
     try:
         yield recorder
     finally:
         with tools.clock:
+            taps.close()
             end_stretch(recorder)
+            recorder.supply(saves.evidence())
             tools.errors.guard("completing a measurement", recorder.finish)
 
 

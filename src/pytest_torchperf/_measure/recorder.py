@@ -116,6 +116,7 @@ class Recorder:
         """Take the machine, and begin sampling."""
         tools, scope = self._tools, self.scope
         if not self.is_open:
+            tools.errors.guard("counting a one-off", tools.before_open, scope)
             held = tools.held[self] = contextlib.ExitStack()
             if scope.plan.exclusive:
                 held.enter_context(tools.pacer.section(scope.name))

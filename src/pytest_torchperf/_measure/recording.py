@@ -12,6 +12,7 @@ from .._model.observation import Evidence, Observation
 from .._model.plan import Plan
 from .._probes.instruments import Instruments
 from .._probes.system import host
+from .once_counts import OnceCounts
 from .recorder import Recorder
 
 #: Gives a reference's bound, past which `forward` measures again. It is told how to observe.
@@ -24,9 +25,12 @@ class Watching(Protocol):
 
 
 class Recording:
-    def __init__(self, tools: Instruments, time_limit: TimeLimit = lambda _: None) -> None:
-        self.tools = tools
-        self.time_limit = tools.time_limit = time_limit
+    def __init__(
+        self, tools: Instruments, time_limit: TimeLimit = lambda _: None, *, compared: bool = False
+    ) -> None:
+        """If it is `compared`, one-offs are counted too."""
+        self.tools, self.time_limit = tools, time_limit
+        self.once = OnceCounts(tools, wanted=compared)
         self.recorders: dict[str, Recorder] = {}
         #: Those that were not finished when last asked for.
         self._running: list[Recorder] = []

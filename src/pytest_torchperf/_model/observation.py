@@ -25,7 +25,7 @@ from .serving import Tail
 from .sweeps import Sweep
 
 #: Kinds of measurement that run once; the others repeat.
-ONE_OFFS = ("construct", "load", "phase", "test")
+ONE_OFFS = ("construct", "load", "save", "phase", "test")
 #: What a step is called, by kind, where that is not "step".
 STEP_NOUNS = {"forward": "call", "epochs": "epoch"}
 _T = TypeVar("_T")

@@ -13,6 +13,8 @@ class Pacer:
 
     #: Other test processes may be using the processors.
     crowded = False
+    #: Its one-offs are counted, for another process to compare.
+    counts_one_offs = False
 
     def adjust(self, plan: Plan) -> Plan:
         """The plan as this process is to follow it."""

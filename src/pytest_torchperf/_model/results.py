@@ -22,6 +22,8 @@ MEASURED, INTERNAL_ERROR = "measured", "internal_error"
 SAVED_TIME, NO_PAIRS = "saved_time", "no_pairs"
 #: Calls that were counted on another version of Python, as in the other jobs of a CI matrix.
 OTHER_PYTHON = "other_python"
+#: A baseline lacks a count through no fault of the test, as one of an earlier release does.
+ADDABLE = "addable"
 _MEMORY_POINTS = 120
 
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from types import CodeType
+from typing import Any
 
 from .._model.errors import ProbeErrors
 from .._model.observation import Observation
@@ -61,6 +62,8 @@ class Instruments:
         self._training_taps = contextlib.ExitStack()
         #: What each open measurement holds.
         self.held: dict[object, contextlib.ExitStack] = {}
+        #: Told of each measurement that is about to open.
+        self.before_open: Callable[[Any], None] = lambda _: None
         self._started = self.ended = False
 
     @functools.cached_property

@@ -26,6 +26,7 @@ RAISED = object()
 _THREADS: weakref.WeakSet[Thread] = weakref.WeakSet()
 
 _TEST, _WATCHED, _COUNTING = "while a test measures", "in a watched test", "while counting"
+_SAVING = "in a watched test or a phase"
 _COUNTED = "from a test's first count to its end"
 
 
@@ -41,6 +42,9 @@ class Patch(enum.Enum):
     LOAD = "torch:load", _WATCHED, "finds `load`"
     LOAD_FILE = "safetensors.torch:load_file", _WATCHED, "finds `load`, if it is imported"
     LOAD_STATE = "torch.nn:Module.load_state_dict", _WATCHED, "finds `load`"
+    SAVE = "torch:save", _SAVING, "weighs a checkpoint"
+    SAVE_FILE = "safetensors.torch:serialize_file", _SAVING, "likewise, if it is imported"
+    SAVE_BYTES = "safetensors.torch:serialize", _SAVING, "likewise, for one in memory"
     PASS = "torch.utils.data:DataLoader.__iter__", _WATCHED, "finds loops over a loader"
     BATCH = private.NEXT_BATCH, _WATCHED, "finds steps, and times `data_wait`"
     TOLIST = "torch:Tensor.tolist", _COUNTING, "counts a read that calls no operator"
@@ -90,6 +94,7 @@ class Thread:
     def __init__(self) -> None:
         self.ident: int | None = get_ident()
         self.importing = False
+        self.after_import: list[Callable[[], None]] = []
         _THREADS.add(self)
 
 

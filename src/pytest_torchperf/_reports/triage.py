@@ -8,9 +8,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from .._model.metrics import METRICS
+from .._model.results import (
+    ADDABLE,
+    NO_PAIRS,
+    VERDICTS,
+    Finding,
+    MeasurementResult,
+    TestResult,
+    Verdict,
+)
 from .._model.results import INTERNAL_ERROR as INTERNAL_ERROR
-from .._model.results import NO_PAIRS, VERDICTS, Finding, MeasurementResult, TestResult, Verdict
 from .._model.units import plural
+from .addable import addable
 from .document import Report
 from .text import finite, plain
 
@@ -182,7 +191,9 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     unlike: dict[bool, list[str]] = {False: [], True: []}
     for entry in tests:
         # --torchperf-against prints its own reasons, and saves nothing.
-        own = [found for _, found in entry.findings(*VERDICTS) if found.code != NO_PAIRS]
+        own = [
+            found for _, found in entry.findings(*VERDICTS) if found.code not in (NO_PAIRS, ADDABLE)
+        ]
         missing += any(found.verdict == "no_baseline" for found in own)
         if blocked := [found for found in own if found.verdict == "not_comparable"]:
             first = min(blocked, key=lambda each: each.metric == "time")
@@ -190,6 +201,7 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
     if missing:
         cure = "record one with --torchperf-update"
         gaps.append(f"No baseline for {plural(missing, 'test')}: {cure}.")
+    gaps += addable([entry.test for entry in tests])
     # A time saved on another machine is the normal state on CI, and no hole in the gate.
     for only_time, reasons in unlike.items():
         if reasons:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Reference(Protocol):
     """What a test is compared with: its baseline, or a git ref."""
 
+    def counts_one_offs(self) -> bool:
+        """Whether it has a use for the counts of what runs once in this process."""
+
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         """A time past which `forward` measures again."""
 

@@ -44,7 +44,9 @@ class TestRun:
         tools = Instruments(
             settings, self._pacer, code, lambda text: self._progress.say(f"{item.nodeid}: {text}")
         )
-        return Recording(tools, self._time_limit)
+        reference = tools.errors.guard("comparing", self._reference)
+        compared = self._pacer.counts_one_offs or bool(reference and reference.counts_one_offs())
+        return Recording(tools, self._time_limit, compared=compared)
 
     def _reference(self) -> Reference | None:
         found: Reference | None = self._hook.pytest_torchperf_reference(

@@ -16,6 +16,7 @@ from ..explanations import explain
 from ..python_calls import reconsidered
 from .blame import COSTS, blame, blamed_places, in_context
 from .comparable import chance, obstacle
+from .one_offs import default_for
 
 #: CI pages show only the start of a failure, so the metrics that point closest to a cause lead.
 _TELLING = (
@@ -46,9 +47,10 @@ def counts_of(metrics: Mapping[str, float]) -> dict[str, float]:
     return {metric: tidy(metrics[metric]) for metric in EXACT if metric in metrics}
 
 
-def tolerances_of(name: str, settings: Settings) -> dict[str, Tolerance]:
+def tolerances_of(name: str, settings: Settings, kind: str = "") -> dict[str, Tolerance]:
     """The exact metrics that are compared for the measurement `name`."""
-    given = {m: settings.tolerance(m) for m in EXACT if not settings.is_off(m, name)}
+    wanted = (metric for metric in EXACT if not settings.is_off(metric, name))
+    given = {metric: settings.tolerance(metric, default_for(metric, kind)) for metric in wanted}
     return {metric: tolerance for metric, tolerance in given.items() if tolerance is not None}
 
 
@@ -113,7 +115,7 @@ def compare_counts(
     blocked, luck = obstacle(before, after), chance(before, after)
     works = before.work or Work(), after.work or Work()
     then, now = counts_of(before.metrics), counts_of(after.metrics)
-    for metric, tolerance in tolerances_of(name, settings).items():
+    for metric, tolerance in tolerances_of(name, settings, after.kind).items():
         old, new = then.get(metric), now.get(metric)
         if old is None or new is None:
             findings += _one_sided(metric, old, new, reference)

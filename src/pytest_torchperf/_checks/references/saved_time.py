@@ -93,7 +93,9 @@ def was_busy(snapshot: Observation) -> bool:
 
 def to_save(snapshot: Observation) -> SavedTime | None:
     timing = snapshot.timing if is_timed(snapshot) else None
-    if timing is None or timing.inspected or timing.tracer or was_busy(snapshot):
+    # A counted one-off has no other time. It errs high, which raises no alarm later.
+    bent = timing and (timing.tracer or (timing.inspected and snapshot.kind not in ONE_OFFS))
+    if timing is None or bent or was_busy(snapshot):
         return None
     calm = max(timing.fastest_s, timing.mean_s - timing.stalled_s)
     times = _short(min(snapshot.metrics["time"], calm)), _short(timing.fastest_s)

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ..._model.results import OTHER_PYTHON, Finding
+from ..._model.results import ADDABLE, OTHER_PYTHON, Finding
 
 
 def is_uncompared(found: Finding) -> bool:
-    return found.verdict in ("no_baseline", "not_comparable") and found.code != OTHER_PYTHON
+    excused = found.code in (ADDABLE, OTHER_PYTHON)
+    return found.verdict in ("no_baseline", "not_comparable") and not excused
 
 
 def strictly(found: Finding) -> Finding:

@@ -29,7 +29,7 @@ class TurnPacer(Pacer):
         self._link, self._order = link, order
         #: By measurement, the seconds of the calls that the parent has not heard of.
         self.times: dict[str, list[float]] = {}
-        self.cut = False
+        self.cut, self.counts_one_offs = False, order.inspects
         self._name = ""
         self._left = 0
         self._enough = self._cutting = self._alone = False

@@ -15,6 +15,10 @@ from ..._model.evidence import Environment, Work
 from ..._model.observation import LASTING, Evidence, Observation
 from .folding import fold, total
 
+#: Of the counting. In 1, autocast was off inside operators that call others. Before 3, one-offs
+#: were counted only for a limit, saves were not weighed, and there were fewer counts.
+REVISION = 3
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -25,7 +29,6 @@ class Origin:
     torch: str
     backends: tuple[str, ...]
     packages: dict[str, str] = field(default_factory=dict)
-    #: In revision 1 of the counting, autocast was off inside operators that call others.
     revision: int = 1
 
 
@@ -47,6 +50,10 @@ class Entry(Evidence):
         work = self.work and replace(self.work, devices=tuple(origin.device.split("+")))
         lasting = _lasting(self, work)
         return Observation(self.counts, **lasting, name="", kind="", environment=environment)
+
+    @property
+    def is_old(self) -> bool:
+        return self.environment.revision < REVISION
 
     @property
     def platform(self) -> Platform:
@@ -85,7 +92,7 @@ def entry_of(snapshot: Observation, *, timed: bool = True, unmarked: bool = Fals
         return None
     platform, environment = platform_of(snapshot), snapshot.environment
     software = environment.torch, tuple(sorted(environment.backends)), environment.packages
-    origin = Origin(platform.device, platform.architecture, *software, revision=2)
+    origin = Origin(platform.device, platform.architecture, *software, revision=REVISION)
     lasting = _lasting(snapshot, snapshot.work and _stored(snapshot.work))
     times = (time,) if time else ()
     return Entry(**lasting, environment=origin, counts=counts, times=times, unmarked=unmarked)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from ..._checks.references.comparable import chance, new_inputs
 from ..._checks.references.counts import COMPILED, exceeds
+from ..._checks.references.one_offs import default_for
 from ..._checks.references.saved_time import TimeRule, is_faster, is_slower, limit_of, saved_here
 from ..._model.evidence import Work
-from ..._model.metrics import METRICS
+from ..._model.metrics import METRICS, Tolerance
 from ..._model.observation import Observation
 from .entry import Entry
 
@@ -18,13 +19,30 @@ def _substance(work: Work | None) -> object:
     return work and replace(work, decisions={}, marks={}, varies=False)
 
 
-def _is_other_work(old: Entry, new: Entry) -> bool:
+def _has_moved(metric: str, old: float, new: float, kind: str) -> bool:
+    tolerance = default_for(metric, kind) or METRICS[metric].tolerance or Tolerance()
+    return exceeds(new, old, tolerance) or exceeds(old, new, tolerance)
+
+
+def _is_same(old: Entry, new: Entry, kind: str) -> bool:
+    """Python's calls move a little with the tests that came before."""
+    counts, calls = dict(new.counts), "python_calls"
+    both = _made_by(old) == _made_by(new) and calls in counts and calls in old.counts
+    if both and not _has_moved(calls, old.counts[calls], counts[calls], kind):
+        counts[calls] = old.counts[calls]
+    return (old.counts, _substance(old.work)) == (counts, _substance(new.work))
+
+
+def _made_by(entry: Entry) -> object:
+    return entry.python_calls and entry.python_calls.python, entry.environment.torch
+
+
+def _is_other_work(old: Entry, new: Entry, kind: str) -> bool:
     """Whether times saved on other machines were of work that this update replaces."""
     return bool(new_inputs(old.snapshot(), new.snapshot())) or any(
-        exceeds(value, old.counts[metric], tolerance)
-        or exceeds(old.counts[metric], value, tolerance)
+        _has_moved(metric, old.counts[metric], value, kind)
         for metric, value in new.counts.items()
-        if metric in old.counts and (tolerance := METRICS[metric].tolerance)
+        if metric in old.counts
     )
 
 
@@ -51,15 +69,14 @@ def merge(old: Entry, new: Entry, now: Observation, rule: TimeRule | None, *, na
     compiled = {metric: old.counts[metric] for metric in COMPILED if metric in old.counts}
     new = replace(new, counts={**compiled, **new.counts})
     lucky = is_luck(old, new) and not named
-    same = (old.counts, _substance(old.work)) == (new.counts, _substance(new.work))
     if lucky and _was_taken_for_chance(old, new):
         kept = replace(new, times=old.times)
     elif lucky:
         kept = replace(old, counts={**new.counts, **old.counts})
-    elif same:
-        kept = old
+    elif _is_same(old, new, now.kind):
+        kept = replace(old, environment=new.environment) if old.is_old else old
     else:
-        kept = replace(new, times=() if _is_other_work(old, new) else old.times)
+        kept = replace(new, times=() if _is_other_work(old, new, now.kind) else old.times)
     times = list(kept.times) if rule else []
     for fresh in new.times:
         saved = saved_here(times, now, fresh.threads)

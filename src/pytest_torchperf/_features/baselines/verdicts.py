@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._checks.references.comparable import chance, new_inputs, obstacle
 from ..._checks.references.counts import compare_counts, counts_of, tolerances_of
+from ..._checks.references.one_offs import has_time_limit
 from ..._checks.references.saved_time import (
     is_timed,
     judge_time,
@@ -18,8 +19,8 @@ from ..._checks.references.saved_time import (
 )
 from ..._checks.references.strict import is_uncompared, strictly
 from ..._model.evidence import Cost
-from ..._model.observation import Observation
-from ..._model.results import Change, Finding, Judged, finding
+from ..._model.observation import ONE_OFFS, Observation
+from ..._model.results import ADDABLE, Change, Finding, Judged, finding
 from ..._model.settings import Settings
 from ..._model.units import plural, show
 from .entry import Entry, nearest
@@ -52,6 +53,10 @@ class Baseline:
         judged = tolerances_of(now.name, self.settings)
         return {name: value for name, value in counts_of(now.metrics).items() if name in judged}
 
+    def counts_one_offs(self) -> bool:
+        recorded = (entry for entries in self.entries.values() for entry in entries)
+        return self.updating or any(not entry.is_old for entry in recorded)
+
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         if not self.entries:
             return None
@@ -77,17 +82,41 @@ class Baseline:
         for each, entry in pairs:
             now = each.seen
             found, changes = (self._missing(now), []) if entry is None else self._counts(now, entry)
-            if strict and (gap := next(filter(is_uncompared, found), None)):
+            found = self._spared(now, entry, found)
+            # What a one-off lacks, or owes to chance, can come from the order of the tests.
+            spared = now.kind in ONE_OFFS and entry and not obstacle(entry.snapshot(), now)
+            if strict and not spared and (gap := next(filter(is_uncompared, found), None)):
                 text = "its counts have no comparable baseline"
                 cure = f"To record this run: {self.accept}"
                 figures = gap.metric, gap.verdict, gap.value, gap.limit, gap.unit
                 found.append(strictly(Finding(*figures, text, (gap.headline,), cure)))
             if entry is not None:
                 before = entry.snapshot()
-                blocked = obstacle(before, now) or (None if now.work else reshaped)
-                found += self._time(now, entry, blocked, chance(before, now) if now.work else lucky)
+                alone = now.work is not None and now.kind not in ONE_OFFS
+                blocked = obstacle(before, now) or (None if alone else reshaped)
+                luck = chance(before, now) or (None if alone else lucky)
+                found += self._time(now, entry, blocked, luck)
             compared.append(each.adding(*found, changes=changes))
         return compared
+
+    def _spared(self, now: Observation, entry: Entry | None, found: list[Finding]) -> list[Finding]:
+        """Marks the counts that the baseline could not have had."""
+        once, current = now.kind in ONE_OFFS, self.counts_one_offs()
+        if entry is not None:
+            spared = entry.is_old or once
+        elif current:  # a cache decides which test builds, loads or saves
+            spared = once and self.settings.watched and now.kind != "test"
+        else:
+            spared = now.kind in ("save", "phase") and now.work is None
+        lacks = once and now.kind != "test" and self.entries and not current and now.work is None
+        if lacks and not has_time_limit(now.name, self.settings):
+            text = "it is not counted, since its baseline is from an earlier release"
+            cure = f"To count it: {self.accept}"
+            found = [*found, finding("ops", "no_baseline", text, cure=cure, code=ADDABLE)]
+        return [
+            replace(each, code=ADDABLE) if spared and each.verdict == "no_baseline" else each
+            for each in found
+        ]
 
     def _taken(self, now: Observation) -> Iterator[Finding]:
         for metric, value in self._judged_counts(now).items():

@@ -85,6 +85,12 @@ def _tensors(content: object, path: str = "", depth: int = 4) -> list[tuple[str,
     return []
 
 
+def size_of(files: Sequence[File]) -> int:
+    with contextlib.suppress(OSError):  # a file system that the test has faked
+        return sum(_stat(file).st_size for file in files)
+    return 0
+
+
 def weigh(content: object, files: Sequence[File]) -> Evidence:
     """`checkpoint_size`, and the views that dragged their whole storage in."""
     stored: dict[int | None, tuple[int, int, str]] = {}
@@ -97,9 +103,7 @@ def weigh(content: object, files: Sequence[File]) -> Evidence:
             stored[key_of(tensor)] = (storage.nbytes(), used + own, first)
             place = key_of(tensor), int(tensor.storage_offset())
             parts.setdefault(place, (name[1:], min(own, storage.nbytes())))
-    total = sum(held for held, _, _ in stored.values())
-    with contextlib.suppress(OSError):  # a file system that the test has faked
-        total = sum(_stat(file).st_size for file in files) or total
+    total = size_of(files) or sum(held for held, _, _ in stored.values())
     views = sorted(
         ((held - used, n) for held, used, n in stored.values() if held > used), reverse=True
     )

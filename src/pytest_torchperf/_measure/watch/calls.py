@@ -55,6 +55,8 @@ class CallFinder:
             self._shapes[recorder] = set()
 
     def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if (settle := self._recording.once.settle) is not None:
+            settle()
         # Transforms in a Dataset, checkpoints run again by backward, and tracing are not calls.
         if self._loops.fetching or dynamo.in_backward() or dynamo.is_tracing():
             return

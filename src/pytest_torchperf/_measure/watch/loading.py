@@ -124,12 +124,17 @@ class LoadFinder:
     def _is_aside(self) -> bool:
         return bool(self._tools.calls.depth or self._loops.fetching or dynamo.is_tracing())
 
-    def _on_init(self, args: tuple[Any, ...], _: object) -> None:
+    def _settle(self) -> None:
+        """Ends a construction whose frame has returned, but is kept alive by something."""
         if self._building is not None:
             token = self._building.token and self._building.token()
-            if token is not None and _is_running(token):
-                return
-            self._on_built(self._building)
+            if token is None or not _is_running(token):
+                self._on_built(self._building)
+
+    def _on_init(self, args: tuple[Any, ...], _: object) -> None:
+        self._settle()
+        if self._building is not None:
+            return
         tools, module = self._tools, args[0]
         if self._is_aside() or type(module).__module__ in _STATELESS:
             return
@@ -148,13 +153,15 @@ class LoadFinder:
             tools.listening.tell("watching construction", self._on_built, building, True)
 
         building.token = weakref.ref(_Exit(frame, on_exit))
-        once.begin_stretch(self._construct)
+        if self._recording.once.begin(self._construct, token=building.token):
+            self._recording.once.settle = self._settle
 
     def _on_built(self, building: _Building, just_now: bool = False) -> None:
         if building is not self._building:
             return
         self._building, module = None, building.module
         del building.module
+        self._recording.once.settle = None
         # A frame that is never freed has raised, and a traceback keeps it.
         left = None if just_now else building.left or self._construct.started
         spent = once.end_stretch(self._construct, left)
@@ -169,12 +176,14 @@ class LoadFinder:
         if self._busy or self._is_aside():
             return None
         self._tools.frame.find()
-        once.begin_stretch(self._load)
+        self._recording.once.begin(self._load)
         self._busy = True
         return (next(iter((*args, *kwargs.values())), None),)
 
     def _end_load(self, metric: str, *, counts: bool = True) -> None:
         self._busy = False
+        if not counts:
+            self._load.interrupt(foreign=True)
         spent = once.end_stretch(self._load, None if counts else self._load.started)
         if counts:
             self._parts_s[metric] = self._parts_s.get(metric, 0.0) + spent.net_s
@@ -213,5 +222,7 @@ class LoadFinder:
             self._load.supply(self._weighed)
             self._recording.insert(1, self._load)
         if self._has_weights or self._built_s > _NOTABLE_S:
+            if not self._has_weights:  # whether it is reported hangs on the clock
+                self._recording.once.give_up(self._construct)
             self._construct.supply(Evidence(overwritten=self._overwritten))
             self._recording.insert(1, self._construct)

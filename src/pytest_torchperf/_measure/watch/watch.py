@@ -15,6 +15,7 @@ from ..recording import Recording
 from .calls import CallFinder
 from .loading import LoadFinder
 from .loops import LoopFinder
+from .saving import SaveFinder
 
 
 class Watch:
@@ -25,7 +26,8 @@ class Watch:
         self._body = recording.record(plans.once("test", "test", self._tools.settings))
         self._loops = LoopFinder(recording)
         self._calls = CallFinder(recording, self._loops)
-        self._finders = (self._loops, self._calls, LoadFinder(recording, self._loops))
+        once_finders = SaveFinder(recording, self._loops), LoadFinder(recording, self._loops)
+        self._finders = (self._loops, self._calls, *once_finders)
         given = [value for name, value in fixtures.items() if name != "request"]
         for model in self._tools.errors.guard("finding models", models.reachable, *given) or ():
             self._tools.models.add(model)
@@ -33,7 +35,8 @@ class Watch:
     def begin(self) -> None:
         self._recording.watch = self
         self._install()
-        once.begin_stretch(self._body)
+        self._body.open()
+        self._body.begin()
 
     def _install(self) -> None:
         for finder in self._finders:

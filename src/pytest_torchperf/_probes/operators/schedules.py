@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 from typing import Literal
 
 from ..._checks.references import unevenness
 from ..._model.footprint import Footprint
 from ..probe import Scope, Step
 from .counted import Counted, differ, is_uneven
+from .joining import joined
 
 _SAMPLES = 3
 #: Where chance may steer the work, a few samples could agree by luck.
@@ -105,7 +107,7 @@ class _Stretches(Schedule):
         if earlier:
             kinds = fullest.kinds | {"weights": fullest.kinds.get("weights", 0) + earlier}
             fullest = Footprint(kinds, fullest.device)
-        work = replace(largest.work, memory=fullest.kinds)
+        work = replace(reduce(joined, (part.work for part in parts)), memory=fullest.kinds)
         self.counted[:] = [replace(largest, metrics=totals, work=work, footprint=fullest)]
 
 

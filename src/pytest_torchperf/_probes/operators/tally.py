@@ -7,7 +7,7 @@ import random
 import weakref
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy
@@ -108,6 +108,8 @@ class Tally:
         self._generators = python_generators()
         #: Something went unseen, so the counts are not to be used.
         self.spoiled = False
+        #: Asked at each operator whether that is part of the work.
+        self.admits: Callable[[], bool] | None = None
         #: After an overflow, GradScaler left out an optimizer's step: this is no typical work.
         self.skipped = False
         #: The key of each module by its `id`, which a module made after its death may get again.
@@ -170,6 +172,8 @@ class Tally:
             elif self._ranges:
                 self._ranges.pop()
         if not operator.counted and name not in ("lift_fresh", "detach"):
+            return
+        if self.admits is not None and not self.admits():
             return
         node = private.autograd.running_node()
         if operator.counted or name == "lift_fresh":

@@ -14,6 +14,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
 from ..._model.calls import Absence
+from ..first_use import filling_lines
 from . import hooks
 from .clocked import clocked_lines
 from .origins import Role, is_plugins, origin
@@ -87,6 +88,8 @@ class CallCounter:
         #: The node of each running frame, by the frame's `id`.
         self._running: dict[int, _Node] = {}
         self._thread, self._collecting = get_ident(), False
+        #: What fills a cache is left out, as test order decides whether a one-off does that.
+        self.skips_caches = False
         self._hook = hooks.Hook(self._listener(plugin), hide)
         hide(CallCounter._on_collection)
 
@@ -199,7 +202,8 @@ class CallCounter:
         elif role != "relay":
             node.index = caller.index or len(self._counts) - 1
         if code and role in ("user", "library"):
-            node.clocked = tuple(each for each in clocked_lines(code) if adopted_at not in each)
+            spans = clocked_lines(code) + (filling_lines(code) if self.skips_caches else ())
+            node.clocked = tuple(each for each in spans if adopted_at not in each)
             node.by_line = role == "user" or bool(node.clocked)
         return self._keep(caller, key, node)
 

@@ -28,6 +28,8 @@ _WAITING = frozenset(
 _PROGRESS_BARS = frozenset({"tqdm", "rich", "progressbar", "alive_progress"})
 _TOOLS = re.compile(r"_?pytest|pluggy|coverage|bdb|pdb|debugpy|_?pydev|importlib")
 _COMPILER = os.path.join("torch", "_dynamo", "convert_frame.py")
+#: torch asks it about each operator that it hands to a dispatch mode.
+_RULES = os.path.join("torch", "_library", "simple_registry.py")
 
 
 def _place(path: str) -> tuple[str, Role]:
@@ -50,7 +52,7 @@ def _of_file(path: str) -> tuple[Role, str]:
     name, role = _place(path)
     if path.endswith(_COMPILER):
         return "compiler", name
-    if _TOOLS.match(name):
+    if _TOOLS.match(name) or path.endswith(_RULES):
         return "left out", ""
     return "waits" if name in _WAITING else role, "" if name in sys.stdlib_module_names else name
 

@@ -89,6 +89,7 @@ class CallProbe(Probe):
             self._tries += 1
             if not dynamo.is_tracing():
                 self._began, self._inspected = step.number, self._inspections()
+                self.scope.tools.counting.counter.skips_caches = self._once and not self._limited
                 self._count = self.scope.tools.counting.start()
 
     def step(self, step: Step) -> None:

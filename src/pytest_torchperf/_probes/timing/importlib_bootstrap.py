@@ -34,6 +34,8 @@ def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
             thread.importing = False
         # An import that fails is searched for again each time, so it is no start-up.
         _book(clock, name, Clock.now() - started + accounted)
+        for listener in thread.after_import:
+            listener()
         return module
 
     with replaced(Patch.IMPORT, timed_import):

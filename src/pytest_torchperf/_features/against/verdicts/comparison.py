@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ...._checks.references.comparable import new_inputs
 from ...._model.metrics import METRICS, Tolerance
-from ...._model.observation import Observation
+from ...._model.observation import ONE_OFFS, Observation
 from ...._model.settings import Settings
 from .decision import Decision, Reading, Round, decide, read_rounds
 
@@ -65,13 +65,13 @@ class MetricComparison:
         limit = self.tolerance.limit(self.before)
         return math.log((limit + self.offset) / (self.before + self.offset))
 
-    def add_once(self, before: float, after: float) -> None:
-        """One pair's seconds, for what a process does only once."""
+    def add_once(self, before: float, after: float, *, bent: bool = False) -> None:
+        """One pair's seconds, for what a process does only once. `bent`: the first was counted."""
         # The side that led the first pair filled the caches on disk, such as Inductor's, for
         # both. Left in, that one reading would hold the verdict open for a dozen pairs.
         if self.first and self.readings:
             self.first = False
-            if abs(self.readings[0].change) > self.allowed:
+            if bent or abs(self.readings[0].change) > self.allowed:
                 self.readings, self.befores = [], []
         before, after = max(before, 0), max(after, 0)
         self.readings.append(Reading(math.log((after + self.offset) / (before + self.offset))))
@@ -116,6 +116,7 @@ class TestComparison:
             reasons = {name: _mismatch(before[name], after[name]) for name in before.keys() & after}
             self.mismatched = {name: why for name, why in reasons.items() if why}
         self.runs.append(run)
+        first = self.runs[0].snapshots
         for name, rounds in run.rounds.items():
             if len(rounds) >= LEAST_ROUNDS and (asked := self._question(name, "time", steady=True)):
                 asked.readings.append(read_rounds(rounds))
@@ -134,7 +135,7 @@ class TestComparison:
                 if old is None or new is None:
                     continue
                 if asked := self._question(name, metric, steady=False):
-                    asked.add_once(old, new)
+                    asked.add_once(old, new, bent=any(_counted(s.get(name)) for s in first))
 
     def look(
         self,
@@ -191,6 +192,10 @@ class TestComparison:
             if asked.steady and drift > max(asked.allowed / 2, 3 * early.error):
                 return None
         return {name for name, _ in waiting} or None
+
+
+def _counted(seen: Observation | None) -> bool:
+    return bool(seen and seen.kind in ONE_OFFS and seen.timing and seen.timing.inspected)
 
 
 def _mismatch(before: Observation, after: Observation) -> str | None:

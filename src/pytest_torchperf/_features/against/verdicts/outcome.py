@@ -21,6 +21,9 @@ class Outcome:
     died: bool = False
     hung: bool = False
 
+    def counts_one_offs(self) -> bool:
+        return False
+
     def time_limit(self, observe: object) -> None:
         """The pairs have already run, so there is nothing to measure again for."""
 
