@@ -59,7 +59,7 @@ def test_a_rise_names_the_users_line_and_the_call_under_it(run):
 
 def test_exact_counts_and_limits(run):
     done = run("""
-        import cProfile
+        import cProfile, os, sys
 
         def four():
             abs(1), abs(2), abs(3)
@@ -85,6 +85,27 @@ def test_exact_counts_and_limits(run):
             with torchperf.phase("twice"):
                 four(), four()
 
+        @pytest.mark.torchperf
+        def test_long_loop():
+            model = net()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+            for x, y in data(80):
+                step(model, optimizer, x, y)
+
+        @pytest.mark.torchperf(max_python_calls=4)
+        def test_pedantic(benchmark):
+            benchmark.pedantic(four, rounds=5)
+
+        @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+        def test_forks(torchperf):
+            with_hook = []
+            for _ in torchperf.batches(range(6)):
+                if not (child := os.fork()):
+                    monitored = hasattr(sys, "monitoring") and sys.monitoring.get_tool(4)
+                    os._exit(bool(sys.getprofile() or monitored))
+                with_hook.append(os.waitpid(child, 0)[1])
+            assert not any(with_hook)
+
         def test_profiled(torchperf):
             with cProfile.Profile():
                 torchperf.using(calls=16).forward(four)
@@ -98,7 +119,9 @@ def test_exact_counts_and_limits(run):
             torchperf.using(calls=16).forward(double, torch.ones(2))
             assert len(graphs) == 1
     """)
-    done.result.assert_outcomes(passed=5, failed=1)
+    assert [name for name in done.tests if done.outcome(name) == "failed"] == ["test_phase"]
+    assert done.metrics("test_long_loop", "train")["python_calls"] > 100
+    assert done.verdicts("test_pedantic", "python_calls") == {"pass"}
     assert done.metrics("test_calls", "forward")["python_calls"] == 4
     assert 1000 < done.metrics("test_accumulates", "batches")["python_calls"] < 1050
     assert "python_calls 8 is over 7" in done.message("test_phase", "python_calls")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from .._model.calls import Absence, Calls, Ranking
@@ -13,8 +14,11 @@ from .case import Case, Explanation
 
 METRIC = "python_calls"
 _SHOWN = 3
-#: A site or a function is named if it has this share of the largest one's calls.
-_NOTABLE = 0.2
+#: A site is named if it has this share of the largest one's calls; a function, of its site's.
+_NOTABLE, _INNER = 0.2, 0.1
+#: The name of a decorator's function says nothing, and the source line stands in for it.
+_WRAPPER = re.compile(r"wrap|decorat|^_?inner$")
+_Amount = Callable[[str], str]
 _REASONS: dict[Absence, str] = {
     "profiler": "another profiler holds Python's hook",
     "compiled": "torch.compile ran in it, which counting would have slowed",
@@ -46,9 +50,10 @@ def judge_calls(case: Case) -> list[Finding]:
 
 
 def _label(site: str) -> str:
-    """As "`fit` calling `Adam.step`"."""
+    """As "`arguments_of` calling `signature`"."""
     user, _, called = site.partition(" > ")
-    return " calling ".join(f"`{name}`" for name in (user.rpartition(": ")[2], called) if name)
+    names = user.rpartition(": ")[2], "" if _WRAPPER.search(called) else called
+    return " calling ".join(f"`{name}`" for name in names if name) or "the measured call"
 
 
 def _before(name: str, ranking: Ranking, total: float) -> tuple[float, bool]:
@@ -65,25 +70,28 @@ def _leading(gains: Mapping[str, float]) -> list[str]:
     return [name for name in names if gains[name] > max(0, _NOTABLE * gains[names[0]])]
 
 
-def _told(calls: Calls, amounts: dict[str, str], functions: Mapping[str, float]) -> Explanation:
-    """A line for each site in `amounts`, with the largest of `functions` that lies under it."""
-    causes, now = [], dict(calls.ranking.sites)
-    for site, amount in amounts.items():
-        text = f"{amount} in {_label(site) or 'the measured call'}"
+def _told(
+    calls: Calls, sites: Mapping[str, float], functions: Mapping[str, float], amount: _Amount
+) -> Explanation:
+    """A line for each of the largest `sites`, with the largest of `functions` under it."""
+    causes, places, now = [], [], dict(calls.ranking.functions)
+    for site in _leading(sites):
+        text = f"{amount(site)} in {_label(site)}"
         under = {name: n for name, n in functions.items() if calls.under.get(name) == site}
         inner = max(under, key=under.__getitem__, default="")
-        if inner and under[inner] > _NOTABLE * now[site] and not site.endswith(f" > {inner}"):
-            text += f", {count(dict(calls.ranking.functions)[inner])} of them in `{inner}`"
-        causes.append(f"{text}, at {calls.lines[site]}" if site in calls.lines else text)
-    lines = (calls.lines[site] for site in amounts if site in calls.lines)
-    return Explanation(causes, places=[line.partition(": ")[0] for line in lines])
+        if inner and under[inner] > _INNER * sites[site] and f"`{inner}`" not in text:
+            text += f" ({count(now[inner])} in `{inner}`)"
+        if line := calls.lines.get(site):
+            text += f", at {line}"
+            places.append(line.partition(": ")[0])
+        causes.append(text)
+    return Explanation(causes, places=places)
 
 
 def most_calls(seen: Observation) -> Explanation:
     calls = seen.call_sites or Calls()
-    sites = dict(calls.ranking.sites)
-    amounts = {site: f"{count(sites[site])} calls" for site in _leading(sites)}
-    return _told(calls, amounts, dict(calls.ranking.functions))
+    sites, functions = dict(calls.ranking.sites), dict(calls.ranking.functions)
+    return _told(calls, sites, functions, lambda site: f"{count(sites[site])} calls")
 
 
 def risen_calls(before: Observation, after: Observation) -> tuple[Explanation, list[Change]]:
@@ -92,14 +100,15 @@ def risen_calls(before: Observation, after: Observation) -> tuple[Explanation, l
         return Explanation(), []
     total, sites = before.metrics[METRIC], dict(calls.ranking.sites)
     old = {site: _before(site, then.sites, total) for site in sites}
-    amounts, changes = {}, []
-    for site in _leading({site: sites[site] - old[site][0] for site in sites}):
-        was, exact = old[site]
-        both = f"{'' if exact else 'at most '}{count(was)} -> {count(sites[site])}"
-        amounts[site] = f"+{count(sites[site] - was)} calls ({both})"
-        changes.append(Change(METRIC, "function", site, was, sites[site]))
+    risen = {site: sites[site] - old[site][0] for site in sites}
     gains = {f: n - _before(f, then.functions, total)[0] for f, n in calls.ranking.functions}
-    return _told(calls, amounts, gains), changes
+
+    def amount(site: str) -> str:
+        was, exact = old[site]
+        return f"{count(sites[site])} calls, up from {'' if exact else 'at most '}{count(was)},"
+
+    changes = [Change(METRIC, "function", s, old[s][0], sites[s]) for s in _leading(risen)]
+    return _told(calls, risen, gains, amount), changes
 
 
 def _versions(ranking: Ranking) -> dict[str, str]:
@@ -124,8 +133,8 @@ def reconsidered(found: Finding, before: Observation, after: Observation) -> Fin
     if found.metric != METRIC:
         return found
     calls, then, now = after.call_sites or Calls(), before.python_calls, after.python_calls
-    if calls.absence:
-        return replace(found, causes=(f"That is because {_REASONS[calls.absence]}.",))
+    if calls.absence and found.verdict == "not_comparable":
+        return replace(found, headline=f"{METRIC} not compared, because {_REASONS[calls.absence]}")
     if found.value is None or now is None or METRIC not in before.metrics:
         return found
     if then is None or then.python != now.python:

@@ -48,7 +48,8 @@ class Rounds:
     @property
     def needs_inspection(self) -> bool:
         return any(
-            self._tools.settings.limit(metric, self.recorder.scope.name) for metric in INSPECTED
+            self._tools.settings.limit(metric, self.recorder.scope.name)
+            for metric in (*INSPECTED, "python_calls")
         )
 
     def inspect(self, caller: Caller) -> None:
@@ -57,6 +58,8 @@ class Rounds:
         scope = self.recorder.scope
         scope.plan = replace(scope.plan, inspections=1)
         caller.call(self.recorder)
+        if self._tools.settings.limit("python_calls", scope.name):  # they need a call of their own
+            caller.call(self.recorder)
 
     def finish(self) -> None:
         with self._tools.clock:

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from types import CodeType
 
 _CLOCK = re.compile(r"_?((time|monotonic|perf_counter|process_time)(_ns)?|default_timer|(utc)?now)")
-_SLEEP = frozenset({"sleep", "wait"})
+_SLEEP = re.compile(r".*sleep.*|_?(wait|pause|back_?off)")
+#: A loop with more calls than this does work of its own, even if it also sleeps.
+_POLLING_CALLS = 10
 #: Questions to a thread, a process, a queue or a device.
 _POLLS = frozenset(
     {"is_set", "is_alive", "done", "ready", "poll", "empty", "qsize", "query", "is_completed"}
@@ -42,7 +44,8 @@ def _times(function: ast.AST) -> set[str]:
 
 
 def _polls(loop: ast.While | ast.For, times: set[str]) -> bool:
-    sleeps = not _SLEEP.isdisjoint(_callees(loop))
+    callees = list(_callees(loop))
+    sleeps = len(callees) <= _POLLING_CALLS and any(map(_SLEEP.fullmatch, callees))
     if isinstance(loop, ast.For):
         return sleeps and any(isinstance(e, (ast.Break, ast.Return)) for e in ast.walk(loop))
     exits = (
@@ -69,7 +72,7 @@ def _spans(function: ast.AST) -> Iterator[range]:
 
 @functools.lru_cache(maxsize=1024)
 def _telling(name: str) -> bool:
-    return name in _SLEEP or name in _POLLS or bool(_CLOCK.fullmatch(name))
+    return name in _POLLS or bool(_SLEEP.fullmatch(name) or _CLOCK.fullmatch(name))
 
 
 @functools.lru_cache(maxsize=1024)

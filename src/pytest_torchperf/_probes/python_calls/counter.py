@@ -185,7 +185,9 @@ class CallCounter:
         ):
             self._sites[caller.index] = None  # it only ends a `with` block of the plugin's
         if caller.role == "user":
-            site = site._replace(line=line, called="" if name.startswith("<") else name)
+            site = site._replace(
+                line=line, called="" if name[0] == "<" or role == "relay" else name
+            )
         if role == "user" and code:
             # A comprehension or a lambda is known by the function that it stands in.
             inside = name.startswith("<") and site.path == code.co_filename

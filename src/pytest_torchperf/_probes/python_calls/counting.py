@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import functools
+import os
+import weakref
 from collections.abc import Callable
 
 from .. import dynamo
 from ..clock import INSPECTION_S_PER_OP, Clock, NetClock
+from ..patching import Patch
 from .counter import CallCounter, Count, Site, seconds_per_call
+
+_COUNTERS: weakref.WeakSet[CallCounter] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A loader's worker would keep the hook, and be slow for good."""
+    for counter in _COUNTERS:
+        counter.close()
+
+
+if hasattr(os, "register_at_fork"):
+    Patch.FORK.find()(after_in_child=_after_fork)
 
 
 @functools.lru_cache(maxsize=1)
@@ -21,6 +36,7 @@ class Counting:
     def __init__(self, clock: NetClock) -> None:
         self._clock, self._cost_s = clock, _cost_s(Clock.now)
         self.counter = CallCounter(clock, dynamo.hidden, frozenset({"is_compiling"}))
+        _COUNTERS.add(self.counter)
         self._booked = 0
         #: What it has added to `clock.inspected_ops`.
         self.doubt = 0

@@ -17,6 +17,8 @@ _SAMPLES = 3
 _TRIES = 6
 #: Steady steps that go first, since a loop may end at any time. A limit on a clock gets more.
 _TIMED_FIRST, _TIMED_FOR_LIMIT = 1, 3
+#: Where none of so many steps was steady, none is waited for.
+_UNSTEADY_STEPS = 12
 #: Past this step, a loop that never left room for counting is not waited for.
 _LAST_STEP = 200
 _CLOCKS = (
@@ -44,8 +46,9 @@ class CallProbe(Probe):
         self._group: str | None = None
         self._limited = scope.tools.settings.limit("python_calls", scope.name) is not None
         self._timed_first = self._room_for_timing()
-        #: Optimizer steps so far, the step with the latest, and the steps from one to the next.
-        self._updates, self._updated_at, self._cycle = scope.tools.optimizers.steps, 0, 1
+        #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
+        self._updates = None if scope.plan.trains else scope.tools.optimizers.steps
+        self._cycle, self._heard = 1, 0
 
     def _room_for_timing(self) -> int:
         plan = self.scope.plan
@@ -66,7 +69,7 @@ class CallProbe(Probe):
         if self._absence or self._once:
             return bool(self._absence)
         enough = len(samples) == _SAMPLES or (len(samples) == 2 and samples[0] == samples[1])
-        late = self._tries >= _TRIES or scope.steps > _LAST_STEP
+        late = self._tries >= _TRIES or (scope.steps > _LAST_STEP and not self._limited)
         return enough or late or not scope.plan.inspections
 
     def _inspections(self) -> int:
@@ -93,7 +96,7 @@ class CallProbe(Probe):
                 self._count = self.scope.tools.counting.start()
 
     def step(self, step: Step) -> None:
-        self._timed_first -= step.steady or step.number > _TRIES * 2
+        self._timed_first -= step.steady or step.number > _UNSTEADY_STEPS
         if self.scope.plan.steps == "loop":
             self._follow_updates(step.number)
         if self._count is None:
@@ -105,13 +108,13 @@ class CallProbe(Probe):
             self._take(self._count)
 
     def _follow_updates(self, number: int) -> None:
-        """Where gradients accumulate, a sample is as long as from one update to the next."""
-        updates, self._updates = self._updates, self.scope.tools.optimizers.steps
-        if self._updates > updates:
-            cycle, self._updated_at = number - self._updated_at, number
-            if cycle > self._cycle:
+        """Where gradients accumulate, a sample is as long as the way to the first update."""
+        self._heard += 1
+        if self._updates is not None and self.scope.tools.optimizers.steps > self._updates:
+            self._updates = None
+            if number == self._heard > 1:  # else it came in a step that was not timed
                 self.abort()
-                self._cycle, self._samples, self._tries = cycle, [], 0
+                self._cycle, self._samples, self._tries = number, [], 0
 
     def _take(self, count: Count) -> None:
         calls, self._count = self.scope.tools.counting.stop(count), None

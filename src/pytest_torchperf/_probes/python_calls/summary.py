@@ -16,7 +16,7 @@ from .counter import Site
 from .origins import version
 
 #: Rows for this run's blame, and those of them that a baseline keeps.
-_KEPT, _SAVED_SITES, _SAVED_FUNCTIONS = 40, 5, 2
+_KEPT, _SAVED_SITES, _SAVED_FUNCTIONS = 40, 5, 3
 
 
 def _is_regular(counts: Sequence[int]) -> bool:
