@@ -1,95 +1,29 @@
-"""`python -m pytest_torchperf merge`: one report from the shards of a CI run."""
+"""`python -m pytest_torchperf COMMAND`. Each command is a module of `_commands`."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import shutil
+import importlib
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from ._reports import folder, github, terminal, triage
-from ._reports.document import Report, ReportError, join, read
-from ._reports.text import for_terminal
-
-_FAILED, _UNUSABLE = 1, 2
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m pytest_torchperf")
-    merge = parser.add_subparsers(dest="command", required=True).add_parser(
-        "merge",
-        help="join several results.json files into one report",
-        description="Join several results.json files into one report.",
-        epilog="Exits with 1 if a test failed or a run ended early, 2 if a file cannot be used.",
-    )
-    sources = "a results.json, or a folder to search for them"
-    merge.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help=sources)
-    flags = "-o", "--output", "--torchperf-report-dir"
-    target = "where to write the report (default: %(default)s)"
-    merge.add_argument(*flags, type=Path, default=Path(folder.DEFAULT), metavar="DIR", help=target)
-    return parser
-
-
-def _reports(given: Path, merged: Path | None, errors: list[str]) -> dict[Path, Report]:
-    """The reports in a file or a folder. `merged` is the output, unless it was asked for."""
-    searched = given.is_dir()
-    files = sorted(given.rglob("results.json")) if searched else [given]
-    known, reports = len(errors), {}
-    for file in files:
-        try:
-            report = read(file)
-        except ReportError as error:
-            errors.append(str(error))
-            continue
-        if not searched or file.resolve() != merged:
-            reports[file.resolve()] = report
-        elif not report.merged:
-            errors.append(
-                f"{file} holds a run's own results, which the merged report would replace. "
-                "Choose another folder with -o, or delete that file."
-            )
-    if not reports and len(errors) == known:
-        errors.append(f"{given} holds no results.json")
-    # An earlier merge's output lying among the shards would count every test twice.
-    return {file: report for file, report in reports.items() if not report.merged} or reports
-
-
-def _read(paths: Sequence[Path], output: Path) -> Report:
-    """Names every file that cannot be used, not just the first."""
-    merged = (output / "results.json").resolve()
-    asked_for = any(each.resolve() in (merged, merged.parent) for each in paths)
-    reports: dict[Path, Report] = {}
-    errors: list[str] = []
-    for given in paths:
-        try:
-            reports |= _reports(given, None if asked_for else merged, errors)
-        except OSError as error:
-            errors.append(str(error))
-    if errors:
-        raise ReportError("\n".join(errors))
-    return join(list(reports.values()))
+_COMMANDS = {
+    "merge": "Join several results.json files into one report.",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    try:
-        report = _read(arguments.results, arguments.output)
-        folder.check(arguments.output)
-        folder.write(report, arguments.output)
-    except ReportError as error:
-        for line in str(error).split("\n"):
-            print(for_terminal(f"torchperf: {line}"), file=sys.stderr)
-        return _UNUSABLE
-    summary = terminal.full(report, shutil.get_terminal_size().columns, causes=True)
-    page = for_terminal(f"Report: {arguments.output / 'index.html'}")
-    commands = github.publish(report, Path.cwd(), os.environ)
-    shown = "\n".join([*(line.text for line in summary), page, *commands])
-    encoding = sys.stdout.encoding or "utf-8"
-    print(shown.encode(encoding, "backslashreplace").decode(encoding))
-    failed = "failed" in triage.tally(triage.entries(report))
-    return _FAILED if failed or report.incomplete else 0
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="python -m pytest_torchperf")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        own = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # so that no command pays for the imports of another
+            command = importlib.import_module(f"._commands.{name}", __package__)
+            command.add_arguments(own)
+            own.set_defaults(run=command.run)
+    arguments = parser.parse_args(words)
+    return int(arguments.run(arguments))
 
 
 if __name__ == "__main__":
