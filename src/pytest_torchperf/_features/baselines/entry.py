@@ -13,6 +13,7 @@ from ..._checks.references.saved_time import SavedTime, to_save
 from ..._checks.references.source_lines import marks_of
 from ..._model.evidence import Environment, Work
 from ..._model.observation import LASTING, Evidence, Observation
+from .accepted import Known, Waiver
 from .folding import fold, total
 
 #: Of the counting. In 1, autocast was off inside operators that call others. Before 3, one-offs
@@ -41,6 +42,9 @@ class Entry(Evidence):
     times: tuple[SavedTime, ...] = ()
     #: Only --torchperf-all made it a measured test, so a run without that option keeps it.
     unmarked: bool = False
+    #: By metric. They hold in every environment, and an entry may have nothing else.
+    known: dict[str, Known] = field(default_factory=dict)
+    waivers: dict[str, Waiver] = field(default_factory=dict)
 
     def snapshot(self) -> Observation:
         origin = self.environment

@@ -9,6 +9,8 @@ from typing import Any
 #: Of a table that only serves blame. Breaking by rows, not by width, keeps a diff to one line.
 _ROWS_A_LINE = 16
 _STEP = "  "
+#: Tables with a line for each metric.
+_REVIEWED = ("counts", "known", "waivers")
 
 
 def _flat(value: object) -> str:
@@ -36,11 +38,15 @@ def _evidence(value: Any, indent: str) -> str:
 
 def _entry(entry: Mapping[str, Any], indent: str) -> str:
     inner = indent + _STEP
-    counts = (f"{_flat(name)}: {_flat(value)}" for name, value in sorted(entry["counts"].items()))
-    lines = [f'"counts": {_block(counts, inner)}', f'"environment": {_flat(entry["environment"])}']
-    for name in sorted(entry.keys() - {"counts", "environment"}):
-        lines.append(f"{_flat(name)}: {_evidence(entry[name], inner)}")
-    return _block(lines, indent)
+
+    def member(name: str) -> str:
+        if name in _REVIEWED:
+            rows = sorted(entry[name].items())
+            return _block((f"{_flat(metric)}: {_flat(value)}" for metric, value in rows), inner)
+        return _flat(entry[name]) if name == "environment" else _evidence(entry[name], inner)
+
+    names = sorted(entry, key=lambda name: (name not in ("counts", "environment"), name))
+    return _block((f"{_flat(name)}: {member(name)}" for name in names), indent)
 
 
 def _nested(value: Any, indent: str) -> str:
