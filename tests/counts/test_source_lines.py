@@ -40,7 +40,7 @@ def blamed(done, pytester, metric):
     [found] = [each for each in done.findings("test_it", metric) if each["verdict"] == "fail"]
     file, _, number = found["places"][0].partition(":")
     text = code_of((pytester.path / file).read_text().splitlines()[int(number) - 1])
-    assert f"{file}:{number}: {text}" in found["message"]
+    assert f"{file}:{number} `{text}`" in found["message"]
     return text
 
 
@@ -88,7 +88,7 @@ def test_the_line_is_the_users_with_the_librarys_under_it(run, pytester):
             torchperf.using(calls=2).forward(call, torch.ones(4))
     """)
     assert blamed(done, pytester, "allocated") == "return vendor.double(x)"
-    assert "in vendor.py:2: return x.repeat(2)" in done.message("test_it", "allocated")
+    assert "in vendor.py:2 `return x.repeat(2)`" in done.message("test_it", "allocated")
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

@@ -47,8 +47,7 @@ def test_what_counts_as_a_hidden_sync(run):
     )
     done.result.assert_outcomes(passed=2, failed=1)
     message = done.message("test_limit", "hidden_syncs")
-    assert "2 (index, index_put) at test_user.py" in message
-    assert message.endswith("kept = x[x > 0]")
+    assert message.endswith("`kept = x[x > 0]`: 2 (index, index_put)")
 
 
 def test_copies_to_the_host_on_fake_devices():
@@ -126,6 +125,7 @@ def test_collectives_and_their_bytes(run):
     done.result.assert_outcomes(passed=5)
     assert of("test_by_hand", "forward") == (4, 40 + 160 + 160)
     assert of("test_none", "forward") == (0, 0)
+    assert of("test_ddp", "forward") == (0, 0)  # not the broadcasts that lay out its buckets
     assert of("test_ddp", "train") == (1, 4 * 321)
     assert of("test_inside_an_operator", "forward") == (1, 400)
     layer = 4 * 64 * 64

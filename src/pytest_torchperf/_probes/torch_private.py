@@ -181,7 +181,8 @@ DRIVER_START = "torch._C:_{}_getDeviceCount"
 COMPILER, GRAPH_REPLAYS = "torch._dynamo", "torch._inductor.cudagraph_trees"
 # only a compiled model has this child, and not every state dict has this attribute.
 COMPILED_CHILD, STATE_VERSIONS = "_orig_mod", "_metadata"
-FSDP_STATE = "_get_fsdp_state"
+# Only a wrapped model has these.
+DDP_SETTLED, FSDP_STATE = "_has_rebuilt_buckets", "_get_fsdp_state"
 
 
 def fsdp_shards(module: Any) -> dict[int, Any]:

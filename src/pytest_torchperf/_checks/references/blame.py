@@ -144,14 +144,14 @@ def _kinds(old: Work, new: Work, direction: float) -> list[Change]:
     return _ranked("total_memory", "module", pairs, direction)
 
 
-def _part_that_moved(
-    before: Observation, after: Observation, kinds: list[Change], direction: float
-) -> str:
-    """The metric that tells more of the kind of memory that moved most, if there is one."""
-    part = _PARTS.get(kinds[0].name, "") if kinds else ""
-    return (
-        part if (after.metrics.get(part, 0) - before.metrics.get(part, 0)) * direction > 0 else ""
+def _parts(before: Observation, after: Observation, direction: float) -> list[str]:
+    """The metrics that tell more of the kinds of memory that moved that way."""
+    kinds = _kinds(before.work or Work(), after.work or Work(), direction)
+    told = (
+        _PARTS.get(each.name, "") for each in kinds if (each.after > each.before) == (direction > 0)
     )
+    both = (part for part in told if part in before.metrics and part in after.metrics)
+    return [part for part in both if (after.metrics[part] - before.metrics[part]) * direction > 0]
 
 
 def blame(metric: str, before: Observation, after: Observation) -> tuple[list[str], list[Change]]:
@@ -168,9 +168,9 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
         return [about("line", text, Work.place_of(at)) for at, text in said.items()], []
     if old and new and metric == "total_memory":
         kinds = _kinds(old, new, direction)
-        part = _part_that_moved(before, after, kinds, direction)
         lines = [about("own", _line(each).removeprefix("module "), each.name) for each in kinds]
-        return lines + (blame(part, before, after)[0] if part else []), []
+        parts = _parts(before, after, direction)
+        return lines + [line for part in parts for line in blame(part, before, after)[0]], []
     if old is None or new is None or metric not in COSTS:
         return [], []
     groups = {
@@ -197,9 +197,8 @@ def blamed_places(metric: str, before: Observation, after: Observation) -> list[
         return []
     if metric == "syncs":
         return [*map(Work.place_of, risen_reads(old, new))]
-    if metric == "total_memory":
-        metric = _part_that_moved(before, after, _kinds(old, new, 1), 1)
-    return source_lines.places(source_lines.grown(metric, old, new))
+    parts = _parts(before, after, 1) if metric == "total_memory" else [metric]
+    return source_lines.places([each for m in parts for each in source_lines.grown(m, old, new)])
 
 
 def _listed(names: Sequence[str]) -> str:

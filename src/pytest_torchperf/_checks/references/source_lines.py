@@ -110,12 +110,12 @@ def heaviest(metric: str, work: Work | None, most: int = _SHOWN) -> list[Blamed]
 
 
 def described(metric: str, blamed: Sequence[Blamed], sign: str = "") -> list[str]:
-    """As "+2 MiB (mm, add) at model.py:12: y = x @ w + b"."""
+    """As "line model.py:12 `y = x @ w + b`: +2 MiB (mm, add)"."""
     said = []
     for line, amount, operators in blamed:
-        library = f", in {line.library_place}: {line.library_text}" if line.library_place else ""
+        library = f", in {line.library_place} `{line.library_text}`" if line.library_place else ""
         what = f"{sign}{show(metric, amount)} ({', '.join(operators)})"
-        text = f"{what} at {line.place}: {line.text}{library}"
+        text = f"line {line.place} `{line.text}`{library}: {what}"
         said.append(about("line", text, line.library_place or line.place))
     return said
 

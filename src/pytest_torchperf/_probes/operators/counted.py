@@ -35,7 +35,7 @@ class Counted:
     #: Bytes of the weights that were made in it.
     made_weights: int
     activations: DenormalCount | None
-    #: GradScaler left out an optimizer's step, so this is no typical work.
+    #: It is no typical work, as when GradScaler left out an optimizer's step.
     skipped: bool
     #: The random numbers that Python drew in it; they, or data, could make the next step differ.
     drew_lots: str
@@ -58,6 +58,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     names, weights = tally.names(paths), tally.weights.settle(known, paths)
     work, values, drew_lots = tally.work(names, weights, steps), tally.values, tally.drew_lots()
     footprint = tally.footprint(names)
+    tally.storages.close()
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
     return Counted(
         metrics=tally.metrics(steps) | held,

@@ -6,7 +6,8 @@ import bisect
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -18,7 +19,9 @@ Maker = tuple[int | str, str, Site]
 NOBODY: Maker = ("", "", NOWHERE)
 
 #: With more storages than this come and gone, only those at a peak are remembered.
-_MOST_BLOCKS = 200_000
+_MOST_BLOCKS = 50_000
+#: A view that meets none of the latest stretches is taken to be another.
+_MOST_SPANS = 32
 _POINTS = 60
 _MODULES = 8
 
@@ -39,7 +42,7 @@ class Block:
     #: Weights are noted before it is known whether the work needs them.
     used: bool = False
     #: The stretches of it that tensors cover, until they cover all: a batch may be a view.
-    spans: list[tuple[int, int]] | None = field(default_factory=list)
+    spans: list[tuple[int, int]] | None = None
 
     def cover(self, tensor: Tensor, whole: int) -> int:
         """Returns the bytes that this tensor adds to it."""
@@ -50,22 +53,21 @@ class Block:
         start = int(tensor.storage_offset()) * each
         if any(low <= start < high for low, high in self.spans) and not tensor.is_contiguous():
             return 0
-        end, apart = start + tensor.numel() * each, []
+        end, apart, merged = start + tensor.numel() * each, [], 0
         for low, high in self.spans:
             if low <= end and start <= high:
-                start, end = min(start, low), max(end, high)
+                start, end, merged = min(start, low), max(end, high), merged + high - low
             else:
                 apart.append((low, high))
-        self.spans = [*apart, (start, end)]
-        self.size = min(whole, sum(high - low for low, high in self.spans))
+        self.spans = [*apart[-_MOST_SPANS:], (start, end)]
+        self.size = min(whole, before + end - start - merged)
         return self.size - before
 
     def is_alive(self, moment: int) -> bool:
         return self.born <= moment and not 0 < self.died <= moment
 
 
-@dataclass(frozen=True)
-class _Top:
+class _Top(NamedTuple):
     level: int = 0
     moment: int = 0
     maker: Maker = NOBODY
@@ -84,7 +86,7 @@ class Ledger:
         self._levels: dict[str, int] = {}
         self._tops: dict[str, _Top] = {}
         self._gone: list[Block] = []
-        self._complete = True
+        self._room, self._complete = _MOST_BLOCKS, True
 
     def tick(self) -> int:
         self._now += 1
@@ -104,8 +106,9 @@ class Ledger:
         if block.size:
             self._levels[block.device] -= block.size
             self._gone.append(block)
-        if len(self._gone) > _MOST_BLOCKS:
+        if len(self._gone) > self._room:
             self._gone, self._complete = list(filter(self._is_at_peak, self._gone)), False
+            self._room = len(self._gone) + _MOST_BLOCKS
 
     def _is_at_peak(self, block: Block) -> bool:
         return block.size > 0 and block.is_alive(self._tops[block.device].moment)

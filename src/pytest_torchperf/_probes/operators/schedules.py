@@ -77,6 +77,8 @@ class _FoundCalls(Schedule):
         return not self.tries
 
     def take(self, counted: Counted, step: Step, length: int) -> None:
+        if counted.skipped and self.counted:
+            return
         if self.tries > 2 and self.counted:
             self.later.append(counted)
         elif not step.spent.compile_s:

@@ -20,6 +20,8 @@ Site = tuple[str, int, str, int]
 NOWHERE: Site = ("", 0, "", 0)
 
 _PASSED, _LIBRARY, _USER, _ENGINE, _RUNNER = range(5)
+#: At least so many of the plugin's lie under the caller of an operator.
+_OWN_FRAMES = 4
 _ROLES: dict[str, int] = {}
 _ENGINE_FILE = os.path.join(TORCH, "autograd", "graph.py")
 
@@ -67,7 +69,7 @@ class Sites:
 
     def now(self, node: Any, *, in_module: bool) -> Site:
         """`node` is the autograd node that runs. A module runs inside one when it is recomputed."""
-        frame = sys._getframe(1)
+        frame = sys._getframe(_OWN_FRAMES)
         site = _walk(frame, to_engine=node is not None and not in_module)
         if site is None and node is not None:
             index = bisect.bisect_right(self._numbers, getattr(node, private.autograd.number)())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -29,11 +28,20 @@ def key_of(tensor: Tensor) -> int | None:
     return None if storage is None else private.tensor.storage_key(storage)
 
 
+def device_of(tensor: Tensor) -> str:
+    return "cpu" if tensor.is_cpu else str(tensor.device)
+
+
+def _is_wrapper(tensor: Tensor) -> bool:
+    return type(tensor) not in _ORDINARY and hasattr(tensor, "__tensor_flatten__")
+
+
 def pieces(tensor: Tensor) -> list[Tensor]:
     """What holds the data of a wrapper, such as a DTensor's own shard or a quantized weight."""
-    if type(tensor) in _ORDINARY or not hasattr(tensor, "__tensor_flatten__"):
+    if not _is_wrapper(tensor):
         return [tensor]
-    inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    names = tensor.__tensor_flatten__()[0]  # type: ignore[attr-defined]
+    inner = (getattr(tensor, name) for name in names)
     return [piece for each in inner if isinstance(each, Tensor) for piece in pieces(each)]
 
 
@@ -74,43 +82,49 @@ class Storages:
         self._references[key] = weakref.ref(storage, partial(self._free, key))
         return block
 
-    def blocks(
-        self, tensor: Tensor, *, new: bool = False, elastic: bool = False
-    ) -> Iterator[Block]:
+    def blocks(self, tensor: Tensor, *, new: bool = False, elastic: bool = False) -> list[Block]:
         """Where its data lies. What is not yet known was there from the start, unless `new`."""
-        for piece in pieces(tensor):
-            if (storage := storage_of(piece)) is None:
-                continue
-            block = self._live.get(key := private.tensor.storage_key(storage))
-            if block is None:
-                if piece.is_meta:
-                    continue
-                born = self.ledger.tick() if new else 0
-                block = self._follow(key, storage, Block(0, str(piece.device), NOBODY, born))
-                if elastic:
-                    self._elastic.add(key)
-            elif not block.size and block.spans is None and storage.nbytes():
-                block = self._resize(key, storage)
+        if _is_wrapper(tensor):
+            return [
+                b for each in pieces(tensor) for b in self.blocks(each, new=new, elastic=elastic)
+            ]
+        if (storage := storage_of(tensor)) is None:
+            return []
+        block = self._live.get(key := private.tensor.storage_key(storage))
+        if block is None:
+            if tensor.is_meta:
+                return []
+            born = self.ledger.tick() if new else 0
+            block = self._follow(key, storage, Block(0, device_of(tensor), NOBODY, born, spans=[]))
+            if elastic:
                 self._elastic.add(key)
-            if block.spans is not None and (gained := block.cover(piece, storage.nbytes())):
-                self.ledger.gain(block, gained)
-            yield block
+        elif not block.size and block.spans is None and storage.nbytes():
+            block = self._resize(key, storage)
+            self._elastic.add(key)
+        if block.spans is not None and (gained := block.cover(tensor, storage.nbytes())):
+            self.ledger.gain(block, gained)
+        return [block]
 
     def add(self, tensor: Tensor, maker: Maker) -> int:
         """Returns the bytes that this result newly took. Its arguments must be known."""
-        storage = storage_of(tensor)
-        if storage is None or tensor.device.type == "meta":
+        if _is_wrapper(tensor):
+            return sum(self.add(each, maker) for each in pieces(tensor))
+        if (storage := storage_of(tensor)) is None:
             return 0
         key, size = private.tensor.storage_key(storage), storage.nbytes()
         if (block := self._live.get(key)) is None:
-            block = Block(size, str(tensor.device), maker, self.ledger.tick(), made=True)
-            block.kind, block.used, block.spans = "activations", True, None
-            self._raise(self._follow(key, storage, block))
+            if tensor.is_meta:
+                return 0
+            self._raise(self._follow(key, storage, self._made(size, device_of(tensor), maker)))
             return size
         if not block.made or size == block.size:
             return 0
         self._resize(key, storage)
         return max(size - block.size, 0)
+
+    def _made(self, size: int, device: str, maker: Maker) -> Block:
+        born = self.ledger.tick()
+        return Block(size, device, maker, born, made=True, kind="activations", used=True)
 
     def _resize(self, key: int, storage: torch.UntypedStorage) -> Block:
         """One block ends and another begins, so that each has one size all its life."""
@@ -131,8 +145,7 @@ class Storages:
 
     def hold_briefly(self, device: str, size: int, maker: Maker) -> None:
         """Memory that an operator held inside and gave back."""
-        block = self._live[0] = Block(size, device, maker, self.ledger.tick(), made=True)
-        block.kind, block.used = "activations", True
+        block = self._live[0] = self._made(size, device, maker)
         self._raise(block)
         self._free(0)
 

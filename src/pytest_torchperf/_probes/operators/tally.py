@@ -6,15 +6,16 @@ import bisect
 import random
 import weakref
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor, nn
 
-from ..._model.evidence import Cost, Work
+from ..._model.evidence import Work
 from ..._model.footprint import Footprint, Stage
 from .. import models
 from .. import torch_private as private
@@ -26,16 +27,15 @@ from . import formulas, waits
 from .calls import Call, is_dense, tensors
 from .footprint import Maker
 from .reads import Reads
-from .sites import Site, Sites, lines_of
-from .storages import Storages, key_of, pieces
+from .sites import Sites
+from .storages import Storages, key_of
 from .switches import Switches
+from .tables import share, tabulated
 from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"
 _MOST_INPUTS = 12
-#: These do not add up over steps.
-_LEVELS = ("peak_memory", "model_memory")
 
 
 def signature(*values: Any, depth: int = 3) -> str:
@@ -110,8 +110,10 @@ class Tally:
         self.spoiled = False
         #: Asked at each operator whether that is part of the work.
         self.admits: Callable[[], bool] | None = None
-        #: After an overflow, GradScaler left out an optimizer's step: this is no typical work.
+        #: No typical work: GradScaler left out an optimizer's step, or DDP laid out its buckets.
         self.skipped = False
+        #: The key of a DDP that has yet to do so, which it does once, in some forward.
+        self._unsettled = -1
         #: The key of each module by its `id`, which a module made after its death may get again.
         self._keys: dict[int, int] = {}
         self._labels: list[str] = []
@@ -136,11 +138,14 @@ class Tally:
         self._stack.append(key)
         self.weights.enter(module)
         self.switches.enter(module)
+        if vars(module).get(private.DDP_SETTLED) is False:
+            self._unsettled = key
         self._note_owner()
 
     def leave(self, module: nn.Module, raised: bool) -> None:
         if self._stack:
-            self._stack.pop()
+            if self._stack.pop() == self._unsettled:
+                self.skipped |= vars(module)[private.DDP_SETTLED]
             self.weights.leave()
             self._note_owner()
 
@@ -183,11 +188,8 @@ class Tally:
 
     def _add_call(self, call: Call, node: Any) -> None:
         operator = call.operator
-        maker = (
-            self._owner(node),
-            operator.name,
-            self._sites.now(node, in_module=bool(self._stack)),
-        )
+        site = self._sites.now(node, in_module=bool(self._stack))
+        maker = (self._owner(node), operator.name, site)
         stage: Stage = "optimizer step" if maker[0] == OPTIMIZER else "forward"
         self.storages.ledger.stage = stage if node is None else "backward"
         if self.values is not None and operator.computes and maker[0] != OPTIMIZER:
@@ -210,10 +212,9 @@ class Tally:
         if results and (inside := formulas.scratch(name, call.args)):
             self.storages.hold_briefly(str(results[0].device), inside, maker)
         for tensor in results:
-            for piece in pieces(tensor):
-                if gained := self.storages.add(piece, maker):
-                    self.allocated[maker] += gained
-            if tensor.is_meta and is_dense(tensor):
+            if gained := self.storages.add(tensor, maker):
+                self.allocated[maker] += gained
+            elif tensor.is_meta and is_dense(tensor):
                 older = () if name == "lift_fresh" else map(key_of, call.inputs)
                 self.meta_bytes += (key_of(tensor) not in older) * tensor.nbytes
             self.devices.add(tensor.device)
@@ -273,7 +274,7 @@ class Tally:
         """Per step, for a tally that covers several."""
         totals = {metric: sum(column.values()) for metric, column in self._columns().items()}
         totals["syncs"] = sum(self.reads.lines.values())
-        per_step = {name: _share(total, steps) for name, total in totals.items()}
+        per_step = {name: share(total, steps) for name, total in totals.items()}
         return {**per_step, "peak_memory": max(self.storages.peaks.values(), default=0)}
 
     def names(self, paths: Mapping[int, str]) -> dict[int | str, str]:
@@ -292,31 +293,10 @@ class Tally:
         at_peak: Counter[Maker] = Counter()
         for block in self.storages.at_peak():
             at_peak[block.maker] += block.size
-        by_module = defaultdict[str, Counter[str]](Counter)
-        by_operator = defaultdict[str, Counter[str]](Counter)
-        by_site = defaultdict[Site, dict[str, Counter[str]]](lambda: defaultdict(Counter))
-        for metric, column in {**self._columns(), "peak_memory": at_peak}.items():
-            for (owner, operator, site), amount in column.items():
-                by_module[names[owner]][metric] += amount
-                by_operator[operator][metric] += amount
-                by_site[site][operator][metric] += amount
-        for name, size in weights.items():
-            by_module[name]["model_memory"] = size
-
-        def costs(table: Mapping[str, Mapping[str, float]]) -> dict[str, Cost]:
-            if steps > 1:
-                table = {
-                    name: {m: n if m in _LEVELS else _share(n, steps) for m, n in row.items()}
-                    for name, row in table.items()
-                }
-            return {name: Cost(**row) for name, row in table.items()}
-
         ran = {names[key]: module for key, module in self.modules.items()}
-        return Work(
-            modules=costs(by_module),
-            operators=costs(by_operator),
-            lines=lines_of({site: costs(table) for site, table in by_site.items()}),
-            syncs={line: _share(times, steps) for line, times in self.reads.syncs().items()},
+        return replace(
+            tabulated({**self._columns(), "peak_memory": at_peak}, names, weights, steps),
+            syncs={line: share(times, steps) for line, times in self.reads.syncs().items()},
             dtypes=tuple(sorted(str(dtype).removeprefix("torch.") for dtype in self._dtypes)),
             devices=tuple(sorted({device.type for device in self.devices} - {"meta"})),
             grad_mode=next((mode for mode, _ in self._grad_modes.most_common(1)), ""),
@@ -326,7 +306,3 @@ class Tally:
             switches=self.switches.found(ran, autocast=self.autocast),
             meta_bytes=self.meta_bytes // steps,
         )
-
-
-def _share(total: float, steps: int) -> float:
-    return total // steps if total % steps == 0 else round(total / steps, 4)

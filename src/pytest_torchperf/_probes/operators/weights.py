@@ -63,7 +63,7 @@ class Weights:
     def _label(
         self, tensor: Tensor, kind: Kind, *, used: bool, gathered: bool = False
     ) -> list[Block]:
-        blocks = list(self._storages.blocks(tensor, new=gathered, elastic=gathered))
+        blocks = self._storages.blocks(tensor, new=gathered, elastic=gathered)
         for piece in () if blocks or kind != "weights" else pieces(tensor):
             if not piece.is_meta:
                 blocks.append(self._without_storage(id(piece), bytes_of(piece), str(piece.device)))
@@ -119,7 +119,8 @@ class Weights:
         if self._sharded:
             self._storages.notice_emptied()
         for tensor in call.inputs:
-            if type(tensor) is not Tensor and isinstance(tensor, nn.Parameter):
+            kind = type(tensor)
+            if kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter)):
                 self._label(tensor, "weights", used=True, gathered=gathered)
             else:
                 for block in blocks(tensor, new=new, elastic=gathered):
