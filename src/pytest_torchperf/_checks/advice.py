@@ -8,6 +8,7 @@ from .._model.observation import ONE_OFFS, Observation
 from .._model.results import Finding, finding
 from .._model.units import percent, seconds, size
 from . import cuda
+from .serving.tokens import token_notes
 
 #: Below these, threads and saved activations do not matter to the figures.
 _PARALLEL_S = 2e-4
@@ -99,4 +100,5 @@ ADVICE = (
     _overwritten_weights,
     _other_names,
     _dragged_storage,
+    token_notes,
 )

@@ -25,16 +25,20 @@ def spread(value: object, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] 
     return (value if isinstance(value, tuple) else (value,)), kwargs
 
 
-def _say_which(error: Exception, number: int) -> None:
-    text = (
-        f"torchperf: this was repeat {number - 1} (call {number}); the first call worked. If the "
-        "call changes its inputs or keeps state, use torchperf.using(setup=...) or using(calls=1)."
-    )
+def add_note(error: Exception, text: str) -> None:
     if sys.version_info >= (3, 11):
         error.add_note(text)
     else:
         # pytest prints notes on Python 3.10 too.
         error.__notes__ = [*getattr(error, "__notes__", ()), text]
+
+
+def _say_which(error: Exception, number: int) -> None:
+    text = (
+        f"torchperf: this was repeat {number - 1} (call {number}); the first call worked. If the "
+        "call changes its inputs or keeps state, use torchperf.using(setup=...) or using(calls=1)."
+    )
+    add_note(error, text)
 
 
 class Caller:
@@ -49,6 +53,8 @@ class Caller:
         self._tools, self._fn, self._setup = tools, fn, setup
         self._args, self._kwargs = args, kwargs
         self.calls = 0
+        #: What is timed. A source may put a wrapper of the function here.
+        self.run = fn
 
     def given(self) -> list[tuple[str, Any]]:
         owner = getattr(self._fn, "__self__", self._fn)
@@ -96,7 +102,7 @@ class Caller:
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], keep: bool
     ) -> tuple[Any, Mark, Mark, float | None]:
         __tracebackhide__ = True
-        tools, fn, result = self._tools, self._fn, None
+        tools, fn, result = self._tools, self.run, None
         clock, now = tools.clock, tools.clock.now
         tools.errors.guard("timing the devices", tools.devices.start)
         start = clock.mark()

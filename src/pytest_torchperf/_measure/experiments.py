@@ -90,7 +90,7 @@ class _ModuleClock:
 
     def _book(self) -> None:
         now = self._tools.mark()
-        if self._stack:
+        if self._stack and not self._tools.sampler.aside:
             self.own_s[self._stack[-1]] += lap(self._last, now).net_s
         self._last = now
 
@@ -126,10 +126,9 @@ def module_times(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], No
             yield profile
     medians = {path: statistics.median(times) for path, times in samples.items()}
     recorder.supply(Evidence(module_times=medians))
-    yield from _sampled_closely(recorder, caller)
 
 
-def _sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], None]]:
+def sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], None]]:
     """Calls that are not timed, and whose stacks stand for the steady ones."""
     profile, sampler = recorder.scope.profile, recorder.scope.tools.sampler
 

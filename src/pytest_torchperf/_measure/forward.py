@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -10,7 +11,6 @@ import torch
 
 from .._checks.growth.rules import MIN_STEPS
 from .._model.observation import Evidence
-from .._model.serving import TAIL_SAMPLES, p95
 from .._probes.clock import Clock
 from .._probes.devices.reading import lasting
 from .._probes.growth.probe import GrowthProbe
@@ -23,10 +23,10 @@ from .caller import Caller
 from .recorder import Recorder
 from .recording import Recording
 from .saved_state import SavedState
+from .timed import Timed
 
 Action = Callable[[], object]
-#: Says whether a round goes on, given its steady times, its calls so far and its seconds.
-Round = Callable[[Steady, int, float], bool]
+Experiment = Callable[[Recorder, Caller], Iterator[Action]]
 
 _MIN_CALLS = MIN_STEPS + 6
 #: A call this long is repeated only `SLOW_SAMPLES` times.
@@ -37,15 +37,14 @@ _ROUND_S = (0.15, 0.3)
 _ROUND_CALLS = 2000
 _SURE = 0.01
 _EXTRA_ROUNDS = 2
-#: A limit on `p95` gets the calls that it needs, unless they would take longer than this.
-_TAIL_S = 120.0
 #: Growth is followed until it levels off, or one of these is spent.
 _GROWTH_S = 3.0
 _GROWTH_CALLS = 2500
 _GROWTH_BYTES = 2**30
 
 
-def _requires_grad(result: object) -> bool:
+def graph_of(result: object) -> Evidence:
+    """Whether the call recorded an autograd graph."""
     parts = (
         dict.values(result)
         if isinstance(result, dict)
@@ -53,7 +52,8 @@ def _requires_grad(result: object) -> bool:
         if isinstance(result, (list, tuple))
         else [result]
     )
-    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in parts)
+    recorded = any(isinstance(each, torch.Tensor) and each.requires_grad for each in parts)
+    return Evidence(recorded_graph=recorded)
 
 
 class Forward:
@@ -65,8 +65,8 @@ class Forward:
         self._caller, self._most_calls = caller, most_calls
         self._scope.profile.status = lambda: f"at call {caller.calls}"
         self._check_at, self._sure = 0, False
-        #: The time past which a reference would fail it.
-        self._saved_s: float | None = None
+        #: What is inspected and timed: the whole call, unless a subclass divides it.
+        self.parts = self._turns = [Timed(recorder)]
 
     def _call(self) -> None:
         __tracebackhide__ = True
@@ -82,52 +82,32 @@ class Forward:
         enough = self._sure or elapsed_s > _ROUND_S[1] or done >= _ROUND_CALLS
         return self._caller.calls < _MIN_CALLS or done < 10 or not enough
 
-    def _limit(self, metric: str) -> float | None:
-        limit = self._tools.settings.limit(metric, self._scope.name)
-        return None if limit is None else limit.value
-
-    def _lacks_tail(self, steady: Steady, done: int, elapsed_s: float) -> bool:
-        affordable = elapsed_s * TAIL_SAMPLES < _TAIL_S * steady.count and done < _ROUND_CALLS
-        return steady.count < TAIL_SAMPLES and affordable and self._limit("p95") is not None
-
-    def _excess(self, steady: Steady) -> float:
-        """How many times its limits the times are, by the tightest of them."""
-        time_s, tail_s, rate = map(self._limit, ("time", "p95", "throughput"))
-        items = self._scope.items
-        bounds = (time_s, self._saved_s, items / rate if items and rate else None)
-        ratios = [steady.median_s / max(each, 1e-12) for each in bounds if each is not None]
-        if tail_s is not None and steady.count >= TAIL_SAMPLES:
-            ratios.append(p95(steady.seconds) / max(tail_s, 1e-12))
-        return max(ratios, default=0.0)
-
-    def turn(self, last_s: float | None) -> bool | None:
-        return self._tools.pacer.turn(self._scope.name, last_s)
+    def turn(self, *, first: bool) -> bool | None:
+        """The parts take turns with another version of the code, one part after the other."""
+        while self._turns:
+            part = self._turns[0]
+            told = self._tools.pacer.turn(part.name, None if first else part.last_s)
+            if told is not False:
+                return told
+            self._turns, first = self._turns[1:], True
+        return False
 
     def _round(self, timer: StepTimer) -> Iterator[Action]:
         self._check_at, self._sure, started = 0, False, Clock.now()
-        # A round too short for `p95` does not replace one that was long enough.
-        has_tail = timer.steady.count >= TAIL_SAMPLES and self._limit("p95") is not None
-        timer.begin_round()
-        try:
+        self._turns = self.parts
+        with contextlib.ExitStack() as rounds:
+            for part in self.parts:
+                rounds.enter_context(part.round(SLOW_SAMPLES))
             for done in itertools.count():
-                so_far, last = (timer.steady, done, Clock.now() - started), self._recorder.step
-                wanted = self.goes_on(*so_far) or self._lacks_tail(*so_far)
+                elapsed_s = Clock.now() - started
+                wanted = self.goes_on(timer.steady, done, elapsed_s) or (
+                    done < _ROUND_CALLS and any(part.lacks_tail(elapsed_s) for part in self.parts)
+                )
                 with self._tools.clock:
-                    told = self.turn(last.spent.net_s if done and last.steady else None)
+                    told = self.turn(first=not done)
                 if not (wanted if told is None else told):
                     return
                 yield self._call
-        finally:
-            timer.end_round(TAIL_SAMPLES if has_tail else SLOW_SAMPLES, self._excess)
-
-    def _is_over(self, timer: StepTimer) -> bool:
-        """Whether the time so far would fail a limit, the user's or a reference's."""
-        tools = self._tools
-        with tools.clock:
-            self._saved_s = tools.errors.guard(
-                "comparing", self._recording.time_limit, self._recorder.observe
-            )
-        return timer.steady.count > 0 and self._excess(timer.steady) > 1
 
     def _growth(self, probe: GrowthProbe) -> Iterator[Action]:
         scope, started = self._scope, Clock.now()
@@ -138,28 +118,40 @@ class Forward:
                     return
                 yield self._call
 
+    def _experiment(self, experiment: Experiment, part: Recorder) -> Iterator[Action]:
+        return experiment(part, self._caller)
+
+    def _profile(self) -> Iterator[Action]:
+        """The calls that show where the time goes, if that is asked for."""
+        for part in self.parts if self._scope.plan.profiled else ():
+            yield from self._experiment(experiments.module_times, part.recorder)
+            yield from self._experiment(experiments.sampled_closely, part.recorder)
+
     def _actions(self) -> Generator[Action, None, None]:
         recorder, plan, sampler = self._recorder, self._scope.plan, self._tools.sampler
-        while self._scope.steps < plan.cold or recorder.is_inspecting:
+        parts = [part.recorder for part in self.parts]
+        while self._scope.steps < plan.cold or any(part.is_inspecting for part in parts):
             yield self._call
         if (timer := recorder.probe(StepTimer)) is None:
             return
         sampler.resting = True
         yield from self._round(timer)
-        if plan.profiled:
-            yield from experiments.module_times(recorder, self._caller)
+        yield from self._profile()
         if plan.brief:
             return
         # A time over its limit is measured again, and the best round stands.
         for _ in range(_EXTRA_ROUNDS):
-            if not self._is_over(timer):
+            if not any([part.is_over() for part in self.parts]):  # noqa: C419 (each reads its bound)
                 break
             sampler.resting = False
             yield from self._round(timer)
-        timer.freeze()
+        for part in self.parts:
+            part.freeze()
         if (growth := recorder.probe(GrowthProbe)) is not None:
+            self._scope.counted[:] = [each for part in parts for each in part.scope.counted]
             yield from self._growth(growth)
-        yield from experiments.denormal_slowdown(recorder, self._caller)
+        for each in parts:
+            yield from self._experiment(experiments.denormal_slowdown, each)
 
     def _repeat(self) -> None:
         __tracebackhide__ = True
@@ -193,26 +185,37 @@ class Forward:
         given = (value for _, value in self._caller.given())
         return SavedState({id(part): part for part in parts}.values(), given)
 
+    def _read(self, result: Any) -> None:
+        for part in self.parts:
+            part.recorder.supply(graph_of(result))
+
+    def _finish(self, recorder: Recorder) -> None:
+        recorder.cancel()
+        recorder.end_pass()
+        self._tools.errors.guard("completing a measurement", recorder.finish)
+
+    def _close(self) -> None:
+        self._finish(self._recorder)
+
     def run(self) -> Any:
         """Returns the first call's result."""
         __tracebackhide__ = True
         tools, caller, recorder = self._tools, self._caller, self._recorder
-        guard = tools.errors.guard
+        guard, kind = tools.errors.guard, self._scope.plan.kind
         with tools.clock:
             nearby = guard("finding the model", caller.models) or []
             for model in nearby:
                 tools.models.add(model)
             if (owner := caller.own_model()) is not None:
                 self._scope.models.add(owner)
-            self._scope.roots = [Root(name, "given to forward", v) for name, v in caller.given()]
+            self._scope.roots = [Root(name, f"given to {kind}", v) for name, v in caller.given()]
             recorder.open()
         saved, resting = None, tools.sampler.resting
         try:
             with tools.calls.followed_by(self):
                 result = caller.call(recorder, keep=True)[0]
             with tools.clock:
-                graph = guard("reading the result", _requires_grad, result)
-                recorder.supply(Evidence(recorded_graph=bool(graph)))
+                guard("reading the result", self._read, result)
                 kept = guard("keeping the result", lasting, result)
                 result, kept = result if kept is None else kept, None
                 saved = guard("saving buffers", self._save_state, nearby)
@@ -223,9 +226,7 @@ class Forward:
         finally:
             with tools.clock:
                 tools.sampler.resting = resting
-                recorder.cancel()
-                recorder.end_pass()
-                guard("completing a measurement", recorder.finish)
+                self._close()
                 if saved is not None:
                     guard("restoring buffers", saved.restore)
 

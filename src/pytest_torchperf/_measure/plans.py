@@ -38,6 +38,25 @@ def forward(most_calls: int | None) -> Plan:
     return replace(plan, cold=1, inspect_from=min(2, most_calls), inspections=1, capped=True)
 
 
+def generation(most_calls: int | None) -> Plan:
+    """The first one shows what a token is. All draw the same random numbers, so few are counted."""
+    plan = Plan("generate", "calls", early=10, inspect_from=2, inspections=3)
+    if most_calls is None or most_calls >= 16:
+        return plan
+    return replace(
+        plan, inspections=1, without=frozenset({"python_calls"} if most_calls < 8 else ())
+    )
+
+
+def part(kind: str, of: Plan) -> Plan:
+    """A part of each call, which is inspected and timed apart. Growth is of the whole call."""
+    return replace(of, kind=kind, without=of.without | _NO_GROWTH)
+
+
+def whole(of: Plan) -> Plan:
+    return replace(of, inspections=0, without=frozenset(METRICS) - _NO_GROWTH, exclusive=False)
+
+
 def one_size(most_calls: int | None) -> Plan:
     return replace(forward(most_calls), without=_NO_GROWTH | {"python_calls"}, brief=True)
 

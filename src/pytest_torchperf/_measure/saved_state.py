@@ -29,20 +29,27 @@ def keep_version(tensor: torch.Tensor) -> Undo:
     return partial(private.autograd.set_versions, (tensor,), (private.autograd.version(tensor),))
 
 
+@own_copies()
+def torch_generators(arguments: Iterable[object]) -> list[Undo]:
+    """What puts torch's random generators back where they are now."""
+    generators = [default_generator, *(g for g in arguments if type(g) is torch.Generator)]
+    for backend in (torch.cuda, torch.xpu):
+        # Reading a generator creates no context, but the first use of a backend does.
+        if backend.is_initialized():
+            generators += backend.default_generators
+    restores: list[Undo] = [partial(g.set_state, g.get_state()) for g in generators]
+    if has_mps() and torch.mps.current_allocated_memory():
+        restores.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+    return restores
+
+
 class SavedState:
     @own_copies()
     def __init__(self, modules: Iterable[nn.Module], arguments: Iterable[object] = ()) -> None:
         # A call that cannot be undone is not to be repeated.
         _ = private.autograd.set_versions, private.module.children
-        generators = [default_generator, *(g for g in arguments if type(g) is torch.Generator)]
-        for backend in (torch.cuda, torch.xpu):
-            # Reading a generator creates no context, but the first use of a backend does.
-            if backend.is_initialized():
-                generators += backend.default_generators
-        self._restores: list[Undo] = [partial(g.set_state, g.get_state()) for g in generators]
+        self._restores = torch_generators(arguments)
         self._restores += [partial(setstate, getstate()), partial(set_state, get_state())]
-        if has_mps() and torch.mps.current_allocated_memory():
-            self._restores.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
         for module in modules:
             buffers = getattr(module, private.module.buffers)
             for name, buffer in buffers.items():

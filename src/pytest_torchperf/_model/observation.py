@@ -21,13 +21,19 @@ from .evidence import (
 )
 from .footprint import Footprint
 from .growth import Followed
-from .serving import Tail
+from .serving import Generated, Tail
 from .sweeps import Sweep
 
 #: Kinds of measurement that run once; the others repeat.
 ONE_OFFS = ("construct", "load", "save", "phase", "test")
 #: What a step is called, by kind, where that is not "step".
-STEP_NOUNS = {"forward": "call", "epochs": "epoch"}
+STEP_NOUNS = {
+    **dict.fromkeys(("forward", "reference", "candidate"), "call"),
+    "epochs": "epoch",
+    "prefill": "generation",
+    "decode": "token",
+    "compare": "round",
+}
 _T = TypeVar("_T")
 
 
@@ -63,6 +69,7 @@ class Evidence:
     #: Seconds of the steady steps; of an even selection, in a long run.
     samples: tuple[float, ...] = ()
     tail: Tail | None = None
+    generated: Generated | None = None
     #: Number and seconds of the steps that are plotted, and how many of them warmed up.
     calls: tuple[tuple[int, float], ...] = ()
     warmup_calls: int = 0

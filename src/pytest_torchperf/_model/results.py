@@ -167,6 +167,8 @@ class Details:
     warmup_calls: int = 0
     #: The steady times in bins: from and to in seconds, and how many. Empty bins are left out.
     distribution: list[tuple[float, float, int]] = field(default_factory=list)
+    #: In `decode`: a token's number in the generation, and its median seconds.
+    tokens: list[tuple[int, float]] = field(default_factory=list)
     #: Step and bytes gained, by "heap", "resident", "workers" or a device's name.
     memory: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     #: Steps at which a later pass over the data began.
@@ -199,6 +201,7 @@ class Details:
             calls=list(seen.calls),
             warmup_calls=seen.warmup_calls,
             distribution=histogram(seen.samples),
+            tokens=list(seen.generated.seconds if seen.generated else ()),
             memory=memory,
             epochs=list(levels.passes[1:]) if levels else [],
             denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},

@@ -44,3 +44,25 @@ class Tail:
     slow_s: float = 0.0
     #: From each of those to the next, if they come regularly.
     period: int = 0
+
+
+@dataclass(frozen=True)
+class TokenCost:
+    flops: float
+    #: The part of them in layers with weights, which a cache keeps the same for each token.
+    dense_flops: float
+    allocated: float
+    #: The part of that which went on joining tensors.
+    joined: float
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The course of a generation."""
+
+    #: How many tokens the first one made, and whether an iterator's items told them.
+    tokens: int
+    by_items: bool = False
+    #: Of the tokens after the first: a token's number and its median seconds; and what each cost.
+    seconds: tuple[tuple[int, float], ...] = ()
+    costs: tuple[TokenCost, ...] = ()

@@ -38,6 +38,7 @@ class Patch(enum.Enum):
     DRIVER = private.DRIVER_START, "until its first call", "books its driver's start likewise"
     BACKWARD = private.BACKWARD, _TEST, "counts backward passes, and tags their graphs"
     MODULE_CALL = private.MODULE_CALL, "while watching or counting", "tells which module runs"
+    COMPILED_CALL = private.COMPILED_CALL, "in `generate`", "sees the calls of compiled code"
     CONSTRUCT = "torch.nn:Module.__init__", _WATCHED, "finds `construct`"
     LOAD = "torch:load", _WATCHED, "finds `load`"
     LOAD_FILE = "safetensors.torch:load_file", _WATCHED, "finds `load`, if it is imported"

@@ -174,6 +174,9 @@ MODULE_CALL = "torch.nn:Module._compiled_call_impl"
 BACKWARD = "torch.autograd:_engine_run_backward"
 NEXT_BATCH = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
 PROFILER_START = "torch.autograd.profiler:_run_on_profiler_start"
+#: The wrapper that torch.compile returns asks this before each call; and that wrapper's name.
+COMPILED_CALL = "torch._dynamo.eval_frame:_is_skip_guard_eval_unsafe_stance"
+COMPILED_WRAPPER = "compile_wrapper"
 RUNTIME_START = "torch:{}._lazy_init"
 DRIVER_START = "torch._C:_{}_getDeviceCount"
 

@@ -17,6 +17,8 @@ from .._measure.checkpoint import loading as checkpoint
 from .._measure.forward import measure_forward
 from .._measure.recorder import Recorder
 from .._measure.recording import Recording
+from .._measure.serving.generation import measure_generation
+from .._measure.serving.tokens import drained
 from .._measure.so_far import SoFar
 from .._measure.wrappers import Batches
 from .._model.observation import Evidence, Measurement
@@ -145,6 +147,18 @@ class TorchPerf:
         caller = Caller(self._recording.tools, fn, args, kwargs, self._setup)
         result: _T = measure_forward(self._recording, caller, self._name, self._calls, self._items)
         return result
+
+    def generate(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Generate many times, measuring `prefill` and `decode`, and return the first result.
+
+        If `fn` returns an iterator, its items are the tokens, and come back as a list.
+        """
+        _check_callable("generate", fn)
+        if self._recording is None:
+            args, kwargs = self._prepared(args, kwargs)
+            return drained(fn(*args, **kwargs))
+        caller = Caller(self._recording.tools, fn, args, kwargs, self._setup)
+        return measure_generation(self._recording, caller, self._name, self._calls, self._items)
 
     def batches(self, iterable: Iterable[_T]) -> Batches[_T]:
         """Wrap a loader, or any iterable, so that each step of the loop over it is measured."""

@@ -15,6 +15,7 @@ from ..._model.source import code_of
 from ..._model.topics import about
 from ..._model.units import count, show
 from ..python_calls import risen_calls
+from ..serving.tokens import cache_lines
 from . import source_lines
 from .checkpoint_parts import INDEX, SLIGHT, gained
 from .switches import rethreaded, switched
@@ -240,4 +241,5 @@ def in_context(lines: list[str], before: Observation, after: Observation) -> lis
     if changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name]):
         moved = [f"{name} {then[name]} -> {now[name]}" for name in changed]
         others.append(about("context", f"Versions changed: {_listed(moved)}."))
+    likely += cache_lines(after)
     return [*switched(before, after), *likely, *lines, *others, *rethreaded(before, after)]

@@ -18,6 +18,7 @@ from ..caller import Arguments, Caller, spread
 from ..forward import SLOW_CALL_S, SLOW_SAMPLES, Forward
 from ..recorder import Recorder
 from ..recording import Recording
+from ..timed import Timed
 from .faults import explain
 from .rows import by_device
 
@@ -73,17 +74,13 @@ class _SizeRun(Forward):
         scope = self.recorder.scope
         scope.plan = replace(scope.plan, profiled=last and scope.plan.profiled)
         super().__init__(recording, self.recorder, caller, job.calls)
-        self._sweep, self._is_last = sweep, last
+        self.parts, self._is_last = [Timed(self.recorder, sweep)], last
 
-    def _limit(self, metric: str) -> float | None:
-        limit = self._tools.settings.limit(metric, self._sweep)
-        return None if limit is None else limit.value
-
-    def turn(self, last_s: float | None) -> bool | None:
-        return self._tools.pacer.turn(self._sweep, last_s) if self._is_last else None
+    def turn(self, *, first: bool) -> bool | None:
+        return super().turn(first=first) if self._is_last else None
 
     def goes_on(self, steady: Steady, done: int, elapsed_s: float) -> bool:
-        rounds = _ROUNDS_IF_OVER if steady.count and self._excess(steady) > 1 else 1
+        rounds = _ROUNDS_IF_OVER if self.parts[0].excess(steady) > 1 else 1
         slow = done >= SLOW_SAMPLES and steady.total_s > SLOW_CALL_S * rounds
         if slow or done >= _CALLS[1] * rounds:
             return False

@@ -43,7 +43,7 @@ class CountProbe(Probe):
             tally.switches.compiled |= not tally.ops and any(
                 end.compile_s > start.compile_s for start, end in self.scope.spans
             )
-            step.counted = count(self.scope.tools, tally, self._inputs, length)
+            step.counted = count(self.scope.tools, tally, self._inputs, length * step.calls)
             step.values = tally.values
             if step.counted is not None:
                 self.schedule.take(step.counted, step, length)

@@ -44,6 +44,8 @@ class CallProbe(Probe):
         self._absence: Absence | None = "profiler" if profiler_runs() else None
         self._tries = self._began = self._inspected = 0
         self._group: str | None = None
+        #: How many steps, calls or tokens a sample stands for.
+        self._per = 1
         self._limited = scope.tools.settings.limit("python_calls", scope.name) is not None
         self._timed_first = self._room_for_timing()
         #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
@@ -105,6 +107,7 @@ class CallProbe(Probe):
         if not self._once and (not step.whole or self._inspections() != self._inspected):
             self.abort()
         elif length >= self._cycle:
+            self._per = self._cycle * step.calls
             self._take(self._count)
 
     def _follow_updates(self, number: int) -> None:
@@ -138,7 +141,7 @@ class CallProbe(Probe):
         # A one-off's inspection may be given up halfway, and these counts go with it.
         kept = not self._once or self._limited or self.scope.counted
         if self._samples and kept and not self._absence:
-            return summarize(self._samples, self._cycle)
+            return summarize(self._samples, self._per)
         repeats = not self._once and self.scope.plan.inspections
         absence = self._absence or ("short" if repeats else None)
         meant = absence and (self._tries or self._limited or repeats)

@@ -127,9 +127,13 @@ class StepTimer(_Clocked):
             self._best = self.steady, self._round, self._last
             self._times().steady, self._round = Steady(), machine_load.usage()
 
-    def end_round(self, least_samples: int, badness: Callable[[Steady], float]) -> None:
+    def end_round(self, least_samples: int, badness: Callable[[Steady], tuple[float, ...]]) -> None:
         self._last, (best, self._best) = machine_load.usage(), (self._best, None)
-        if best and (self.steady.count < least_samples or badness(self.steady) > badness(best[0])):
+        if (
+            best
+            and best[0].count
+            and (self.steady.count < least_samples or badness(self.steady) > badness(best[0]))
+        ):
             self._times().steady, self._round, self._last = best
 
     def freeze(self) -> None:
