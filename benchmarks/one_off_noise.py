@@ -33,10 +33,10 @@ pytestmark = pytest.mark.torchperf(tolerance=dict.fromkeys(("time", "compile_tim
 
 @pytest.fixture(autouse=True)
 def noted(torchperf, request):
+    pair = torch.initial_seed()  # the two sides of a pair share it
     yield
     metrics = {key: dict(each.metrics) for key, each in torchperf.results.items()}
-    with open(os.environ["NOTES"], "a") as notes:  # the two sides of a pair share a hash seed
-        pair = os.environ.get("PYTHONHASHSEED")
+    with open(os.environ["NOTES"], "a") as notes:
         print(json.dumps([request.node.name, pair, metrics]), file=notes)
 
 def test_compiled(torchperf):
@@ -83,7 +83,7 @@ def record():
         for command in ("init -q", "add .", "commit -qm base"):
             subprocess.run([*git, *command.split()], cwd=folder, check=True)
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "NOTES": str(notes)}
-        environment.pop("PYTHONHASHSEED", None)
+        (folder / "test_once.py").write_text(TEST + "# Changed, or it would not be timed.")
         command = [sys.executable, "-m", "pytest", "--torchperf-against=HEAD"]
         command.append("--torchperf-mode=warn")
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)

@@ -1,5 +1,6 @@
 """Small git repositories to compare in."""
 
+import json
 import os
 import subprocess
 import textwrap
@@ -46,3 +47,16 @@ def gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def compared(folder):
+    """By test name: how it stood against the ref, and the verdicts on its time."""
+    tests = json.loads((folder / "torchperf-report" / "results.json").read_text("utf-8"))["tests"]
+    return {
+        test["id"].rpartition("::")[2]: (
+            first["details"]["against"],
+            [found["verdict"] for found in first["findings"] if found["metric"] == "time"],
+        )
+        for test in tests
+        for first in test["measurements"][:1]
+    }

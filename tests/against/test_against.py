@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from repos import commit, eventually, git, gone, write
 
@@ -101,11 +102,11 @@ def test_each_side_runs_its_own_code_and_failures_land_on_their_tests(pytester, 
     assert "`1` takes" in found["test_slower", "time"][1]
     assert found["test_same", "time"][0] == "pass"
     assert found["test_more_operators", "ops"][0] == "fail"
-    assert found["test_new", "time"][0] == found["test_mended", "time"][0] == "no_baseline"
-    assert "the test is new" in found["test_new", "time"][1]
+    assert found["test_new", "time"][0] == "pass"
+    assert found["test_mended", "time"][0] == "no_baseline"
     assert "it was broken" in found["test_mended", "time"][1]
     result.stdout.fnmatch_lines(["*forward: time *% slower (* to *) than main*"])
-    result.stdout.fnmatch_lines(["*test_mended not compared: main's side fails*it was broken*"])
+    result.stdout.fnmatch_lines(["*test_mended not compared: *main's side fails*it was broken*"])
     result.stdout.fnmatch_lines(["*cannot see what changed since main in requirements.txt*"])
     assert git(tree, "worktree", "list").count("\n") == 0
 
@@ -181,7 +182,9 @@ def test_an_installed_copy_fails_the_run_even_where_the_ref_cannot_collect(
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
-def test_ctrl_c_leaves_no_process_and_no_checkout(pytester):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_ctrl_c_or_a_kill_leaves_no_process_and_no_checkout(pytester, name):
+    ending = getattr(signal, name)
     marks, temporary = pytester.mkdir("marks"), pytester.mkdir("temporary")
     source = f"""
         import os, pathlib, time, pytest
@@ -196,6 +199,7 @@ def test_ctrl_c_leaves_no_process_and_no_checkout(pytester):
             pass
     """
     tree = commit(pytester.path / "repo", {"test_it.py": source})
+    write(tree, {"test_it.py": source + "    # changed"})
     with subprocess.Popen(
         [sys.executable, "-m", "pytest", "--torchperf-against=HEAD"],
         cwd=tree,
@@ -203,11 +207,13 @@ def test_ctrl_c_leaves_no_process_and_no_checkout(pytester):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         started = eventually(lambda: len(list(marks.iterdir())) == 3)
-        run.send_signal(signal.SIGINT)
+        everyone = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(ending)
     assert started
-    assert run.returncode == pytest.ExitCode.INTERRUPTED
-    assert all(gone(int(mark.name)) for mark in marks.iterdir())
-    assert list(Path(temporary).glob("torchperf-run-*")) == []
+    assert run.returncode == (pytest.ExitCode.INTERRUPTED if ending == signal.SIGINT else -ending)
+    assert {int(mark.name) for mark in marks.iterdir()} < {run.pid, *(p.pid for p in everyone)}
+    assert eventually(lambda: all(gone(each.pid) for each in everyone))
+    assert eventually(lambda: not list(Path(temporary).glob("torchperf-run-*")))
 
 
 @pytest.mark.parametrize(("mode", "outcome"), [("gate", "failed"), ("warn", "skipped")])

@@ -1,13 +1,15 @@
 """Finding a ref and checking it out, without a trace in the repository."""
 
+import hashlib
 import re
+import sys
 from pathlib import Path
 
 import pytest
 from repos import commit, git, write
 
-from pytest_torchperf._features.against.checkout import check_out
-from pytest_torchperf._features.against.git import GitError, resolve
+from pytest_torchperf._features.against.checkouts.checkout import check_out
+from pytest_torchperf._features.against.checkouts.git import GitError, resolve
 
 
 def contents(folder):
@@ -72,6 +74,45 @@ def test_a_submodule_is_at_the_commit_that_the_ref_pins(tmp_path):
     checkout = check_out(resolve(tree, "HEAD"), tmp_path)
     assert (checkout.root / "vendor/lib.py").read_text() == "old"
     assert checkout.changed == ["vendor/lib.py"]
+
+
+def test_a_sparse_partial_clone_fetches_what_it_needs_in_one_request(tmp_path):
+    names = [f"{folder}/{number}.py" for folder in ("used", "other") for number in range(20)]
+    origin = commit(tmp_path / "origin", {name: f"old {name}" for name in names})
+    commit(origin, {name: f"new {name}" for name in names})
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--filter=blob:none", "--sparse", origin.as_uri(), "clone")
+    clone = tmp_path / "clone"
+    git(clone, "sparse-checkout", "set", "used")
+    packs = len(list(clone.glob(".git/objects/pack/*.pack")))
+    checkout = check_out(resolve(clone, "HEAD~1"), tmp_path)
+    assert len(list(clone.glob(".git/objects/pack/*.pack"))) == packs + 1
+    assert sorted(checkout.changed) == sorted(names[:20])
+    assert (checkout.root / "used/3.py").read_text() == "old used/3.py"
+    assert not (checkout.root / "other").exists()
+    assert git(clone, "rev-list", "--objects", "--missing=print", "HEAD").count("?") == 40
+
+
+def pointer(content):
+    name = hashlib.sha256(content.encode()).hexdigest()
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize {len(content)}\n"
+
+
+def test_large_files_are_as_in_the_working_tree_and_lfs_never_runs(tmp_path):
+    files = {f"{name}.bin": pointer(name) for name in ("unfetched", "same", "stored", "missing")}
+    tree = commit(tmp_path / "repo", {**files, ".gitattributes": "*.bin filter=lfs"})
+    for key in ("clean", "smudge", "process"):
+        git(tree, "config", f"filter.lfs.{key}", f"{sys.executable} -c 'exit(1)'")
+    git(tree, "config", "filter.lfs.required", "true")
+    name = hashlib.sha256(b"stored").hexdigest()
+    write(tree, {f".git/lfs/objects/{name[:2]}/{name[2:4]}/{name}": "stored"})
+    write(tree, {"same.bin": "same", "stored.bin": "edited", "missing.bin": "edited"})
+    before = contents(tree)
+    checkout = check_out(resolve(tree, "HEAD"), tmp_path)
+    assert contents(tree) == before
+    found = {name: (checkout.root / name).read_text() for name in files}
+    assert found == {**files, "same.bin": "same", "stored.bin": "stored"}
+    assert (checkout.changed, checkout.pointers) == (["missing.bin", "stored.bin"], ["missing.bin"])
 
 
 @pytest.mark.parametrize("name", ["origin/stable", "stable", "HEAD~1", "a hash"])

@@ -96,6 +96,17 @@ class Ended:
     again: dict[str, int] | None = None
     #: Installed modules that a side has imported since it last said, and a warm parent could.
     libraries: list[str] = field(default_factory=list)
+    #: In a survey, how the test may depend on a changed file.
+    reached: str | None = None
+
+
+@dataclass(frozen=True)
+class Reached:
+    """In place of `Collected`: collecting has led a survey to a changed file."""
+
+    how: str
+    #: The file or folder that was being collected; "" if it concerns every test.
+    path: str
 
 
 @dataclass(frozen=True)
@@ -143,7 +154,7 @@ class Reaped:
     status: int | None
 
 
-_OfTests = Collected | Run | Turn | Block | Section | Reported | Warned | Exited | Ended
+_OfTests = Collected | Run | Turn | Block | Section | Reported | Warned | Exited | Ended | Reached
 Message = _OfTests | Preload | Preloaded | Fork | Forked | Reap | Reaped
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 Role = Literal["isolated", "paired"]
 #: Names the file that redirects the imports of the ref's side, and of the workers that it spawns.
 REDIRECT = "PYTEST_TORCHPERF_REDIRECT"
+#: Names the file of what has changed, in a side that only finds out which tests reach any of it.
+SURVEY = "PYTEST_TORCHPERF_SURVEY"
 #: The command of every child. Its one argument is a file of `Orders`, or `WARM`.
 MAIN = (sys.executable, "-m", "pytest_torchperf._features.child_main")
 WARM = "--warm"

@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from .._children.orders import REDIRECT, WARM, Orders
+from .._children.orders import REDIRECT, SURVEY, WARM, Orders
 from .against.redirect import Redirect
 
 #: The exit status of a side that has finished, by its process id.
@@ -53,7 +53,15 @@ def _main(redirect: Redirect | None) -> int:
 
     if orders.role == "isolated":
         return int(pytest.main(orders.arguments, plugins=[IsolatedChild(link, orders)]))
-    plugin = PairedChild(link, orders, redirect)
+    if changes := os.environ.pop(SURVEY, None):
+        from .against.unchanged.reads import Reads
+        from .against.unchanged.surveyor import Surveyor
+
+        reads = Reads(*json.loads(Path(changes).read_bytes()))
+        reads.install()
+        plugin: PairedChild = Surveyor(link, orders, reads)
+    else:
+        plugin = PairedChild(link, orders, redirect)
     status = _ENDING[os.getpid()] = int(pytest.main(orders.arguments, plugins=[plugin]))
     # pytest stops at a conftest that it cannot import, as one may from another version.
     if not plugin.collected and (why := plugin.stray()):

@@ -147,6 +147,21 @@ class Interval:
     pairs: int
 
 
+#: "new" ran today's test on the ref's code. The last two were not compared.
+RefStatus = Literal["compared", "renamed", "new", "unchanged", "failed_on_ref", "not_compared"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Whether and how a test was compared with a git ref."""
+
+    ref: str
+    commit: str
+    status: RefStatus
+    #: Why it was not compared; or, if it was renamed, its file at the ref.
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class SizeResult:
     """One size of a sweep."""
@@ -183,6 +198,8 @@ class Details:
     sizes: list[SizeResult] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
+    #: The same in all of a test's measurements.
+    against: Standing | None = None
     #: Of a time that failed against a git ref; the line that gained most comes first.
     profile: list[LineTime] = field(default_factory=list)
 

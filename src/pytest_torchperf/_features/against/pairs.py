@@ -33,8 +33,8 @@ UNKNOWN_PACE = Patience(total_s=600.0, idle_s=120.0)
 #: After that, a side has this long plus a multiple of the longest that either side has needed.
 GRACE_S = 30.0
 _PACE_FACTOR = 10
-#: The reference's launch and the working tree's, for the given test files.
-_Launcher = Callable[[Sequence[str]], Sequence[Launch]]
+#: The reference's launch and the working tree's, for the given test files, `borrowed` or not.
+_Launcher = Callable[[Sequence[str], bool], Sequence[Launch]]
 
 
 @dataclass
@@ -49,6 +49,17 @@ class ComparedTest:
     #: Why it takes no further part.
     trouble: Outcome | None = None
     known: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    #: The ref's side runs today's tests on its code; it could, if it cannot run its own.
+    borrowed: bool = False
+    may_borrow: bool = False
+
+    @property
+    def lost_at_ref(self) -> bool:
+        return self.trouble is not None and self.trouble.verdict == "no_baseline"
+
+    def borrow_if_lost(self) -> None:
+        if self.lost_at_ref and self.may_borrow and not (self.borrowed or self.case.runs):
+            self.borrowed, self.trouble, self.known = True, None, (set(), set())
 
     @property
     def open(self) -> bool:
@@ -106,18 +117,26 @@ class Campaign:
             self._say(f"against {self._reference}: pair {self.pairs}, {left}")
             self._first ^= 1
             self._starter.begin_round(spare_processor=usable_cores() > self._threads)
-            shared = [each for each in waiting if not each.case.settings.isolate]
-            for group in (shared, *([each] for each in waiting if each.case.settings.isolate)):
-                while group:
-                    group = self._pair(group)
+            self._round([each for each in waiting if not each.borrowed])
+            for entry in waiting:
+                entry.borrow_if_lost()
+            self._round([each for each in waiting if each.borrowed])
             _look(entries)
             if budget_s is None:
                 budget_s = BUDGET_S + _BUDGET_PAIRS * (monotonic() - started)
         _look(entries, last=True)
         return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}
 
+    def _round(self, entries: list[ComparedTest]) -> None:
+        shared = [each for each in entries if not each.case.settings.isolate]
+        for group in (shared, *([each] for each in entries if each.case.settings.isolate)):
+            while group:
+                group = self._pair(group)
+
     def _outcome(self, entry: ComparedTest, stop: str, unseen: Sequence[str]) -> Outcome:
         trouble = entry.trouble or Outcome(reason=stop)
+        if entry.borrowed and entry.lost_at_ref:
+            trouble = replace(trouble, reason=f"given today's tests, {trouble.reason}")
         if not entry.case.runs or trouble.verdict == "fail":
             return trouble
         measurements = conclude(entry.case, self._reference, trouble.reason, unseen)
@@ -128,7 +147,7 @@ class Campaign:
 
     def _pair(self, group: list[ComparedTest], *, fresh: bool = False) -> list[ComparedTest]:
         """Run these tests in one pair. Returns those still to run, if a side was lost."""
-        launches = self._launcher(list(dict.fromkeys(entry.file for entry in group)))
+        launches = self._launcher(list(dict.fromkeys(e.file for e in group)), group[0].borrowed)
         fresh = fresh or group[0].case.settings.isolate
         runs = {entry.key: len(entry.case.runs) for entry in group}
         children = self._starter.start(launches, self._first, fresh=fresh)
@@ -216,12 +235,15 @@ class Campaign:
                 entry.trouble = replace(entry.trouble, died=not lost.hung, hung=lost.hung)
             return False
         self._longest_s = max(self._longest_s, *(side.active_s for side in sides))
-        if stray := sides[0].ending.stray:
+        if stray := sides[0].ending.stray or sides[1].ending.stray:
             entry.trouble = impostor(self._reference, stray)
             return False
         for index, side in enumerate(sides):
             if side.ending.problem:
                 entry.trouble = dropped(self._reference, index, side.ending.problem)
+        first = not (entry.borrowed or entry.trouble or entry.case.runs)
+        if first and entry.may_borrow and run.is_rewritten:
+            entry.trouble = dropped(self._reference, 0, "measures something else")
         if entry.trouble is None:
             entry.case.add(run)
             self._starter.learn(*(side.ending.libraries for side in sides))

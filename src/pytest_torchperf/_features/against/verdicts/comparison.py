@@ -30,6 +30,13 @@ class PairRun:
     #: Both ran the test to its end, so their one-offs are whole.
     complete: bool = True
 
+    @property
+    def is_rewritten(self) -> bool:
+        """The sides share no measurement, or only one of them is a watched test."""
+        before, after = self.snapshots
+        watched = {any(each.kind == "test" for each in side.values()) for side in self.snapshots}
+        return bool(after) and (before.keys().isdisjoint(after) or len(watched) > 1)
+
 
 @dataclass
 class MetricComparison:

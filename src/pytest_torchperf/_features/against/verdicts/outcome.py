@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ...._checks.explanations import explain
 from ...._checks.references.counts import EXACT
 from ...._checks.references.strict import is_uncompared, strictly
-from ...._model.results import NO_PAIRS, Judged, Verdict, finding
+from ...._model.results import NO_PAIRS, Judged, Standing, Verdict, finding
 from .findings import Additions
 
 
@@ -20,6 +20,7 @@ class Outcome:
     #: The working tree's side died or hung, as the test might in pytest's own process.
     died: bool = False
     hung: bool = False
+    standing: Standing | None = None
 
     def counts_one_offs(self) -> bool:
         return False
@@ -28,6 +29,9 @@ class Outcome:
         """The pairs have already run, so there is nothing to measure again for."""
 
     def compare(self, judged: list[Judged], *, strict: bool) -> list[Judged]:
+        judged = [replace(j, details=replace(j.details, against=self.standing)) for j in judged]
+        if self.verdict == "pass":
+            return [each.adding(finding("time", "pass", self.reason)) for each in judged]
         if self.verdict == "fail":
             refusal = finding("time", "fail", f"not compared: {self.reason}")
             return [judged[0].adding(refusal), *judged[1:]]
@@ -51,6 +55,11 @@ class Outcome:
             findings.append(found)
         own = replace(own, details=replace(own.details, profile=additions.profile))
         return own.adding(*findings, changes=additions.changes, intervals=additions.intervals)
+
+
+def unchanged(reference: str, commit: str) -> Outcome:
+    reason = f"unchanged since {reference}: no file that the test imports or reads differs"
+    return Outcome(verdict="pass", reason=reason, standing=Standing(reference, commit, "unchanged"))
 
 
 def refused(reason: str) -> Outcome:

@@ -15,7 +15,11 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
     "core.splitIndex=false",
-    "core.sparseCheckout=false",
+    "core.ignoreStat=false",
+    "core.checkStat=default",
+    "index.sparse=false",
+    "submodule.recurse=false",
+    *(f"filter.lfs.{key}" for key in ("clean=", "smudge=", "process=", "required=false")),
 )
 
 
@@ -32,7 +36,8 @@ class GitRef:
     tree: Path
 
 
-def git(folder: Path, *arguments: str, index: Path | None = None) -> str:
+def git(folder: Path, *arguments: str, index: Path | None = None, differing: bool = False) -> str:
+    """`differing` admits the status 1, by which a diff says that it found something."""
     environment = {key: value for key, value in os.environ.items() if key not in _LOCATIONS}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     if index is not None:
@@ -48,7 +53,7 @@ def git(folder: Path, *arguments: str, index: Path | None = None) -> str:
         )
     except OSError as error:
         raise GitError(f"git could not be run ({error}). Install it, or put it on PATH") from None
-    if done.returncode:
+    if done.returncode not in (0, differing):
         raise GitError(done.stderr.decode(errors="replace").strip() or f"git {arguments[0]} failed")
     return os.fsdecode(done.stdout)
 

@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .git import GitError, GitRef, git, listed
+from .large_files import settle
 
 _SUBMODULE, _SYMLINK = "160000", "120000"
+_LEFT_OUT = "S"
 _NEVER_SHARED = ("__pycache__", ".git", "torchperf-report")
 #: Files that take effect through a build or an install, which both sides have in common.
 _BUILT = re.compile(
@@ -26,19 +28,31 @@ _BUILT = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
+#: pytest reads whichever of these it finds first, and a file that has gone leaves no trace.
+SETTING_FILES = {"pyproject.toml", "setup.cfg", "tox.ini", "conftest.py"}
+SETTING_FILES |= {f"{dot}pytest.{kind}" for dot in ("", ".") for kind in ("ini", "toml")}
+
 
 @dataclass
 class Checkout:
     reference: GitRef
     root: Path
-    #: Ignored files and folders of the working tree, which both sides use. Relative paths.
+    #: Files and folders of the working tree that both sides use, such as ignored ones. Relative.
     shared: list[str] = field(default_factory=list)
     #: Files that differ between the sides, or that only one has.
     changed: list[str] = field(default_factory=list)
+    #: Git LFS files whose content at the ref is not on this machine.
+    pointers: list[str] = field(default_factory=list)
 
     def unseen(self) -> list[str]:
         """Changed files whose effect a comparison in one environment cannot show."""
         return sorted(path for path in self.changed if _BUILT.search(path))
+
+    def configuring(self) -> bool:
+        """Whether a changed file may act on any test, though no test opens it."""
+        settings = [path for path in self.changed if path.rpartition("/")[2] in SETTING_FILES]
+        kept = all(p.endswith(".py") and (self.reference.tree / p).exists() for p in settings)
+        return bool(self.unseen()) or not kept
 
 
 def _link(source: Path, target: Path) -> None:
@@ -75,25 +89,42 @@ def _keep_target(checkout: Checkout, path: str) -> None:
         link.symlink_to(target, target_is_directory=target.is_dir())
 
 
+def _sort_changes(checkout: Checkout, prefix: str, paths: list[str]) -> None:
+    source = checkout.reference.tree / prefix
+    store = source / git(source, "rev-parse", "--git-common-dir").rstrip("\r\n")
+    store /= git(source, "config", "--default=lfs", "lfs.storage").rstrip("\r\n")
+    for path in (prefix + path for path in paths):
+        if path.endswith(".pyc") or not set(path.split("/")).isdisjoint(_NEVER_SHARED):
+            continue  # earlier runs left it
+        found = settle(checkout.root / path, checkout.reference.tree / path, store)
+        (checkout.shared if found == "same" else checkout.changed).append(path)
+        checkout.pointers += [path] * (found == "missing")
+
+
 def _export(checkout: Checkout, prefix: str, commit: str, indexes: Path) -> None:
     """Write one repository's files, then those of its submodules."""
     source, target = checkout.reference.tree / prefix, checkout.root / prefix
     index = Path(tempfile.mkdtemp(dir=indexes)) / "index"
     target.mkdir(parents=True, exist_ok=True)
-    git(source, "read-tree", commit, index=index)
-    git(source, "checkout-index", "--all", f"--prefix={target.as_posix()}/", index=index)
+    # This keeps to a sparse checkout's patterns, and fetches a partial clone's blobs all at once.
+    git(source, f"--work-tree={target}", "read-tree", "-mu", commit, index=index)
     git(source, "update-index", "-q", "--ignore-submodules", "--refresh", index=index)
     changed = listed(source, "diff-files", "--name-only", "--ignore-submodules", index=index)
     changed += listed(source, "ls-files", "--others", "--exclude-standard", index=index)
     ignored = listed(
         source, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
     )
-    checkout.changed += [prefix + path for path in changed]
+    _sort_changes(checkout, prefix, changed)
     checkout.shared += [prefix + path.rstrip("/") for path in ignored]
-    for entry in listed(source, "ls-files", "--stage", index=index):
+    differing = set(changed)
+    for entry in listed(source, "ls-files", "--stage", "-t", index=index):
         about, _, path = entry.partition("\t")
-        mode, pinned, _ = about.split()
-        if mode == _SYMLINK:
+        tag, mode, pinned, _ = about.split()
+        if tag == _LEFT_OUT:
+            continue
+        if mode != _SUBMODULE and not (os.path.lexists(target / path) or path in differing):
+            checkout.shared.append(prefix + path)  # the working tree has it despite the patterns
+        elif mode == _SYMLINK:
             _keep_target(checkout, prefix + path)
         elif mode == _SUBMODULE and (source / path / ".git").exists():
             try:

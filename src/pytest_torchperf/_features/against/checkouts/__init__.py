@@ -1,0 +1,1 @@
+"""The files of a git ref, in a folder of their own."""

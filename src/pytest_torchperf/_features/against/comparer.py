@@ -1,0 +1,183 @@
+"""Compares two versions of the code on some of this run's tests."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import pytest
+
+from ..._children.launching import key_of, launch
+from ..._children.orders import REDIRECT, SURVEY
+from ..._children.process import Launch
+from ..._children.scratch import Scratch
+from ..._model.results import RefStatus, Standing
+from ..._session.configuration import against_budget, timeout_of
+from ..._session.gate import GATE
+from .checkouts.checkout import Checkout
+from .checkouts.new_tests import changed_tests, renames, with_tests
+from .pairs import Campaign, ComparedTest
+from .redirect import Redirect
+from .starting import Starter
+from .unchanged.survey import Survey, surely_reaches
+from .verdicts.comparison import TestComparison
+from .verdicts.outcome import Outcome, unchanged
+
+#: Added to a test's timeout, since a side pays for imports that earlier tests pay for here.
+_IMPORTS_S = 10.0
+#: The sides only measure. A test that is newly marked has to be measured at the ref as well.
+_SIDE_OPTIONS = {
+    "torchperf_mode": "warn",
+    "torchperf_all": True,
+    "torchperf_update": False,
+    "torchperf_strict": False,
+    "benchmark_only": False,
+    "benchmark_skip": False,
+    "tbstyle": "line",
+}
+
+
+@dataclass(frozen=True)
+class Compared:
+    #: By each test's key.
+    outcomes: dict[str, Outcome]
+    pairs: int
+
+
+def _described(checkout: Checkout) -> tuple[str, str, list[str], list[str]]:
+    return str(checkout.reference.tree), str(checkout.root), checkout.shared, checkout.changed
+
+
+def _relative(checkout: Checkout, file: Path | str) -> str:
+    path, tree = Path(file).resolve(), checkout.reference.tree
+    return path.relative_to(tree).as_posix() if path.is_relative_to(tree) else str(path)
+
+
+def _status(entry: ComparedTest, outcome: Outcome, renamed: bool) -> RefStatus:
+    if outcome.measurements:
+        return "new" if entry.borrowed else "renamed" if renamed else "compared"
+    return "failed_on_ref" if entry.lost_at_ref else "not_compared"
+
+
+class Comparer:
+    """It may be used for many comparisons, which then share its warm parents."""
+
+    def __init__(self, config: pytest.Config, environment: Mapping[str, str]) -> None:
+        self._config, self._progress = config, config.stash[GATE].progress
+        self._environment = {
+            key: value
+            for key, value in environment.items()
+            if not key.startswith(("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", REDIRECT, SURVEY))
+        }
+        self.scratch = Scratch()
+        self.starter = Starter(self.scratch, config.invocation_params.dir, self._environment)
+
+    def close(self) -> None:
+        with contextlib.closing(self.scratch):
+            self.starter.close()
+
+    def compare(
+        self,
+        items: Sequence[pytest.Item],
+        theirs: Checkout,
+        ours: Checkout | None = None,
+        *,
+        everything: bool = False,
+    ) -> Compared:
+        """`ours` is the working tree by default. With `everything`, no test passes as unchanged."""
+        entries = {key_of(item): self._entry(item) for item in items}
+        self.starter.exclude(Redirect(*_described(theirs)).moved)
+        self._progress.open()
+        try:
+            same = set() if everything or ours else self._unchanged(items, entries, theirs)
+            timed = [entry for key, entry in entries.items() if key not in same]
+            outcomes, pairs = self._time(timed, theirs, ours)
+        finally:
+            self._progress.status("")
+        ref = theirs.reference
+        return Compared(dict.fromkeys(same, unchanged(ref.name, ref.commit)) | outcomes, pairs)
+
+    def _entry(self, item: pytest.Item) -> ComparedTest:
+        case, limit_s = TestComparison(self._config.stash[GATE].settings(item)), timeout_of(item)
+        silence_s = limit_s and limit_s + _IMPORTS_S
+        return ComparedTest(key_of(item), str(item.path.resolve()), case, silence_s)
+
+    def _unchanged(
+        self, items: Sequence[pytest.Item], entries: Mapping[str, ComparedTest], theirs: Checkout
+    ) -> set[str]:
+        if not theirs.changed:
+            return set(entries)
+        if theirs.configuring():
+            return set()
+        is_project, changed = Redirect(*_described(theirs)).moved, set(theirs.changed)
+
+        @cache
+        def own(file: str) -> bool | None:
+            return _relative(theirs, file) in changed if is_project(file) else None
+
+        reaches = cache(partial(surely_reaches, own=own))
+        modules = {key_of(item): getattr(item, "module", None) for item in items}
+        doubtful = [entries[key] for key, each in modules.items() if not (each and reaches(each))]
+        if doubtful:
+            self._progress.status(f"against {theirs.reference.name}: finding what has changed")
+        tree, root, _, files = _described(theirs)
+        launcher = partial(self._launch, notes={SURVEY: (tree, root, files)})
+        return Survey(launcher, self.starter).unchanged(doubtful)
+
+    def _time(
+        self, entries: Sequence[ComparedTest], theirs: Checkout, ours: Checkout | None
+    ) -> tuple[dict[str, Outcome], int]:
+        ref, config = theirs.reference, self._config
+        files = {entry.file: _relative(theirs, entry.file) for entry in entries}
+        absent = {file for file, path in files.items() if not (theirs.root / path).exists()}
+        former = renames(theirs, self.scratch.folder()) if absent else {}
+        given = {*files.values(), _relative(theirs, config.inipath or ref.tree)}
+        tests = changed_tests(theirs, given, config.getini("python_files"))
+        for entry in entries:
+            entry.may_borrow = bool(tests)
+            entry.borrowed = entry.file in absent and files[entry.file] not in former
+        hybrid = cache(lambda: with_tests(theirs, tests, self.scratch.folder()))
+
+        def launches(files: Sequence[str], borrowed: bool) -> list[Launch]:
+            first = self._side(files, hybrid()) if borrowed else self._side(files, theirs, former)
+            return [first, self._side(files, ours) if ours else self._launch(files)]
+
+        say = self._progress.status
+        campaign = Campaign(ref.name, launches, self.starter, say, against_budget(config))
+        outcomes = campaign.run(entries, theirs.unseen())
+        for entry in entries:
+            outcome, was = outcomes[entry.key], former.get(files[entry.file])
+            status = _status(entry, outcome, renamed=was is not None)
+            reason = outcome.reason.partition("\n")[0] if not outcome.measurements else ""
+            standing = Standing(ref.name, ref.commit, status, reason or was or "")
+            outcomes[entry.key] = replace(outcome, standing=standing)
+        return outcomes, campaign.pairs
+
+    def _side(
+        self, files: Sequence[str], checkout: Checkout, former: Mapping[str, str] | None = None
+    ) -> Launch:
+        tree, redirect = checkout.reference.tree, Redirect(*_described(checkout))
+        renamed = {str(tree / new): str(tree / old) for new, old in (former or {}).items()}
+        return self._launch(
+            files,
+            lambda path: redirect.moved(renamed.get(path, path)) or path,
+            {REDIRECT: _described(checkout)},
+        )
+
+    def _launch(
+        self,
+        files: Sequence[str],
+        move: Callable[[str], str] = str,
+        notes: Mapping[str, object] | None = None,
+    ) -> Launch:
+        """Each of `notes` is written to a file, which the variable of that name leads to."""
+        folder, variables = self.scratch.folder(), {}
+        for name, content in (notes or {}).items():
+            variables[name] = str(folder / name)
+            (folder / name).write_text(json.dumps(content), encoding="utf-8")
+        own = launch(self._config, folder, files, "paired", self._environment, _SIDE_OPTIONS, move)
+        return replace(own, environment={**own.environment, **variables})
