@@ -17,8 +17,9 @@ PATHS = sorted(
     {path for table in TABLES for path in table.paths.values()}
     | {each.path for each in Patch if re.search(r"^torch.*[:.]_[a-z{B]", each.path)}
 )
-#: Only a GPU, a process group, a loader with workers or `generate` has these asked for.
+#: Only a GPU, a process group, workers, a sparse tensor or compiled code has these asked for.
 ELSEWHERE = {
+    *torch_private.sparse.paths.values(),
     *torch_private.distributed.paths.values(),
     *(torch_private.build.paths[name] for name in ("cudnn", "cudnn_is_on", "has_context")),
     *(Patch.RUNTIME.path, Patch.DRIVER.path, torch_private.training.paths["kept_iterator"]),

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 from .._model.observation import ONE_OFFS, Observation
 from .._model.results import Finding, finding
-from .._model.units import percent, seconds, size
+from .._model.units import seconds, size
 from . import cuda
+from .mistakes.loaders import restarted_workers
+from .mistakes.notes import MISTAKES
 from .serving.tokens import token_notes
 
-#: Below these, threads and saved activations do not matter to the figures.
-_PARALLEL_S = 2e-4
+#: Below this, saved activations do not matter to the figures.
 _NOTABLE_GRAPH_BYTES = 2**20
 #: Each of these earns a note from this much, and from this share of the whole.
 _INITIALIZING_S, _INITIALIZING_SHARE = 0.1, 0.3
-_RESTART_S, _RESTART_SHARE = 0.05, 0.1
 _UNUSED_BYTES, _UNUSED_SHARE = 2**20, 0.1
 _SHOWN = 3
 
@@ -26,14 +26,6 @@ def _unmeasured(seen: Observation) -> Iterator[Finding]:
         yield finding("device_growth", "note", f"device_growth was not measured: {text}")
     if seen.work and (names := ", ".join(seen.work.uncounted)):
         yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
-
-
-def _too_many_threads(seen: Observation) -> Iterator[Finding]:
-    timing, cores = seen.timing, seen.environment.cores
-    repeats_on_cpu = seen.kind not in ONE_OFFS and seen.work and seen.work.devices == ("cpu",)
-    if repeats_on_cpu and timing and timing.threads > cores and timing.mean_s > _PARALLEL_S:
-        headline = f"torch runs {timing.threads} threads where only {cores} can run at once"
-        yield finding("time", "note", headline, cure=f"Fix: torch.set_num_threads({cores}).")
 
 
 def _unused_graph(seen: Observation) -> Iterator[Finding]:
@@ -49,16 +41,6 @@ def _cuda_settings(seen: Observation) -> Iterator[Finding]:
     if seen.cuda and work and "convolution" in work.operators and work.devices != ("cpu",):
         for line in cuda.advice(seen.cuda, shapes_change=len(work.inputs) > 1):
             yield finding("time", "note", line)
-
-
-def _restarted_workers(seen: Observation) -> Iterator[Finding]:
-    if (waiting := seen.waiting) and (total_s := sum(waiting.restarts)):
-        each_s = total_s / len(waiting.restarts)
-        share = total_s / (total_s + waiting.steps * seen.metrics.get("time", 0.0))
-        if each_s > _RESTART_S and share > _RESTART_SHARE:
-            headline = "the loader's workers are started again for each epoch"
-            cost = f"That takes {seconds(each_s)} each time, {percent(share)} of the loop."
-            yield finding("data_wait", "note", headline, cost, cure="Fix: persistent_workers=True.")
 
 
 def _overwritten_weights(seen: Observation) -> Iterator[Finding]:
@@ -93,8 +75,8 @@ def _dragged_storage(seen: Observation) -> Iterator[Finding]:
 
 ADVICE = (
     _unmeasured,
-    _restarted_workers,
-    _too_many_threads,
+    restarted_workers,
+    *MISTAKES,
     _unused_graph,
     _cuda_settings,
     _overwritten_weights,

@@ -15,6 +15,7 @@ from . import cuda
 from .case import Explanation
 from .denormals import explain_slowdown
 from .footprint import explain_total
+from .mistakes.loaders import explain_wait
 from .profiles import where_it_went
 from .python_calls import most_calls
 from .references import source_lines
@@ -71,14 +72,6 @@ def _startup(seen: Observation, _: str) -> Explanation:
     return Explanation(parts + (cuda.startup_causes(seen.cuda) if seen.cuda else []))
 
 
-def _data_wait(seen: Observation, metric: str) -> Explanation:
-    if seen.waiting and seen.waiting.in_workers:
-        cure = "Fix: raise num_workers, or do less for each sample."
-        return Explanation(["The loader's workers do not keep up."], cure)
-    cure = "Fix: load in workers (num_workers), or prepare the data beforehand."
-    return _hotspots(seen, metric, cure)
-
-
 def _graph_breaks(seen: Observation, _: str) -> Explanation:
     breaks = seen.compiling.breaks[:_LINES_SHOWN] if seen.compiling else ()
     return Explanation([f"Break at {text}" for _, text in breaks], places=[at for at, _ in breaks])
@@ -112,7 +105,7 @@ _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
     "warmup": _warmup,
     "startup": _startup,
-    "data_wait": _data_wait,
+    "data_wait": lambda seen, _: explain_wait(seen),
     "graph_breaks": _graph_breaks,
     "syncs": _syncs,
     "total_memory": lambda seen, _: explain_total(seen),

@@ -9,7 +9,7 @@ from dataclasses import replace
 from .._model.errors import ProbeErrors
 from .._model.metrics import METRICS
 from .._model.observation import Observation
-from .._model.results import INTERNAL_ERROR, Details, Finding, Judged, Verdict, finding
+from .._model.results import INTERNAL_ERROR, MISTAKE, Details, Finding, Judged, Verdict, finding
 from .._model.settings import Settings
 from . import limits, sizes
 from .advice import ADVICE
@@ -73,10 +73,12 @@ def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
     """Measurements overlap, so several can see one fault. It is reported once."""
     told: dict[tuple[str, str, str], str] = {}
 
-    def once(name: str, found: Finding) -> Finding:
+    def once(name: str, found: Finding) -> Finding | None:
         if not found.culprit or found.verdict not in ("fail", "note"):
             return found
         first = told.setdefault((found.metric, found.verdict, found.culprit), name)
+        if found.code == MISTAKE:
+            return found if first == name else None
         if first == name or settings.limit(found.metric, name) is not None:
             return found
         headline = f"{found.metric}: the same as in `{first}`"
@@ -84,7 +86,10 @@ def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
 
     ordered = sorted(judged, key=lambda each: -each.seen.metrics.get("ram_growth", 0))
     ordered.sort(key=lambda each: _BREADTH.get(each.seen.kind, 0))
-    findings = {j.seen.name: tuple(once(j.seen.name, f) for f in j.findings) for j in ordered}
+    findings = {
+        j.seen.name: tuple(filter(None, (once(j.seen.name, f) for f in j.findings)))
+        for j in ordered
+    }
     return [replace(each, findings=findings[each.seen.name]) for each in judged]
 
 

@@ -89,6 +89,7 @@ class _Passes:
     def _prepare(self, iterable: Any) -> None:
         self._tools.frame.find()
         self._loop.scope.reads_from(_dataset(iterable))
+        self._loop.scope.loaders.see(iterable)
 
     def through(self, iterator: Any, opening: _Opening | None = None) -> Iterator[Any]:
         __tracebackhide__ = True

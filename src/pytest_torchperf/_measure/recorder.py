@@ -17,6 +17,7 @@ from .._model.plan import Plan
 from .._probes.clock import Lap, Mark, lap
 from .._probes.environment import environment
 from .._probes.instruments import Instruments
+from .._probes.mistakes.probe import HabitProbe
 from .._probes.operators.probe import CountProbe
 from .._probes.operators.tally import signature, values_in
 from .._probes.probe import Probe, Scope, Step
@@ -50,7 +51,7 @@ class Recorder:
         timer = OnceTimer if plan.steps == "stretches" else StepTimer
         made = (
             tools.errors.guard("starting a probe", each, self.scope)
-            for each in (timer, Scrutiny, *_probes_for(plan.without))
+            for each in (timer, Scrutiny, HabitProbe, *_probes_for(plan.without))
         )
         self._keep([self._counts, *filter(None, made)])
         self._supplied: list[Evidence] = []

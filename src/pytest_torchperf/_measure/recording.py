@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
+from .._model.mistakes import NO_HABITS
 from .._model.observation import Evidence, Observation
 from .._model.plan import Plan
 from .._probes.instruments import Instruments
@@ -98,7 +99,8 @@ class Recording:
             for last in loops[-1:]:
                 across = guard("following memory across loops", tools.succession.finish, last.scope)
                 last.supply(across or Evidence())
-            ending = Evidence(ran_backward=tools.graphs.backward_calls > 0)
+            habits = guard("looking for known mistakes", tools.habits.finish) or NO_HABITS
+            ending = Evidence(ran_backward=tools.graphs.backward_calls > 0, habits=habits)
             seen = (guard("completing a measurement", each.finish) for each in recorders)
             return [each.plus(ending) for each in seen if each is not None]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .mistakes import Loader
+
 
 @dataclass(frozen=True)
 class Disturbance:
@@ -172,6 +174,7 @@ class Waiting:
     in_workers: bool
     #: Seconds that each new start of the loader's workers took.
     restarts: tuple[float, ...]
+    loader: Loader | None = None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from .evidence import (
 )
 from .footprint import Footprint
 from .growth import Followed
+from .mistakes import NO_HABITS, NO_STEP_HABITS, Habits, SlowImport, StepHabits
 from .serving import Generated, Tail
 from .sweeps import Sweep
 
@@ -81,6 +82,9 @@ class Evidence:
     hotspots: dict[str, tuple[Hotspot, ...]] = field(default_factory=dict)
     #: Seconds and name of the largest parts of `startup`.
     startups: tuple[tuple[float, str], ...] = ()
+    imports: tuple[SlowImport, ...] = ()
+    habits: Habits = NO_HABITS
+    step_habits: StepHabits = NO_STEP_HABITS
     compiling: Compiling | None = None
     waiting: Waiting | None = None
     #: Seconds that a construction spent on random weights, and whether a load then replaced them.

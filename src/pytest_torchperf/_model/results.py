@@ -24,6 +24,8 @@ SAVED_TIME, NO_PAIRS = "saved_time", "no_pairs"
 OTHER_PYTHON = "other_python"
 #: A baseline lacks a count through no fault of the test, as one of an earlier release does.
 ADDABLE = "addable"
+#: A known mistake, which only one of the measurements that saw it tells of.
+MISTAKE = "mistake"
 _MEMORY_POINTS = 120
 
 

@@ -17,6 +17,7 @@ from .devices import Devices
 from .growth.graphs import Graphs
 from .growth.roots import TestFrame
 from .growth.succession import Succession
+from .mistakes.habits import HabitTaps
 from .models import Models
 from .modules import ModuleCalls
 from .operators.inspector import Inspector
@@ -50,6 +51,7 @@ class Instruments:
         self.sampler.accelerated = self.devices.running
         self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
         self.models, self.frame = Models(), TestFrame(test_code)
+        self.habits = HabitTaps(self)
         #: The saved limit on the time of a measurement, if it has one. It is told how to observe.
         self.time_limit: Callable[[Callable[[], Observation]], float | None] = lambda _: None
         #: How often weights were loaded.
@@ -88,13 +90,19 @@ class Instruments:
         self._started = True
         for release in (self.sampler.stop, self.inspector.close, self._training_taps.close):
             self.resources.callback(self.errors.guard, "ending", release)
-        for tap in (booking_imports(self.clock, self.thread), self.devices.watching()):
+        imports = booking_imports(self.clock, self.thread, self.habits.imports)
+        for tap in (imports, self.devices.watching()):
             self.errors.guard("timing start-up", self.resources.enter_context, tap)
         self._tap_training()
+        self.habits.start()
+
+    def _on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.graphs.on_backward(args, kwargs)
+        self.habits.gradients.on_backward(args, kwargs)
 
     def _tap_training(self) -> None:
         # Both `backward` and `grad` go through it, however they were imported.
-        backward = self.listening.tap(Patch.BACKWARD, self.graphs.on_backward)
+        backward = self.listening.tap(Patch.BACKWARD, self._on_backward)
         for tap in (self.optimizers.watching(), backward):
             self.errors.guard("watching training", self._training_taps.enter_context, tap)
 

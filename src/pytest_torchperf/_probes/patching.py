@@ -37,15 +37,23 @@ class Patch(enum.Enum):
     RUNTIME = private.RUNTIME_START, "until its first call", "books a GPU's start as `startup`"
     DRIVER = private.DRIVER_START, "until its first call", "books its driver's start likewise"
     BACKWARD = private.BACKWARD, _TEST, "counts backward passes, and tags their graphs"
+    COLLECT = "gc:collect", _TEST, "times forced collections"
+    THREADS = "torch:set_num_threads", _TEST, "finds the line that set too many"
+    ANOMALY = "torch:set_anomaly_enabled", _TEST, "finds the line that switched it on"
+    COMPILE = "torch:compile", _TEST, "notices a result that is never called"
     MODULE_CALL = private.MODULE_CALL, "while watching or counting", "tells which module runs"
-    COMPILED_CALL = private.COMPILED_CALL, "in `generate`", "sees the calls of compiled code"
+    COMPILED_CALL = (
+        private.COMPILED_CALL,
+        "in `generate`, or after `torch.compile`",
+        "sees the calls of compiled code",
+    )
     CONSTRUCT = "torch.nn:Module.__init__", _WATCHED, "finds `construct`"
     LOAD = "torch:load", _WATCHED, "finds `load`"
     LOAD_FILE = "safetensors.torch:load_file", _WATCHED, "finds `load`, if it is imported"
-    LOAD_STATE = "torch.nn:Module.load_state_dict", _WATCHED, "finds `load`"
     SAVE = "torch:save", _SAVING, "weighs a checkpoint"
     SAVE_FILE = "safetensors.torch:serialize_file", _SAVING, "likewise, if it is imported"
     SAVE_BYTES = "safetensors.torch:serialize", _SAVING, "likewise, for one in memory"
+    LOAD_STATE = "torch.nn:Module.load_state_dict", _TEST, "finds `load`, and a kept checkpoint"
     PASS = "torch.utils.data:DataLoader.__iter__", _WATCHED, "finds loops over a loader"
     BATCH = private.NEXT_BATCH, _WATCHED, "finds steps, and times `data_wait`"
     TOLIST = "torch:Tensor.tolist", _COUNTING, "counts a read that calls no operator"

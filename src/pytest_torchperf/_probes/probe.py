@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from .._model.observation import Evidence
 from .._model.plan import Plan
 from .clock import Lap, Mark
+from .mistakes.loaders import Loaders
 from .models import Models
 from .timing.stacks import Profile
 
@@ -82,6 +83,7 @@ class Scope:
     roots: list[Root] = field(default_factory=list)
     dataset: Callable[[], object] = lambda: None
     datasets: int = 0
+    loaders: Loaders = field(default_factory=Loaders)
 
     def reads_from(self, dataset: object) -> None:
         """No variable of the user's need lead to a loader's Dataset."""

@@ -177,6 +177,8 @@ PROFILER_START = "torch.autograd.profiler:_run_on_profiler_start"
 #: The wrapper that torch.compile returns asks this before each call; and that wrapper's name.
 COMPILED_CALL = "torch._dynamo.eval_frame:_is_skip_guard_eval_unsafe_stance"
 COMPILED_WRAPPER = "compile_wrapper"
+#: As stacks show them: the compiler's folder, and a part of the names that pass a module's call on.
+COMPILER_FOLDER, CALL_PASSERS = "_dynamo", "_call_impl"
 RUNTIME_START = "torch:{}._lazy_init"
 DRIVER_START = "torch._C:_{}_getDeviceCount"
 

@@ -72,6 +72,7 @@ class TestRun:
         if self._settings.watched:
             self.recording.close()
             self.recording = self._record(replace(self._settings, watched=False))
+        self.recording.tools.habits.start()  # a mistake may come before the first measurement
         return self.recording
 
     def conclude(self, body_passed: bool) -> str | None:

@@ -113,6 +113,7 @@ class LoopFinder:
                     self._by_dataset[key].dataset = weakref.ref(loader.dataset)
                     weakref.finalize(loader.dataset, self._by_dataset.pop, key, None).atexit = False
             self._sources[loader] = self._by_dataset[key]
+            self._by_dataset[key].loaders.see(loader)
         return self._sources[loader]
 
     def _on_iterator(self, token: tuple[Any, Mark, bool], iterator: Any) -> None:
@@ -208,6 +209,7 @@ class LoopFinder:
         if loop is None:
             return
         loop.fetched(batch, lap(start, now), first=first)
+        loop.scope.loaders = current.source.loaders
         if current.fetched < 4 and current.source.dataset is not None:
             loop.scope.reads_from(current.source.dataset())
         if restarted:

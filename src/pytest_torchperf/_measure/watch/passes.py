@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..._probes.clock import Mark
+from ..._probes.mistakes.loaders import Loaders
 from ..recorder import Recorder
 
 
@@ -20,6 +21,7 @@ class Source:
     trains: bool = False
     passes: int = 0
     dataset: Callable[[], object] | None = None
+    loaders: Loaders = field(default_factory=Loaders)
 
 
 @dataclass(eq=False)

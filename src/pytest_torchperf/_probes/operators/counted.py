@@ -12,6 +12,7 @@ from ..._model.evidence import Cost, DenormalCount, Work
 from ..._model.footprint import Footprint
 from .. import models
 from ..denormals import census
+from ..mistakes.decoding import ModelCall
 from .tally import Tally, python_generators
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Counted:
     #: The shapes of the step's inputs, and of all that its outermost modules were given.
     inputs: str
     fed: str
+    calls: tuple[ModelCall, ...]
     peaks: dict[str, int]
     copies: dict[str, int]
     footprint: Footprint
@@ -67,6 +69,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
         made_weights=sum(b.size for b in tally.storages.alive() if b.made and b.kind == "weights"),
         inputs=inputs or next(iter(tally.inputs), ""),
         fed=" ".join(tally.inputs),
+        calls=tuple(tally.model_calls.ended),
         peaks=dict(tally.storages.peaks),
         copies={route: total // steps for route, total in tally.copies.items()},
         activations=census.of_activations(values, names) if values else None,

@@ -59,6 +59,10 @@ def _walk(frame: FrameType | None, *, to_engine: bool) -> Site | None:
     return (*library, "", 0) if library[0] else None
 
 
+def site_of(frame: FrameType | None) -> Site:
+    return _walk(frame, to_engine=False) or NOWHERE
+
+
 class Sites:
     """Backward's work goes to the line whose forward called for it."""
 
@@ -75,7 +79,7 @@ class Sites:
             index = bisect.bisect_right(self._numbers, getattr(node, private.autograd.number)())
             if 0 < index < len(self._sites):
                 return self._sites[index]
-            return _walk(frame, to_engine=False) or NOWHERE
+            return site_of(frame)
         if (number := private.autograd.next_number()) > self._numbers[-1]:
             self._numbers.append(number)
             self._sites.append(site or NOWHERE)

@@ -26,7 +26,7 @@ _GRAPH_RUNNERS = (
     os.path.join(TORCH, "_functorch", "_aot_autograd"),
     "<eval_with_key>",
 )
-_COMPILER = os.path.join(TORCH, "_dynamo")
+_COMPILER = os.path.join(TORCH, private.COMPILER_FOLDER)
 _ON_IMAGES = ("convolution", "mkldnn_convolution", "cudnn_convolution")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 _NAMES = 8

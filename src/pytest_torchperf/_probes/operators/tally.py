@@ -23,6 +23,7 @@ from ..denormals.bits import is_plain
 from ..denormals.census import Values
 from ..devices.reading import on_host
 from ..growth.collectives import is_grouped
+from ..mistakes.decoding import ModelCalls
 from . import formulas, waits
 from .calls import Call, is_dense, tensors
 from .footprint import Maker
@@ -92,6 +93,7 @@ class Tally:
         self.storages = Storages()
         self.weights = Weights(self.storages)
         self.reads = Reads()
+        self.model_calls = ModelCalls(self.flops)
         self.switches = Switches()
         self.values = Values() if scan else None
         self.copies: Counter[str] = Counter()
@@ -129,6 +131,7 @@ class Tally:
     def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._stack and len(self.inputs) < _MOST_INPUTS:
             self.inputs.append(signature(args, kwargs))
+            self.model_calls.enter(module, self.inputs[-1])
         key = self._keys.get(id(module), -1)
         if self.modules.get(key) is not module:
             key = self._keys[id(module)] = len(self._labels)
@@ -147,6 +150,8 @@ class Tally:
             if self._stack.pop() == self._unsettled:
                 self.skipped |= vars(module)[private.DDP_SETTLED]
             self.weights.leave()
+            if not self._stack:
+                self.model_calls.leave()
             self._note_owner()
 
     def fetched(self) -> None:

@@ -12,6 +12,8 @@ from importlib import metadata
 from types import CodeType
 from typing import Literal
 
+from ..torch_private import COMPILER_FOLDER
+
 #: The calls of the `user` and of a `library` count. One that `waits` is one call, whatever it does.
 #: A `relay` is not counted, but what it calls is. What is `left out` takes all under it along.
 Role = Literal["user", "library", "waits", "relay", "left out", "compiler"]
@@ -27,7 +29,7 @@ _WAITING = frozenset(
 )
 _PROGRESS_BARS = frozenset({"tqdm", "rich", "progressbar", "alive_progress"})
 _TOOLS = re.compile(r"_?pytest|pluggy|coverage|bdb|pdb|debugpy|_?pydev|importlib")
-_COMPILER = os.path.join("torch", "_dynamo", "convert_frame.py")
+_COMPILER = os.path.join("torch", COMPILER_FOLDER, "convert_frame.py")
 #: torch asks it about each operator that it hands to a dispatch mode.
 _RULES = os.path.join("torch", "_library", "simple_registry.py")
 

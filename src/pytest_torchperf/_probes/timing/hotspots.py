@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from types import CodeType
 
 from ..._model.evidence import Hotspot
+from ..torch_private import CALL_PASSERS, COMPILER_FOLDER
 from .frames import TORCH, Frame, Stack, file_name, in_stdlib, is_installed
 from .on_host import ON_HOST
 from .stacks import INTERVAL_S
@@ -18,7 +19,7 @@ _INITIALIZERS = os.path.join(TORCH, "nn", "init.py")
 #: These only pass a call on, so they say nothing of what took the time.
 _DISPATCH_FILES = (
     *("_ops.py", "_library", "library.py", "overrides.py", "_compile.py", "_jit_internal.py"),
-    *("_dynamo", "utils/_contextlib.py", "utils/_python_dispatch.py", "utils/_device.py"),
+    *(COMPILER_FOLDER, "utils/_contextlib.py", "utils/_python_dispatch.py", "utils/_device.py"),
     "nn/modules/container.py",
 )
 _DISPATCH = tuple(TORCH + name.replace("/", os.sep) for name in _DISPATCH_FILES)
@@ -33,7 +34,7 @@ _LEAST_SAMPLES, _LEAST_S = 4, 0.035
 @functools.lru_cache(maxsize=1024)
 def _passes_on(path: str, function: str) -> bool:
     if path.startswith(TORCH):
-        return path.startswith(_DISPATCH) or function in _WRAPPERS or "_call_impl" in function
+        return path.startswith(_DISPATCH) or function in _WRAPPERS or CALL_PASSERS in function
     return path.startswith("<") or function in _INLINE
 
 

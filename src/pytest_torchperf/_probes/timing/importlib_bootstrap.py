@@ -7,33 +7,78 @@ so a warning raised during an import still points at the importing line.
 from __future__ import annotations
 
 import contextlib
+import sys
+import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from threading import get_ident
 from typing import Any
 
+from ..._model.mistakes import SlowImport
 from .. import dynamo
 from ..clock import Clock, NetClock
+from ..mistakes.origins import origin
 from ..patching import Patch, Thread, replaced
+from .frames import TORCH, in_stdlib, is_ours
+
+_SLOW_S = 0.25
+
+
+class _Parts:
+    """The time in each package's own code during one import; in the imported one, by module."""
+
+    @dynamo.hidden
+    def __init__(self, name: str) -> None:
+        self._package, self._running = name.partition(".")[0], [name]
+        self._since = self.began = Clock.now()
+        self.seconds = defaultdict[str, float](float)
+
+    @dynamo.hidden
+    def enter(self, name: str) -> None:
+        self._book()
+        package = name.partition(".")[0]
+        self._running.append(name if package == self._package else package)
+
+    @dynamo.hidden
+    def leave(self) -> None:
+        self._book()
+        self._running.pop()
+
+    def _book(self) -> None:
+        since, self._since = self._since, Clock.now()
+        self.seconds[self._running[-1]] += self._since - since
 
 
 @contextlib.contextmanager
-def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
-    load = Patch.IMPORT.find()
+def booking_imports(
+    clock: NetClock, thread: Thread, slow: list[tuple[float, SlowImport]]
+) -> Iterator[None]:
+    """`slow` gets each slow import, after the clock's `startup_s` at its end."""
+    load, under_way = Patch.IMPORT.find(), list[_Parts]()
     dynamo.is_busy()  # if torch cannot tell, that must not come out in the user's import
 
     @dynamo.see_through
     def timed_import(name: str, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if clock.busy or thread.importing or thread.ident != get_ident() or dynamo.is_busy():
+        if clock.busy or thread.ident != get_ident():
             return load(name, *args, **kwargs)
-        thread.importing = True
-        started, accounted = Clock.now(), clock.own_s + clock.startup_s
+        if under_way:
+            under_way[0].enter(name)
+            try:
+                return load(name, *args, **kwargs)
+            finally:
+                under_way[0].leave()
+        if dynamo.is_busy():
+            return load(name, *args, **kwargs)
+        parts, accounted = _Parts(name), clock.own_s + clock.startup_s
+        thread.importing, under_way[:] = True, [parts]
         try:
             module = load(name, *args, **kwargs)
         finally:
-            thread.importing = False
+            thread.importing, under_way[:] = False, []
         # An import that fails is searched for again each time, so it is no start-up.
-        _book(clock, name, Clock.now() - started + accounted)
+        parts.leave()
+        slow.extend(_book(clock, name, Clock.now() - parts.began + accounted, parts))
         for listener in thread.after_import:
             listener()
         return module
@@ -42,9 +87,24 @@ def booking_imports(clock: NetClock, thread: Thread) -> Iterator[None]:
         yield
 
 
+def _is_for_torch() -> bool:
+    """What torch imports for itself, as an optimizer does its compiler, nobody can avoid."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if not (is_ours(code) or in_stdlib(code) or code.co_filename.startswith("<")):
+            return code.co_filename.startswith(TORCH)
+    return False
+
+
 @dynamo.hidden
-def _book(clock: NetClock, name: str, seconds: float) -> None:
+def _book(
+    clock: NetClock, name: str, seconds: float, parts: _Parts
+) -> list[tuple[float, SlowImport]]:
     seconds -= clock.own_s + clock.startup_s
     # `import_module` comes this way for loaded modules too, in microseconds.
     if seconds > 1e-4:
         clock.book_startup(seconds, f"importing `{name}`")
+    if seconds < _SLOW_S or name.partition(".")[0] == "torch" or _is_for_torch():
+        return []
+    slowest = tuple(sorted(parts.seconds.items(), key=lambda part: -part[1]))
+    return [(clock.startup_s, SlowImport(name, origin(), seconds, slowest))]

@@ -21,7 +21,14 @@ class StartupProbe(Probe):
             if start < reached <= end
         ]
         largest = tuple(sorted(parts, reverse=True)[:_LARGEST])
-        return Evidence({"startup": total_s} if total_s else {}, startups=largest)
+        imports = [
+            each
+            for reached, each in self.scope.tools.habits.imports
+            if any(start < reached <= end for start, end in spans)
+        ]
+        imports.sort(key=lambda each: -each.seconds)
+        metrics = {"startup": total_s} if total_s else {}
+        return Evidence(metrics, startups=largest, imports=tuple(imports))
 
 
 class CompileProbe(Probe):

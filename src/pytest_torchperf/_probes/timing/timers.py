@@ -32,6 +32,8 @@ class _Clocked(Probe):
         super().__init__(scope)
         self._yardstick = machine_load.Yardstick()
         self._tracer: str | None = None
+        #: Read at the steps, since a test may have restored it by its end.
+        self._threads = torch.get_num_threads()
 
     def _timing(
         self, start: Usage, end: Usage, mean_s: float, inspected_ops: int, samples: int = 1
@@ -48,7 +50,7 @@ class _Clocked(Probe):
             # One call may have taken all the stall; many share it.
             stalled_s=stalled_s * share if samples > 1 else min(stalled_s, mean_s),
             page_faults=faults * share,
-            threads=torch.get_num_threads(),
+            threads=self._threads,
             yardstick_s=self._yardstick.least_s,
             inspected=inspected_ops > 0,
             inspection_s=inspected_ops * INSPECTION_S_PER_OP,
@@ -72,6 +74,7 @@ class OnceTimer(_Clocked):
 
     def step(self, step: Step) -> None:
         self._net_s += step.spent.net_s
+        self._threads = torch.get_num_threads()
         self._inspected_ops += step.spent.inspected_ops
         if step.milestone:
             self._usage[1] = machine_load.usage()
@@ -176,6 +179,8 @@ class StepTimer(_Clocked):
             if self._slow and step.steady:
                 self._slow.add(spent.net_s - step.stalled_s, stacks)
         self._yardstick.read()
+        if step.whole:
+            self._threads = torch.get_num_threads()
         if step.number == 1:
             self._tracer = debuggers.active()
         if step.milestone:
@@ -279,5 +284,7 @@ class WaitProbe(Probe):
         return Evidence(
             {"data_wait": min(1.0, waited_s / of_s)} if of_s else {},
             hotspots={"data_wait": hotspots(scope.profile.seconds.get("wait"), waited_s)},
-            waiting=Waiting(scope.steps, scope.workers_ram > 0, tuple(scope.restarts)),
+            waiting=Waiting(
+                scope.steps, scope.workers_ram > 0, tuple(scope.restarts), scope.loaders.latest
+            ),
         )

@@ -1,0 +1,1 @@
+"""Notes on known mistakes, and cures that fit the facts."""

@@ -1,0 +1,1 @@
+"""Evidence of mistakes that earn a note with no baseline."""
