@@ -13,7 +13,7 @@ from ._model.metrics import METRICS
 if TYPE_CHECKING:
     from ._session.fixture import TorchPerf
 
-_FEATURES = ("against", "isolate", "torchrun", "xdist", "baselines", "benchmark")
+_FEATURES = ("against", "isolate", "torchrun", "xdist", "baselines", "benchmark", "profile")
 #: Each of these modules has a `register`, which adds what this run needs of it.
 _PARTS = ("._session.gate", *(f"._features.{n}.plugin" for n in _FEATURES), "._session.reporting")
 
@@ -26,6 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="print the table of measurements, and write it to torchperf-report/",
     )
     add("--torchperf-report-dir", metavar="DIR", help="as --torchperf-report, written to DIR")
+    add(
+        "--torchperf-profile",
+        action="store_true",
+        help="as --torchperf-report, with a trace of a few calls of each measurement",
+    )
     add("--torchperf-update", action="store_true", help="record baselines in .torchperf/")
     add("--torchperf-against", metavar="REF", help="time the working tree against a git ref")
     add(

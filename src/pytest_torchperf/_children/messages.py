@@ -8,6 +8,7 @@ from typing import get_args
 
 from .._model.codec import decode, encode
 from .._model.observation import Observation
+from .._model.traces import Trace
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Run:
     seed: int = 0
     inspects: bool = False
     profiled: bool = False
+    #: For a side that traces: the folder for its files, and the measurements that get none.
+    trace_to: str = ""
+    untraced: list[str] = field(default_factory=list)
     #: For an isolated test. Its comparison with a ref, if it has one, is JSON text.
     crowded: bool = False
     outcome: str | None = None
@@ -98,6 +102,7 @@ class Ended:
     libraries: list[str] = field(default_factory=list)
     #: In a survey, how the test may depend on a changed file.
     reached: str | None = None
+    traces: dict[str, Trace] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ Role = Literal["isolated", "paired"]
 REDIRECT = "PYTEST_TORCHPERF_REDIRECT"
 #: Names the file of what has changed, in a side that only finds out which tests reach any of it.
 SURVEY = "PYTEST_TORCHPERF_SURVEY"
+#: Set in a side that runs tests only to trace them.
+TRACE = "PYTEST_TORCHPERF_TRACE"
 #: The command of every child. Its one argument is a file of `Orders`, or `WARM`.
 MAIN = (sys.executable, "-m", "pytest_torchperf._features.child_main")
 WARM = "--warm"

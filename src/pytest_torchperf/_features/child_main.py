@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from .._children.orders import REDIRECT, SURVEY, WARM, Orders
+from .._children.orders import REDIRECT, SURVEY, TRACE, WARM, Orders
 from .against.redirect import Redirect
 
 #: The exit status of a side that has finished, by its process id.
@@ -60,6 +60,10 @@ def _main(redirect: Redirect | None) -> int:
         reads = Reads(*json.loads(Path(changes).read_bytes()))
         reads.install()
         plugin: PairedChild = Surveyor(link, orders, reads)
+    elif os.environ.pop(TRACE, None):
+        from .profile.child import TracedChild
+
+        plugin = TracedChild(link, orders, redirect)
     else:
         plugin = PairedChild(link, orders, redirect)
     status = _ENDING[os.getpid()] = int(pytest.main(orders.arguments, plugins=[plugin]))

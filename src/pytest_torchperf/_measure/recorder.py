@@ -51,7 +51,13 @@ class Recorder:
         timer = OnceTimer if plan.steps == "stretches" else StepTimer
         made = (
             tools.errors.guard("starting a probe", each, self.scope)
-            for each in (timer, Scrutiny, HabitProbe, *_probes_for(plan.without))
+            for each in (
+                timer,
+                Scrutiny,
+                HabitProbe,
+                *_probes_for(plan.without),
+                *tools.pacer.probes,
+            )
         )
         self._keep([self._counts, *filter(None, made)])
         self._supplied: list[Evidence] = []

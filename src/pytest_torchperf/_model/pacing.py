@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 from .plan import Plan
 
@@ -15,6 +17,8 @@ class Pacer:
     crowded = False
     #: Its one-offs are counted, for another process to compare.
     counts_one_offs = False
+    #: Each makes one more probe for a measurement, from its scope.
+    probes: tuple[Callable[[Any], Any], ...] = ()
 
     def adjust(self, plan: Plan) -> Plan:
         """The plan as this process is to follow it."""

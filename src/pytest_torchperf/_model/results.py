@@ -11,6 +11,7 @@ from .metrics import METRICS
 from .observation import Observation, plotted
 from .serving import histogram
 from .topics import topic_of, with_topic
+from .traces import Trace
 
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
@@ -204,6 +205,8 @@ class Details:
     against: Standing | None = None
     #: Of a time that failed against a git ref; the line that gained most comes first.
     profile: list[LineTime] = field(default_factory=list)
+    #: With `--torchperf-profile`: the ref's, if it ran the test, and then the working tree's.
+    traces: list[Trace] = field(default_factory=list)
 
     @classmethod
     def of(cls, seen: Observation) -> Details:

@@ -16,10 +16,12 @@ from .results import payload_of
 if TYPE_CHECKING:
     from .._reports.document import Report
 
+REPORT_FOLDER = pytest.StashKey[Path]()
+
 
 def _checked_folder(config: pytest.Config) -> Path | None:
     given = config.getoption("torchperf_report_dir")
-    if given is None and not config.getoption("torchperf_report"):
+    if given is None and not any(map(config.getoption, ("torchperf_report", "torchperf_profile"))):
         return None
     from .._reports.document import ReportError
     from .._reports.folder import DEFAULT, check
@@ -32,6 +34,7 @@ def _checked_folder(config: pytest.Config) -> Path | None:
         check(path)
     except ReportError as error:
         raise pytest.UsageError(f"torchperf: {error}") from None
+    config.stash[REPORT_FOLDER] = path
     return path
 
 

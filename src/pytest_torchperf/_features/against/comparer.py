@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..._children.scratch import Scratch
 from ..._model.results import RefStatus, Standing
 from ..._session.configuration import against_budget, timeout_of
 from ..._session.gate import GATE
-from .checkouts.checkout import Checkout
+from .checkouts.checkout import Checkout, check_out
 from .checkouts.new_tests import changed_tests, renames, with_tests
 from .pairs import Campaign, ComparedTest
 from .redirect import Redirect
@@ -86,20 +86,23 @@ class Comparer:
         theirs: Checkout,
         ours: Checkout | None = None,
         *,
-        everything: bool = False,
+        once: bool = False,
     ) -> Compared:
-        """`ours` is the working tree by default. With `everything`, no test passes as unchanged."""
+        """`ours` is the working tree by default. `once` stops after the first pair."""
         entries = {key_of(item): self._entry(item) for item in items}
-        self.starter.exclude(Redirect(*_described(theirs)).moved)
+        self.exclude(theirs)
         self._progress.open()
         try:
-            same = set() if everything or ours else self._unchanged(items, entries, theirs)
+            same = set() if ours else self._unchanged(items, entries, theirs)
             timed = [entry for key, entry in entries.items() if key not in same]
-            outcomes, pairs = self._time(timed, theirs, ours)
+            outcomes, pairs = self._time(timed, theirs, ours, once=once)
         finally:
             self._progress.status("")
         ref = theirs.reference
         return Compared(dict.fromkeys(same, unchanged(ref.name, ref.commit)) | outcomes, pairs)
+
+    def exclude(self, checkout: Checkout) -> None:
+        self.starter.exclude(Redirect(*_described(checkout)).moved)
 
     def _entry(self, item: pytest.Item) -> ComparedTest:
         case, limit_s = TestComparison(self._config.stash[GATE].settings(item)), timeout_of(item)
@@ -129,25 +132,26 @@ class Comparer:
         return Survey(launcher, self.starter).unchanged(doubtful)
 
     def _time(
-        self, entries: Sequence[ComparedTest], theirs: Checkout, ours: Checkout | None
+        self, entries: Sequence[ComparedTest], theirs: Checkout, ours: Checkout | None, once: bool
     ) -> tuple[dict[str, Outcome], int]:
         ref, config = theirs.reference, self._config
         files = {entry.file: _relative(theirs, entry.file) for entry in entries}
         absent = {file for file, path in files.items() if not (theirs.root / path).exists()}
         former = renames(theirs, self.scratch.folder()) if absent else {}
-        given = {*files.values(), _relative(theirs, config.inipath or ref.tree)}
-        tests = changed_tests(theirs, given, config.getini("python_files"))
+        tests = self.changed_tests(theirs, files)
         for entry in entries:
             entry.may_borrow = bool(tests)
             entry.borrowed = entry.file in absent and files[entry.file] not in former
-        hybrid = cache(lambda: with_tests(theirs, tests, self.scratch.folder()))
+        hybrid = cache(lambda: with_tests(check_out(ref, self.scratch.folder()), tests))
 
         def launches(files: Sequence[str], borrowed: bool) -> list[Launch]:
-            first = self._side(files, hybrid()) if borrowed else self._side(files, theirs, former)
-            return [first, self._side(files, ours) if ours else self._launch(files)]
+            first = self.side(files, hybrid()) if borrowed else self.side(files, theirs, former)
+            return [first, self.side(files, ours)]
 
         say = self._progress.status
-        campaign = Campaign(ref.name, launches, self.starter, say, against_budget(config))
+        campaign = Campaign(
+            ref.name, launches, self.starter, say, 0 if once else against_budget(config)
+        )
         outcomes = campaign.run(entries, theirs.unseen())
         for entry in entries:
             outcome, was = outcomes[entry.key], former.get(files[entry.file])
@@ -157,9 +161,22 @@ class Comparer:
             outcomes[entry.key] = replace(outcome, standing=standing)
         return outcomes, campaign.pairs
 
-    def _side(
-        self, files: Sequence[str], checkout: Checkout, former: Mapping[str, str] | None = None
+    def changed_tests(self, checkout: Checkout, files: Iterable[str]) -> list[str]:
+        """What a checkout needs of the working tree to run these test files as they are today."""
+        config = self._config
+        given = (*files, str(config.inipath or checkout.reference.tree))
+        paths = {_relative(checkout, each) for each in given}
+        return changed_tests(checkout, paths, config.getini("python_files"))
+
+    def side(
+        self,
+        files: Sequence[str],
+        checkout: Checkout | None,
+        former: Mapping[str, str] | None = None,
     ) -> Launch:
+        """With no checkout, it is the working tree's."""
+        if checkout is None:
+            return self._launch(files)
         tree, redirect = checkout.reference.tree, Redirect(*_described(checkout))
         renamed = {str(tree / new): str(tree / old) for new, old in (former or {}).items()}
         return self._launch(

@@ -23,12 +23,13 @@ from ..._session import roles
 from ..._session.configuration import against_budget, runs_nothing
 from ..._session.gate import GATE
 from .checkouts.checkout import check_out
-from .checkouts.git import GitError, resolve
+from .checkouts.git import GitError, GitRef, resolve
 from .comparer import Comparer
 from .plugin import adopt
 from .summary import summary
 from .verdicts.outcome import refused
 
+REFERENCE = pytest.StashKey[GitRef]()
 _HANDOVER = "torchperf_against"
 _VERDICTS = "verdicts.json"
 
@@ -48,6 +49,7 @@ class Against:
                 self._reference = resolve(config.invocation_params.dir, name)
             except GitError:
                 raise _refusal(name, error) from None
+        config.stash[REFERENCE] = self._reference
         self._environment = dict(config.stash.get(roles.ENVIRONMENT, os.environ))
         #: Where the verdicts are left, for xdist's other workers and for the closing summary.
         self._meeting: Path | None = None

@@ -158,7 +158,7 @@ class Campaign:
         if left is None:
             return self._pair(group, fresh=True)
         speculative = children[0].forked and self._starter.speculative
-        if speculative and any(entry.trouble for entry in group):
+        if speculative and any(e.lost_at_ref or (e.trouble and e.case.runs) for e in group):
             # These ran in the first pair, so the libraries' early import may be to blame.
             self._starter.give_up()
             for entry in group:

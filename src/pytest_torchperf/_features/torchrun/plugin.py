@@ -51,6 +51,11 @@ def register(config: pytest.Config) -> None:
                 "torchperf: --torchperf-against cannot run under torchrun, since its pauses would "
                 "stall the other ranks. Compare with a baseline: --torchperf-update records one."
             )
+        if config.getoption("torchperf_profile"):
+            raise pytest.UsageError(
+                "torchperf: --torchperf-profile cannot run under torchrun, since it runs each test "
+                "again in one process. Use torch.profiler inside the test."
+            )
         config.stash[roles.FOLLOWER] = child or rank > 0
     patch = pytest.MonkeyPatch()
     patch.setenv(_TAKEN, launch)

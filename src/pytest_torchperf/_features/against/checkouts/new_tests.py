@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from .checkout import SETTING_FILES, Checkout, check_out
+from .checkout import SETTING_FILES, Checkout
 from .git import git
 
 _TEST_FOLDERS = {"test", "tests"}
@@ -39,16 +39,15 @@ def changed_tests(checkout: Checkout, given: Collection[str], patterns: list[str
     return [path for path in checkout.changed if path in given or is_test(PurePosixPath(path))]
 
 
-def with_tests(checkout: Checkout, tests: Collection[str], folder: Path) -> Checkout:
-    """Another checkout of the ref, in which these files are as in the working tree."""
-    other = check_out(checkout.reference, folder)
+def with_tests(checkout: Checkout, tests: Collection[str]) -> Checkout:
+    """Changes a checkout, so that these files are as in the working tree."""
     for path in sorted(tests, key=lambda path: os.path.lexists(checkout.reference.tree / path)):
-        source, target = checkout.reference.tree / path, other.root / path
-        if not target.parent.resolve().is_relative_to(other.root):
+        source, target = checkout.reference.tree / path, checkout.root / path
+        if not target.parent.resolve().is_relative_to(checkout.root):
             continue  # a link leads there, to files that are not ours to write
         if target.is_symlink() or target.is_file():
             target.unlink()
         if source.is_file() and not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)
-    return replace(other, changed=[path for path in other.changed if path not in tests])
+    return replace(checkout, changed=[path for path in checkout.changed if path not in tests])

@@ -1,0 +1,1 @@
+"""`--torchperf-profile`: a trace of a few calls of each measurement."""
