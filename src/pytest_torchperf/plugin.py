@@ -13,7 +13,16 @@ from ._model.metrics import METRICS
 if TYPE_CHECKING:
     from ._session.fixture import TorchPerf
 
-_FEATURES = ("against", "isolate", "torchrun", "xdist", "baselines", "benchmark", "profile")
+_FEATURES = (
+    "against",
+    "isolate",
+    "torchrun",
+    "xdist",
+    "baselines",
+    "benchmark",
+    "profile",
+    "dry_run",
+)
 #: Each of these modules has a `register`, which adds what this run needs of it.
 _PARTS = ("._session.gate", *(f"._features.{n}.plugin" for n in _FEATURES), "._session.reporting")
 
@@ -61,7 +70,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "torchperf(max_<metric>=..., tolerance={...}, mode='gate', isolate=False): "
+        "torchperf(max_<metric>=..., tolerance={...}, mode='gate', isolate=False, dry_run=False): "
         "measure this test, and fail it on a performance fault",
     )
     from ._session import hooks

@@ -17,9 +17,12 @@ PATHS = sorted(
     {path for table in TABLES for path in table.paths.values()}
     | {each.path for each in Patch if re.search(r"^torch.*[:.]_[a-z{B]", each.path)}
 )
-#: Only a GPU, a process group, workers, a sparse tensor or compiled code has these asked for.
+#: Only a GPU, a dry run, a process group, workers, sparse tensors or compiled code ask for these.
 ELSEWHERE = {
     *torch_private.sparse.paths.values(),
+    *torch_private.saving.paths.values(),
+    *torch_private.gpu_kernels.paths.values(),
+    *(Patch.ARCHIVE.path, Patch.REBUILD.path, Patch.FOREACH.path),
     *torch_private.distributed.paths.values(),
     *(torch_private.build.paths[name] for name in ("cudnn", "cudnn_is_on", "has_context")),
     *(Patch.RUNTIME.path, Patch.DRIVER.path, torch_private.training.paths["kept_iterator"]),

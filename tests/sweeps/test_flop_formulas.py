@@ -26,7 +26,7 @@ def tally_of(fn):
     ):
         fn()
     assert not tally.spoiled, tools.errors.first
-    assert not tally.work().uncounted
+    assert not tally.work(tally.names({}), {}, 1).uncounted
     return tally
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_torchperf._measure.sweep.rollback import Journal
+from pytest_torchperf._measure.fake.rollback import Journal
 
 
 @pytest.mark.parametrize(

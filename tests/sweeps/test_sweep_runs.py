@@ -172,13 +172,13 @@ def test_limits(sweep):
     """)
     done.result.assert_outcomes(failed=3, passed=2)
     holds(
-        done.message("test_predicted", "peak_memory"), "predicted at size 1000000", "fits is 100 "
+        done.message("test_predicted", "peak_memory"), "predicted at size 1000000", "limit is 100 "
     )
     assert done.verdicts("test_machine", "peak_memory") == {"pass", "note"}
     holds(done.message("test_machine", "peak_memory"), "32 fits", "does not fit", "largest size")
     holds(done.message("test_ran", "time"), "Highest at size")
     holds(done.message("test_ran", "flops"), "Highest at size 16")
-    holds(done.message("test_ran", "peak_memory"), "at size 16 is over", "fits is 8 ")
+    holds(done.message("test_ran", "peak_memory"), "at size 16 is over", "limit is 8 ")
     assert done.metrics("test_square", "sweep")["memory_exponent"] == 2
     assert done.verdicts("test_square", "flops_exponent") == {"pass"}
     assert done.verdicts("test_too_few", "memory_exponent") == {"inconclusive"}
@@ -231,7 +231,8 @@ def test_tracing_and_searching_change_nothing(sweep):
                 nonlocal steps
                 x = x.view(-1, 4, 8).flatten(0, 1) * MASKS.setdefault(len(x), ramp(len(x)))
                 optimizer.zero_grad()
-                loss = model(x if traceable else x[x[:, 0] < 1e9]).square().mean()
+                x = x if traceable else x[x @ model[0].weight[0] < 1e9]
+                loss = model(x).square().mean()
                 loss.backward()
                 optimizer.step(), schedule.step()
                 losses.append(loss.item() + random.random())
@@ -301,10 +302,12 @@ def test_models_that_tracing_could_spoil(sweep):
 
 
 def test_memory_and_copies_by_device():
-    def split(x):
-        return x.repeat(2).to("cuda:1").repeat(3)
+    aten = torch.ops.aten  # unlike torch's functions, these start no driver
 
-    job = Job(split, lambda n: torch.empty(n, device="cuda:0"), None, None)
+    def split(x):
+        return aten._to_copy(x.repeat(2), device=torch.device("cuda:1")).repeat(3)
+
+    job = Job(split, lambda n: aten.empty([n], device=torch.device("cuda:0")), None, None)
     if torch.cuda.device_count() == 1:
         pytest.skip("fake tensors start the devices that they name, where there are any")
     with contextlib.closing(Instruments(Settings())) as tools:

@@ -7,6 +7,24 @@ from .._model.units import size
 from .case import Explanation
 
 _SHOWN = 3
+_CURES = {
+    "weights": "keep them in a narrower type, quantize them, or shard them with FSDP",
+    "gradients": "train fewer weights (LoRA), keep them in bfloat16, or shard them with FSDP",
+    "optimizer state": "shard it with FSDP, train fewer weights (LoRA), or use an optimizer that "
+    "keeps less (Adafactor, 8-bit Adam)",
+    "inputs": "use smaller batches, or a shorter cache",
+    "activations": "use smaller batches or inputs, and infer under torch.inference_mode()",
+}
+
+
+def _cure(seen: Observation, kinds: dict[str, int]) -> str:
+    largest = max(kinds, key=kinds.__getitem__)
+    cure = _CURES[largest]
+    if largest == "activations" and seen.footprint and seen.footprint.stage == "optimizer step":
+        cure = "they are the optimizer's temporaries, which fused=True avoids"
+    elif largest == "activations" and seen.ran_backward:
+        cure = "use activation checkpointing, or smaller batches with gradient accumulation"
+    return f"Fix, for the {largest}: {cure}."
 
 
 def explain_total(seen: Observation) -> Explanation:
@@ -27,4 +45,4 @@ def explain_total(seen: Observation) -> Explanation:
     ranked = sorted(((part, name) for name, part in parts.items() if name and part), reverse=True)
     if shown := [f"`{name}` {size(part)}" for part, name in ranked[:_SHOWN]]:
         causes.append(f"Largest {kind}: {', '.join(shown)}")
-    return Explanation(causes)
+    return Explanation(causes, _cure(seen, held.kinds))

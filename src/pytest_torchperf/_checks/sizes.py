@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from .._model.results import Finding, Verdict, finding
 from .._model.settings import Limit
-from .._model.sweeps import Fault, Found, Size, SizeOutcome, Sweep
+from .._model.sweeps import MEMORIES, Fault, Found, Size, SizeOutcome, Sweep
 from .._model.units import plural, show, size
 from .case import Case
-from .explanations import EXPONENTS, largest_parts
+from .explanations import EXPONENTS, explain
 from .limits import doubt_meta, memory, plain
 
 #: Two points fit any power, so they cannot show that there is one.
@@ -47,9 +47,9 @@ def disagreement(ran: Mapping[str, float], traced: Mapping[str, float], *, ops: 
     """How a trace differs from the real call. `ops` compares the number of operators too."""
     for key in sorted(ran.keys() | traced.keys()):
         metric = key.partition("[")[0]
-        if metric in ("peak_memory", "flops") or (ops and metric == "ops"):
+        if metric in (*MEMORIES, "flops") or (ops and metric == "ops"):
             real, fake = ran.get(key, 0), traced.get(key, 0)
-            slack = _SLACK_BYTES if metric == "peak_memory" else 0
+            slack = _SLACK_BYTES if metric in MEMORIES else 0
             if abs(fake - real) > (0 if metric == "ops" else _AGREEMENT * real + slack):
                 return f"{key} was {show(metric, real)} but traced as {show(metric, fake)}"
     return None
@@ -66,10 +66,11 @@ def judge_exponent(case: Case) -> list[Finding]:
     return [finding(case.metric, "inconclusive", f"{case.metric} {text}", limit=case.limit.value)]
 
 
-def _priced(found: Found) -> Iterator[str]:
-    for each, peaks in found.sizes:
-        shown = [size(n) + f" on {at}" * (len(peaks) > 1) for at, n in sorted(peaks.items())]
-        yield f"{each} (predicted peak_memory {', '.join(shown)})" if shown else str(each)
+def _price(outcome: SizeOutcome) -> str:
+    shown = (f"{metric} {size(outcome.metrics[metric])}" for metric in MEMORIES)
+    return (
+        f"{outcome.size} (predicted {', '.join(shown)})" if outcome.metrics else str(outcome.size)
+    )
 
 
 def _nearest(bad: Size, found: Found) -> list[str]:
@@ -79,14 +80,14 @@ def _nearest(bad: Size, found: Found) -> list[str]:
         return ["No size near it was found to work."]
     named = "size[{}]" if len(bad.dims) > 1 else "the size"
     rules = [f"Rule: {named.format(axis)} must be {rule}." for axis, rule in found.rules.items()]
-    return [*rules, f"Nearest that work: {' and '.join(_priced(found))}."]
+    return [*rules, f"Nearest that work: {' and '.join(map(_price, found.sizes))}."]
 
 
-def _largest(found: Found | None) -> list[str]:
+def _largest(found: Found | None, which: str = "that fits") -> list[str]:
     if found and found.gave_up:
-        return [f"The search for the largest size that fits was given up: {found.gave_up}."]
-    sizes = " or ".join(_priced(found)) if found else ""
-    return [f"The largest size that fits is {sizes}."] if sizes else []
+        return [f"The search for the largest size {which} was given up: {found.gave_up}."]
+    sizes = " or ".join(map(_price, found.sizes)) if found else ""
+    return [f"The largest size {which} is {sizes}."] if sizes else []
 
 
 def _fault(sweep: Sweep, outcome: SizeOutcome, fault: Fault) -> list[str]:
@@ -106,7 +107,7 @@ def _unknown(case: Case, sweep: Sweep) -> list[Finding]:
     for outcome in sweep.ordered:
         if outcome.doubt is not None:
             by_reason.setdefault(outcome.doubt, []).append(str(outcome.size))
-    tells_why = case.metric == "peak_memory" or case.settings.is_off("peak_memory", case.seen.name)
+    tells_why = case.metric in MEMORIES or case.settings.is_off("peak_memory", case.seen.name)
     found = []
     for reason, sizes in by_reason.items():
         text = f"{case.metric} is not known at size{'s' * (len(sizes) > 1)} {', '.join(sizes)}"
@@ -131,50 +132,66 @@ def judge_failed(case: Case) -> list[Finding]:
     return [replace(found, places=places), *_unknown(case, sweep)]
 
 
-def _peak(outcome: SizeOutcome) -> float:
-    return outcome.metrics["peak_memory"]
+def _only_traced(outcome: SizeOutcome) -> bool:
+    """A dry run says of all its findings that they are predicted."""
+    return outcome.predicted and outcome.seen is None
 
 
-def _headline(outcome: SizeOutcome) -> str:
+def _headline(outcome: SizeOutcome, metric: str) -> str:
     peaks = outcome.peaks
     device = f" on {max(peaks, key=peaks.__getitem__)}" if set(peaks) - {"cpu"} else ""
-    where = f"{'predicted ' * outcome.predicted}at size {outcome.size}{device}"
-    return f"peak_memory {size(_peak(outcome))} {where}"
+    where = f"{'predicted ' * _only_traced(outcome)}at size {outcome.size}{device}"
+    return f"{metric} {size(outcome.metrics[metric])} {where}"
 
 
-def _against_limit(sweep: Sweep, known: list[SizeOutcome], limit: Limit) -> Finding:
-    worst, bound = max(known, key=_peak), f"{size(limit.value)} ({limit.source})"
-    judged = partial(finding, "peak_memory", value=_peak(worst), limit=limit.value)
-    if _peak(worst) <= limit.value:
-        return judged("pass", f"{_headline(worst)} is within {bound}")
-    listing = (f"{size(_peak(o))} at {o.size}{' (predicted)' * o.predicted}" for o in known)
-    lines = [f"By size: {', '.join(listing)}.", *_largest(sweep.within_limit)]
-    lines += largest_parts(worst.work, "peak_memory")
-    return judged("fail", f"{_headline(worst)} is over {bound}", *lines)
+def _against_limit(case: Case, sweep: Sweep, worst: SizeOutcome, limit: Limit) -> Finding:
+    metric, bound = case.metric, f"{size(limit.value)} ({limit.source})"
+    judged = partial(finding, metric, value=worst.metrics[metric], limit=limit.value)
+    if worst.metrics[metric] <= limit.value:
+        return judged("pass", f"{_headline(worst, metric)} is within {bound}")
+    listing = ", ".join(
+        f"{size(each.metrics[metric])} at {each.size}{' (predicted)' * _only_traced(each)}"
+        for each in sweep.having(metric)
+    )
+    # The peak leaves out weights and their state, so a size within its limit need not fit.
+    which = "that fits" if metric == "total_memory" else "within this limit"
+    lines = [*_largest(sweep.within_limit.get(metric), which), f"By size: {listing}."]
+    why = explain(
+        replace(case.seen, sweep=None, work=worst.work, footprint=worst.footprint), metric
+    )
+    return why.on(judged("fail", f"{_headline(worst, metric)} is over {bound}", *lines))
 
 
 def _against_devices(sweep: Sweep, outcome: SizeOutcome) -> list[Finding]:
     """Never a failure: the machine that predicts is seldom the one that has to hold the size."""
     rooms = {d: n for d, n in sweep.rooms.items() if d in outcome.peaks or d in outcome.input_bytes}
-    fits = outcome.fits(rooms)
-    needs = "With its input it needs {} on {}, where {} are free.".format
-    lines = [needs(size(outcome.needs(at)), at, size(free)) for at, free in sorted(rooms.items())]
-    headline = f"{_headline(outcome)} {'fits' if fits else 'does not fit'} this machine"
+    fits, lines = outcome.fits(rooms), []
+    for at, free in sorted(rooms.items()):
+        total = outcome.total(at)
+        room = size(free + total - outcome.needs(at))
+        lines.append(f"Its total_memory on {at} is {size(total)}, and there is room for {room}.")
+    headline = f"{_headline(outcome, 'peak_memory')}: size {outcome.size} "
+    headline += f"{'fits' if fits else 'does not fit'} this machine"
     lines += _largest(sweep.fitting.get(outcome.size))
     verdict: Verdict = "pass" if fits else "note"
-    found = finding("peak_memory", verdict, headline, *lines, value=_peak(outcome))
+    found = finding("peak_memory", verdict, headline, *lines, value=outcome.metrics["peak_memory"])
     return [found] if rooms and outcome.predicted else []
 
 
 def judge_peak(case: Case) -> list[Finding]:
-    sweep, limit = case.seen.sweep, case.limit
+    """For each of `MEMORIES`."""
+    sweep, limit, metric = case.seen.sweep, case.limit, case.metric
     if sweep is None:
-        return memory(case) if case.metric in case.seen.metrics else []
-    known, unknown = sweep.with_peaks(), _unknown(case, sweep)
+        return memory(case) if metric in case.seen.metrics else []
+    known, unknown = sweep.having(metric), _unknown(case, sweep)
+    if limit is None and metric == "total_memory":
+        return []
     if limit is None:
-        return [found for each in known for found in _against_devices(sweep, each)] + unknown
-    highest = max(map(_peak, known), default=0)
+        unlimited = case.settings.limit("total_memory", case.seen.name) is None
+        return [f for each in known if unlimited for f in _against_devices(sweep, each)] + unknown
+    worst = max(known, key=lambda each: each.metrics[metric], default=None)
     # With a size unknown, a pass would read as "it fits".
-    if not known or (unknown and highest <= limit.value):
+    if worst is None or (unknown and worst.metrics[metric] <= limit.value):
         return unknown
-    return doubt_meta(case, highest, [_against_limit(sweep, known, limit)]) + unknown
+    found = _against_limit(case, sweep, worst, limit)
+    return doubt_meta(case, worst.metrics[metric], [found]) + unknown

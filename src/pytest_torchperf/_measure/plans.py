@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from .._model.dry_runs import ABSENT
 from .._model.metrics import GROWING, INSPECTED, METRICS
 from .._model.plan import Plan
 from .._model.settings import Settings
@@ -55,6 +56,14 @@ def part(kind: str, of: Plan) -> Plan:
 
 def whole(of: Plan) -> Plan:
     return replace(of, inspections=0, without=frozenset(METRICS) - _NO_GROWTH, exclusive=False)
+
+
+def dry(plan: Plan) -> Plan:
+    """There is no clock to spare or to warm up for: only the first call may set something up."""
+    plan = replace(plan, without=plan.without | ABSENT, exclusive=False, paced=False)
+    if plan.steps == "calls":
+        return replace(plan, cold=1, inspect_from=min(2, plan.inspect_from))
+    return replace(plan, inspections=math.inf) if plan.steps == "stretches" else plan
 
 
 def one_size(most_calls: int | None) -> Plan:

@@ -24,6 +24,7 @@ from .._probes.probe import Probe, Scope, Step
 from .._probes.timing.scrutiny import Scrutiny
 from .._probes.timing.stacks import Profile
 from .._probes.timing.timers import OnceTimer, StepTimer
+from . import plans
 
 _P = TypeVar("_P", bound=Probe)
 #: Timing a step costs some 0.2 ms and a wait for the devices. So where the plan allows it, about
@@ -43,21 +44,17 @@ class Recorder:
     """Call its methods inside `with tools.clock`, so that the probes' time is nobody's."""
 
     def __init__(self, tools: Instruments, plan: Plan, name: str) -> None:
-        plan = tools.pacer.adjust(plan)
+        plan = tools.pacer.adjust(plans.dry(plan) if tools.settings.dry_run else plan)
         self._tools, self.scope = tools, Scope(tools, plan, name, Profile(name))
         if plan.steps == "loop":
             self.scope.profile.status = lambda: f"at step {self.scope.steps + 1}"
         self._counts = CountProbe(self.scope)
         timer = OnceTimer if plan.steps == "stretches" else StepTimer
+        timed = () if tools.settings.dry_run else (timer, Scrutiny, HabitProbe)
+        last = () if tools.settings.dry_run else tools.pacer.probes
         made = (
             tools.errors.guard("starting a probe", each, self.scope)
-            for each in (
-                timer,
-                Scrutiny,
-                HabitProbe,
-                *_probes_for(plan.without),
-                *tools.pacer.probes,
-            )
+            for each in (*timed, *_probes_for(plan.without), *last)
         )
         self._keep([self._counts, *filter(None, made)])
         self._supplied: list[Evidence] = []
@@ -292,7 +289,11 @@ class Recorder:
         scope, tools = self.scope, self._tools
         names = tools.errors.guard("describing the devices", tools.devices.describe) or {}
         devices = tools.errors.guard("describing the devices", tools.devices.evidence)
-        seen = Observation(name=scope.name, kind=scope.plan.kind, environment=environment(names))
+        seen = Observation(
+            name=scope.name,
+            kind=scope.plan.kind,
+            environment=environment(names, tools.settings.dry_run),
+        )
         if self._provisional is None or self._provisional[0] != scope.steps or scope.ended:
             begun = scope.steps or scope.plan.steps == "loop"
             self._provisional = scope.steps, self._tell("finish") if begun else []

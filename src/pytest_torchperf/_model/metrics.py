@@ -89,7 +89,7 @@ METRICS: dict[str, Metric] = {metric.name: metric for metric in (
     Metric("model_memory", "B", "bytes of the parameters and buffers in use",
            tolerance=_FIVE_PERCENT, inspected=True),
     Metric("total_memory", "B", "most bytes alive at once on a device, weights and state included",
-           tolerance=_FIVE_PERCENT, inspected=True),
+           rule="peak", tolerance=_FIVE_PERCENT, inspected=True),
     Metric("peak_ram", "B", "peak resident memory of the process and its workers",
            "resident:ResidentProbe", "memory", column=12),
     Metric("data_wait", "share", "share of a loop spent waiting for batches",

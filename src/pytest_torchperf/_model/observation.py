@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from .calls import CallRanking, Calls
+from .dry_runs import ABSENT, BACKENDS, Kernels
 from .evidence import (
     Compiling,
     CudaSetup,
@@ -127,6 +128,10 @@ class Observation(Evidence):
     kind: str
     environment: Environment
 
+    @property
+    def dry_run(self) -> Kernels | None:
+        return next((k for k, name in BACKENDS.items() if name in self.environment.backends), None)
+
     def plus(self, *more: Evidence) -> Observation:
         """With the fields that `more` fills. Tables are united, and anything else is replaced."""
         merged: dict[str, Any] = {}
@@ -135,6 +140,8 @@ class Observation(Evidence):
                 if value := getattr(found, name):
                     known = merged.get(name, getattr(self, name))
                     merged[name] = known | value if isinstance(value, dict) else value
+        if "metrics" in merged and self.dry_run:
+            merged["metrics"] = {k: v for k, v in merged["metrics"].items() if k not in ABSENT}
         return replace(self, **merged)
 
     def portable(self) -> Observation:

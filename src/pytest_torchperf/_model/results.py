@@ -198,6 +198,8 @@ class Details:
     device_copies: dict[str, int] = field(default_factory=dict)
     #: What `total_memory` is made of.
     footprint: Footprint | None = None
+    #: Set if the figures are a dry run's predictions: "native" or "cuda".
+    dry_run: str | None = None
     sizes: list[SizeResult] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
@@ -230,6 +232,7 @@ class Details:
             device_peaks=seen.peaks,
             device_copies=seen.copies,
             footprint=seen.footprint,
+            dry_run=seen.dry_run,
             sizes=sizes,
         )
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from .dry_runs import ABSENT, Kernels
 from .metrics import METRICS, TIME_TOLERANCES, Tolerance
 from .units import Basis, QuantityError, parse_limit, parse_tolerance
 
 MODES = ("gate", "warn", "off")
 #: Each metric, by what its limit is called.
 LIMITS = {row.argument: name for name, row in METRICS.items()}
-_ARGUMENTS = (*LIMITS, "tolerance", "mode", "isolate")
+_ARGUMENTS = (*LIMITS, "tolerance", "mode", "isolate", "dry_run")
 _T = TypeVar("_T")
 
 
@@ -40,6 +41,7 @@ class Layer:
     isolate: bool | None = None
     #: Written on the test itself, so each measurement that it names has to happen.
     own: bool = False
+    dry_run: bool | str | None = None
 
 
 def family(name: str) -> str:
@@ -91,6 +93,25 @@ class Settings:
     @property
     def isolate(self) -> bool:
         return next((layer.isolate for layer in self.layers if layer.isolate is not None), False)
+
+    @property
+    def dry_run(self) -> Kernels | None:
+        given = next((layer.dry_run for layer in self.layers if layer.dry_run is not None), False)
+        return "cuda" if given == "cuda" else "native" if given else None
+
+    def without_absent(self) -> Settings:
+        """A dry run passes over the limits that it cannot try, unless they are meant for it."""
+        if not self.dry_run:
+            return self
+        layers = []
+        for layer in self.layers:
+            for (metric, _), limit in layer.limits.items():
+                if limit and metric in ABSENT and (layer.own or layer.dry_run):
+                    why = f"a dry run has no {metric}. Limit it in a test that runs for real"
+                    raise SettingsError(f"{limit.source} is refused: {why}")
+            limits = {key: limit for key, limit in layer.limits.items() if key[0] not in ABSENT}
+            layers.append(replace(layer, limits=limits))
+        return replace(self, layers=(*layers, Layer({(metric, None): None for metric in ABSENT})))
 
     def required(self) -> list[tuple[str, str | None, Limit]]:
         """Metric, measurement name and limit, for each limit on the test's own marker."""
@@ -158,5 +179,10 @@ def read_layer(
         raise unknown(str(mode), "mode", MODES)
     if isolate is not None and not isinstance(isolate, bool):
         raise SettingsError(f"isolate={isolate!r} is refused. Accepted: True or False")
+    dry_run = arguments.get("dry_run")
+    if not isinstance(dry_run, bool | None) and not (
+        isinstance(dry_run, str) and dry_run == "cuda"
+    ):
+        raise SettingsError(f'dry_run={dry_run!r} is refused. Accepted: True, "cuda" or False')
     tolerances = _tolerances(f"{prefix}tolerance", arguments.get("tolerance", {}))
-    return Layer(limits, tolerances, mode, isolate, own)
+    return Layer(limits, tolerances, mode, isolate, own, dry_run)

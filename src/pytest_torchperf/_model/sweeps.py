@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from .evidence import Work
+from .footprint import Footprint
 from .metrics import badness
 
 if TYPE_CHECKING:
     from .observation import Observation
 
+#: A limit on one of these covers the predicted sizes too.
+MEMORIES = ("peak_memory", "total_memory")
 FaultKind = Literal["shape error", "out of memory", "error"]
 
 
@@ -68,6 +71,7 @@ class SizeOutcome:
     input_lengths: tuple[int, ...] = ()
     peaks: dict[str, int] = field(default_factory=dict)
     work: Work | None = None
+    footprint: Footprint | None = None
     #: The measurement of a size that really ran.
     seen: Observation | None = None
     #: A value was read while tracing, and a stand-in given.
@@ -77,7 +81,13 @@ class SizeOutcome:
     def works(self) -> bool:
         return self.fault is None and self.doubt is None
 
+    def total(self, device: str) -> int:
+        return max(
+            self.footprint.devices.get(device, 0) if self.footprint else 0, self.needs(device)
+        )
+
     def needs(self, device: str) -> int:
+        """The part of its total that is not there yet, as the weights and their state are."""
         return self.peaks.get(device, 0) + self.input_bytes.get(device, 0)
 
     def fits(self, rooms: Mapping[str, int]) -> bool:
@@ -86,9 +96,9 @@ class SizeOutcome:
 
 @dataclass(frozen=True)
 class Found:
-    """What a search found: sizes, each with its predicted peak by device."""
+    """What a search found: sizes, each with its prediction if it was traced."""
 
-    sizes: tuple[tuple[Size, Mapping[str, int]], ...] = ()
+    sizes: tuple[SizeOutcome, ...] = ()
     #: By axis, as "a multiple of 16".
     rules: Mapping[int, str] = field(default_factory=dict)
     gave_up: str | None = None
@@ -100,10 +110,10 @@ class Sweep:
     outcomes: tuple[SizeOutcome, ...]
     #: Free bytes on each device that they use.
     rooms: dict[str, int] = field(default_factory=dict)
-    #: For some sizes: the nearest that work, and the largest that fit this machine or the limit.
+    #: For some sizes: the nearest that work, and the largest that fit this machine or a limit.
     nearest: dict[Size, Found] = field(default_factory=dict)
     fitting: dict[Size, Found] = field(default_factory=dict)
-    within_limit: Found | None = None
+    within_limit: dict[str, Found] = field(default_factory=dict)
 
     @property
     def ordered(self) -> list[SizeOutcome]:
@@ -113,8 +123,8 @@ class Sweep:
         """The sizes that really ran, smallest first; only those that have `metric`, if given."""
         return [each for each in self.ordered if each.seen and metric in (None, *each.metrics)]
 
-    def with_peaks(self) -> list[SizeOutcome]:
-        return [each for each in self.ordered if each.works and "peak_memory" in each.metrics]
+    def having(self, metric: str) -> list[SizeOutcome]:
+        return [each for each in self.ordered if each.works and metric in each.metrics]
 
     def worst(self, metric: str) -> SizeOutcome | None:
         return max(

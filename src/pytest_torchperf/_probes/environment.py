@@ -7,6 +7,7 @@ import sys
 
 import torch
 
+from .._model.dry_runs import BACKENDS, Kernels
 from .._model.evidence import Environment, architecture
 from .system import procfs
 from .system.machine_load import usable_cores
@@ -49,7 +50,7 @@ def _backends(on_accelerator: bool) -> tuple[str, ...]:
     return tuple(enabled)
 
 
-def environment(accelerators: dict[str, str]) -> Environment:
+def environment(accelerators: dict[str, str], dry_run: Kernels | None = None) -> Environment:
     system_name, machine, processor = _machine()
     loaded = {name: vars(sys.modules[name]) for name in _PACKAGES if sys.modules.get(name)}
     return Environment(
@@ -59,7 +60,7 @@ def environment(accelerators: dict[str, str]) -> Environment:
         architecture=architecture(machine),
         processor=processor,
         cores=usable_cores(),
-        backends=_backends(bool(accelerators)),
+        backends=_backends(bool(accelerators)) + ((BACKENDS[dry_run],) if dry_run else ()),
         accelerators=accelerators,
         packages={
             name: str(own["__version__"]) for name, own in loaded.items() if "__version__" in own

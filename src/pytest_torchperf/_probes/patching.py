@@ -27,6 +27,7 @@ _THREADS: weakref.WeakSet[Thread] = weakref.WeakSet()
 
 _TEST, _WATCHED, _COUNTING = "while a test measures", "in a watched test", "while counting"
 _SAVING = "in a watched test or a phase"
+_TRACING, _DRY, _AS_GPU = "on fake tensors", "in a dry run", 'with `dry_run="cuda"`'
 _COUNTED = "from a test's first count to its end"
 
 
@@ -62,6 +63,15 @@ class Patch(enum.Enum):
     AUTOCAST = "torch:autocast.__enter__", _COUNTED, "notices autocast"
     SET_AUTOCAST = "torch:set_autocast_enabled", _COUNTED, "notices autocast"
     PROFILER = private.PROFILER_START, _COUNTED, "stops counting, so that a profile stays true"
+    ITEM = "torch:Tensor.item", _TRACING, "with `tolist` and `numpy`, gives stand-ins"
+    SWAP = "torch.utils:swap_tensors", _TRACING, "with `Tensor.data`, lets fake weights be cast"
+    ARCHIVE = private.OPEN_ARCHIVE, _DRY, "with `load` and `save`, passes over weights' bytes"
+    REBUILD = private.REBUILD_TENSOR, _DRY, "makes fake tensors of them"
+    SAFE_OPEN = "safetensors.torch:safe_open", _DRY, "reads only shapes"
+    SAFE_SAVE = "safetensors.torch:save_file", _DRY, "writes only shapes"
+    AUTOCAST_DEVICE = "torch:autocast.__init__", _AS_GPU, "takes `cuda` for the CPU"
+    FOREACH = private.FOREACH_DEVICES, _AS_GPU, "optimizers choose `foreach`"
+    SYNCHRONIZE = "torch.cuda:synchronize", _AS_GPU, "has nothing to wait for"
     # These are not replaced: something is registered with them, or set on one object.
     STEP_HOOK = (
         "torch.optim.optimizer:register_optimizer_step_post_hook",
@@ -134,12 +144,12 @@ def replaced(
             functools.update_wrapper(replacement, original)
             undo.enter_context(standing_in(replacement, owner, name))
         for each in (owner, *(each for each in others if getattr(each, name, None) is original)):
-            undo.enter_context(_set(each, name, replacement))
+            undo.enter_context(assigned(each, name, replacement))
         yield
 
 
 @contextlib.contextmanager
-def _set(owner: object, name: str, replacement: object) -> Iterator[None]:
+def assigned(owner: object, name: str, replacement: object) -> Iterator[None]:
     """If the user patches over it meanwhile, their patch is left in place."""
     original = vars(owner).get(name, _ABSENT)
     setattr(owner, name, replacement)

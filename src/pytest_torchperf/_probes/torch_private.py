@@ -146,6 +146,23 @@ fake = Names(
     SizedByValues="torch._subclasses.fake_tensor:DynamicOutputShapeException",
     Unsupported="torch._subclasses.fake_tensor:UnsupportedOperatorException",
     no_modes="torch.utils._python_dispatch:_disable_current_modes",
+    no_dispatch="torch._C:_DisableTorchDispatch",
+    no_autocast="torch._C:_DisableAutocast",
+    mode_at="torch._C:_get_dispatch_mode",
+    slot="torch._C:_TorchDispatchModeKey.FAKE",
+    swap="torch._C:_swap_tensor_impl",
+    optimized_types="torch.optim.optimizer:_foreach_supported_types",
+    clipped_types="torch.utils._foreach_utils:_foreach_supported_types",
+)
+saving = Names(
+    tensor="torch._utils:_rebuild_tensor_v2",
+    parameter="torch._utils:_rebuild_parameter",
+    device="torch:UntypedStorage/_fake_device",
+)
+gpu_kernels = Names(
+    flash="torch:ops.aten._scaled_dot_product_flash_attention",
+    efficient="torch:ops.aten._scaled_dot_product_efficient_attention",
+    unfused="torch:ops.aten._scaled_dot_product_attention_math",
 )
 tree = Names(
     leaves="torch.utils._pytree:tree_leaves",
@@ -174,6 +191,9 @@ MODULE_CALL = "torch.nn:Module._compiled_call_impl"
 BACKWARD = "torch.autograd:_engine_run_backward"
 NEXT_BATCH = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
 PROFILER_START = "torch.autograd.profiler:_run_on_profiler_start"
+OPEN_ARCHIVE = "torch.serialization:_open_zipfile_reader.__enter__"
+REBUILD_TENSOR = "torch._utils:_rebuild_tensor"
+FOREACH_DEVICES = "torch.optim.optimizer:_get_foreach_kernels_supported_devices"
 #: The wrapper that torch.compile returns asks this before each call; and that wrapper's name.
 COMPILED_CALL = "torch._dynamo.eval_frame:_is_skip_guard_eval_unsafe_stance"
 COMPILED_WRAPPER = "compile_wrapper"
@@ -185,6 +205,7 @@ DRIVER_START = "torch._C:_{}_getDeviceCount"
 # These may be absent, and so cannot be checked. Two modules load only when code is compiled,
 COMPILER, GRAPH_REPLAYS = "torch._dynamo", "torch._inductor.cudagraph_trees"
 # only a compiled model has this child, and not every state dict has this attribute.
+UNTYPED_STORAGE = "_untyped_storage"  # of each typed storage, not of their class
 COMPILED_CHILD, STATE_VERSIONS = "_orig_mod", "_metadata"
 # Only a wrapped model has these.
 DDP_SETTLED, FSDP_STATE = "_has_rebuilt_buckets", "_get_fsdp_state"

@@ -111,7 +111,10 @@ def settings_of(item: pytest.Item, outermost: Layer) -> Settings:
                 layers.append(read_layer(mark.kwargs, f"on the {place}", own=own))
             except SettingsError as error:
                 raise SettingsError(f"marker on {node.nodeid}: {error}") from None
-    settings = Settings((*layers, outermost), watched=not uses_fixture(item))
+    try:
+        settings = Settings((*layers, outermost), watched=not uses_fixture(item)).without_absent()
+    except SettingsError as error:
+        raise SettingsError(f"marker on {item.nodeid}: {error}") from None
     # From the command line, `warn` and `off` hold for the whole run: no marker is stricter.
     forced = item.config.getoption("torchperf_mode")
     if forced and MODES.index(forced) > MODES.index(settings.mode):

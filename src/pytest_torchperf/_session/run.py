@@ -10,6 +10,7 @@ import pytest
 
 from .._checks import unused_limits
 from .._checks.judge import error_findings, judge
+from .._checks.predictions import as_predicted
 from .._measure.recording import Recording
 from .._measure.watch.watch import Watch
 from .._model.errors import ProbeErrors
@@ -100,6 +101,10 @@ class TestRun:
         first = results[0].name if results else None
         more += [(first, found) for found in error_findings(errors.first, strict=strict)]
         results = unused_limits.placed(results, more)
+        if settings.dry_run:
+            from .._measure.fake.tensors import TRACERS
+
+            results = as_predicted(results, settings.dry_run, TRACERS[-1].refusal)
         results = located(results, self._item.config.rootpath, self._item.path)
 
         failures = (

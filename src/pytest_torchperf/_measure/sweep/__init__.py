@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..._model.observation import Evidence
-from ..._model.sweeps import Fault, Size, SizeOutcome, Sweep
+from ..._model.sweeps import MEMORIES, Fault, Size, SizeOutcome, Sweep
 from ..._model.units import size as in_bytes
 from ..._probes.system import capacity
 from .. import plans
@@ -32,7 +33,9 @@ class _Sweeping:
         self._job, self._trials = job, Trials(self._tools, job)
         self._recorder = recording.record(plans.sweep(), name)
         self._name = self._recorder.scope.name
-        self._limit = self._tools.settings.limit("peak_memory", self._name)
+        limits = {metric: self._tools.settings.limit(metric, self._name) for metric in MEMORIES}
+        self._limits = {metric: limit.value for metric, limit in limits.items() if limit}
+        self._is_dry = bool(self._tools.settings.dry_run)
         #: Smallest first, so that each size can vouch for the next.
         self._ran: list[SizeOutcome] = []
 
@@ -40,11 +43,13 @@ class _Sweeping:
     def _good(self) -> list[SizeOutcome]:
         return [each for each in self._ran if each.seen is not None]
 
-    def _is_over(self, outcome: SizeOutcome) -> bool:
-        return self._limit is not None and outcome.metrics.get("peak_memory", 0) > self._limit.value
+    def _is_within(self, metric: str, outcome: SizeOutcome) -> bool:
+        return outcome.metrics.get(metric, 0) <= self._limits[metric]
 
     def _too_large(self, size: Size) -> SizeOutcome | None:
         """A device refuses an allocation cleanly, but the host's system kills the process."""
+        if self._is_dry:
+            return None
         free, total = capacity.of_host()
         points = [(each.size.extent, each.needs("cpu")) for each in self._good if each.peaks]
         if points and extrapolate(points[-1:], size.extent, _STEEPEST) < free / 2:
@@ -78,7 +83,7 @@ class _Sweeping:
                 self._trials.moved_on()
                 last = size is sizes[-1]
                 outcome = run_size(self._recording, self._job, size, self._name, last=last)
-            self._ran.append(outcome)
+            self._ran.append(replace(outcome, predicted=outcome.predicted or self._is_dry))
 
     def _predict(self, size: Size, distrust: str | None) -> SizeOutcome:
         if not self._good:
@@ -107,12 +112,14 @@ class _Sweeping:
         faults = [(each.size, each.fault.kind) for each in failed if each.fault][:_SEARCHED]
         nearest = {size: search.nearest(size) for size, kind in faults if kind == "shape error"}
         too_large = [size for size, kind in faults if kind == "out of memory"]
-        known = [] if is_off("peak_memory", self._name) else sweep.with_peaks()
-        within_limit = None
-        if self._limit is None:
+        if not self._limits and not is_off("peak_memory", self._name):
+            known = sweep.having("peak_memory")
             too_large += [it.size for it in known if it.predicted and not it.fits(sweep.rooms)]
-        elif over := [each.size for each in known if self._is_over(each)]:
-            within_limit = search.largest(over[0], lambda it: not self._is_over(it))
+        within_limit = {}
+        for metric in self._limits:
+            is_within = partial(self._is_within, metric)
+            if over := [each.size for each in sweep.having(metric) if not is_within(each)]:
+                within_limit[metric] = search.largest(over[0], is_within)
         fitting = {
             size: search.largest(size, lambda it: it.fits(sweep.rooms)) for size in too_large
         }
@@ -123,11 +130,12 @@ class _Sweeping:
         tools = self._tools
         self._run(sorted(sizes, key=lambda size: size.extent))
         distrust: str | None = "it was not traced"
-        if predict or any(each.fault or self._is_over(each) for each in self._ran):
+        within = all(self._is_within(metric, each) for metric in self._limits for each in self._ran)
+        if predict or not within or any(each.fault for each in self._ran):
             distrust = self._trials.distrust(self._ran)
         ran = {each.size: each for each in self._ran}
         outcomes = tuple(ran.get(each) or self._predict(each, distrust) for each in sizes + predict)
-        sweep = Sweep(outcomes, self._rooms(outcomes))
+        sweep = Sweep(outcomes, {} if self._is_dry else self._rooms(outcomes))
         search = SizeSearch(self._trials, self._good, traced=distrust is None)
         sweep = tools.errors.guard("searching for sizes", self._searched, sweep, search) or sweep
         self._recorder.supply(tools.errors.guard("joining the sizes", fold, sweep) or Evidence())

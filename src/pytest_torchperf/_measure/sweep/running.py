@@ -104,4 +104,11 @@ def run_size(recording: Recording, job: Job, size: Size, sweep: str, *, last: bo
         return replace(outcome, fault=explain(error, tools.models.alive()))
     seen = run.recorder.finish()
     metrics = seen.metrics | by_device(seen.peaks, seen.copies)
-    return replace(outcome, metrics=metrics, peaks=seen.peaks, work=seen.work, seen=seen)
+    return replace(
+        outcome,
+        metrics=metrics,
+        peaks=seen.peaks,
+        work=seen.work,
+        seen=seen,
+        footprint=seen.footprint,
+    )

@@ -74,8 +74,8 @@ class SizeSearch:
                 return {axis: near}
         return found
 
-    def _priced(self, sizes: Iterable[Size]) -> tuple[tuple[Size, dict[str, int]], ...]:
-        return tuple((it, self._trials.trace(it).peaks if self._traced else {}) for it in sizes)
+    def _priced(self, sizes: Iterable[Size]) -> tuple[SizeOutcome, ...]:
+        return tuple(map(self._trials.trace if self._traced else SizeOutcome, sizes))
 
     def nearest(self, bad: Size) -> Found:
         """The nearest sizes that work, and the rule if there is one."""

@@ -7,6 +7,7 @@ import functools
 import inspect
 import io
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,15 +15,16 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..._checks.sizes import disagreement
-from ..._model.sweeps import Size, SizeOutcome
+from ..._model.sweeps import Fault, Size, SizeOutcome
 from ..._probes import models
 from ..._probes.instruments import Instruments
 from ..._probes.operators.counted import count
 from ..._probes.operators.inspector import Inspector
 from ..._probes.system import capacity
-from .fake_tensors import faking
+from ..fake.rollback import Journal, training_objects
+from ..fake.tracer import Tracer
+from ..fake.values import READS
 from .faults import explain
-from .rollback import Journal, training_objects
 from .rows import by_device
 from .running import Job, with_input
 
@@ -69,6 +71,14 @@ def cut_short(traced: SizeOutcome, good: Sequence[SizeOutcome]) -> str | None:
     return None
 
 
+def _stopped(outcome: SizeOutcome, fault: Fault) -> SizeOutcome:
+    """The trace has raised: through the size's fault, or through tracing's own."""
+    if fault.kind == "shape error" or fault.deliberate:
+        return replace(outcome, fault=fault)
+    doubt = f"tracing {'make_input ' * fault.in_input}raised {fault.text}"
+    return replace(outcome, doubt=doubt + (f". {fault.line}" if fault.line else ""))
+
+
 class Trials:
     def __init__(self, tools: Instruments, job: Job) -> None:
         self._tools, self._job = tools, job
@@ -110,7 +120,8 @@ class Trials:
             return "its input is drawn from an iterator, which tracing would use up"
         # Until a real call has shown which modules take part, any in the process may.
         for part in self._tools.models.parts() if self._has_run else self._everything:
-            if any(kind.__name__ in _PARALLEL for kind in type(part).__mro__):
+            is_parallel = any(kind.__name__ in _PARALLEL for kind in type(part).__mro__)
+            if is_parallel and not self._tools.settings.dry_run:
                 return "a data-parallel wrapper keeps state that tracing would spoil"
             if isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():  # type: ignore[misc]
                 return "it has lazy modules that have not run yet"
@@ -134,39 +145,42 @@ class Trials:
 
     def _trace(self, outcome: SizeOutcome) -> SizeOutcome:
         tools, job, tally, in_input = self._tools, self._job, None, True
-        inspector = Inspector(tools.listening, tools.calls)
-        with (
-            self._undone() as journal,
-            contextlib.closing(inspector),
-            faking(journal.note_tensor, tools.thread) as shadows,
-        ):
-            try:
-                with shadows.mode():
+        inspector, followers = Inspector(tools.listening, tools.calls), tools.optimizers.followers
+        with self._undone() as journal, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tracer = Tracer(journal)
+            tracer.communicates = bool(tools.settings.dry_run)
+            with tracer.tracing(), contextlib.closing(inspector):
+                try:
                     args, kwargs = job.prepared(job.arguments(outcome.size))
-                in_input = False
-                outcome = with_input(outcome, (args, kwargs))
-                with inspector.inspecting(force=True) as tally, shadows.mode():
-                    job.fn(*args, **kwargs)
-            except Exception as error:
-                fault = explain(error, tools.models.alive(), in_input=in_input)
-                outcome = shadows.stopped(outcome, error, fault)
-        self._outside.append((outcome.size.extent, shadows.real_bytes))
+                    in_input = False
+                    outcome = with_input(outcome, (args, kwargs))
+                    with inspector.inspecting(force=True) as tally:
+                        tools.optimizers.followers = [tally.weights.stepped] if tally else []
+                        job.fn(*args, **kwargs)
+                except Exception as error:
+                    fault = explain(error, tools.models.alive(), in_input=in_input)
+                    outcome = _stopped(outcome, replace(fault, operator=tracer.failed))
+                finally:
+                    tools.optimizers.followers = followers
+        self._outside.append((outcome.size.extent, tracer.real_bytes))
         # A training step may log its loss. Any other value that work goes on from may steer it.
-        if shadows.went_on and not shadows.trained:
-            outcome = replace(outcome, fault=None, doubt="it reads a tensor's value")
+        steered = tracer.went_on and not tracer.trained and not tools.settings.dry_run
+        if tracer.refusal or steered:
+            outcome = replace(outcome, fault=None, doubt=str(tracer.refusal or READS))
         for model in models.roots(tally.modules.values()) if tally else ():
             tools.models.add(model)
         if (counted := count(tools, tally) if tally else None) is None:
             uncounted = replace(outcome, doubt="its operators could not be counted")
             return uncounted if outcome.works else outcome
         metrics = counted.metrics | by_device(counted.peaks, counted.copies)
-        del metrics["syncs"], metrics["total_memory"]  # it would hold each weight and its twin
-        metrics["ops"] += shadows.guesses
-        outcome = replace(outcome, guessed=shadows.guesses > 0)
+        outcome = replace(outcome, guessed=tracer.guesses > 0, footprint=counted.footprint)
         return replace(outcome, metrics=metrics, peaks=counted.peaks, work=counted.work)
 
     def distrust(self, ran: Sequence[SizeOutcome]) -> str | None:
         """Why traces are not to be believed, going by sizes that really ran; smallest first."""
+        if self._tools.settings.dry_run:  # those were traced too
+            return None
         good = [each for each in ran if each.seen is not None]
         for real in [*good[:-_CHECKED_SIZES][:1], *good[-_CHECKED_SIZES:]]:
             traced = self.trace(real.size)

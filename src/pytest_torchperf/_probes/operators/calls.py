@@ -101,7 +101,9 @@ def is_dense(tensor: Tensor) -> bool:
 
 def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool:
     """Whether torch itself would run this composite operator as its parts."""
-    if any(kind.__name__ != "FakeTensor" for kind in types) or not all(map(is_dense, inputs)):
+    if any(kind.__name__ not in ("FakeTensor", "DryTensor") for kind in types) or not all(
+        map(is_dense, inputs)
+    ):
         return False
     return not _has_own_kernel(func, inputs[0].device.type if inputs else "cpu")
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..instruments import Instruments
 
 _SPREAD = 1.05
+#: The bytes to which CUDA's caching allocator rounds each request up.
+_CUDA_BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,11 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     tools.devices.touch(tally.devices)
     if tally.spoiled:
         return None
-    known = tools.models.alive()
+    known, unit = tools.models.alive(), _CUDA_BLOCK if tools.settings.dry_run == "cuda" else 1
     paths = models.paths(tally.modules.values(), known)
     names, weights = tally.names(paths), tally.weights.settle(known, paths)
     work, values, drew_lots = tally.work(names, weights, steps), tally.values, tally.drew_lots()
-    footprint = tally.footprint(names)
+    footprint = tally.footprint(names, unit)
     tally.storages.close()
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
     return Counted(

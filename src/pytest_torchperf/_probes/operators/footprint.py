@@ -6,7 +6,7 @@ import bisect
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -125,9 +125,13 @@ class Ledger:
                 changes[block.kind][bisect.bisect_left(moments, block.died)] -= block.size
         return {k: tuple(itertools.accumulate(own[:-1])) for k, own in changes.items() if any(own)}
 
-    def footprint(self, alive: Iterable[Block], names: Mapping[int | str, str]) -> Footprint:
-        """Of the device that held most."""
+    def footprint(
+        self, alive: Iterable[Block], names: Mapping[int | str, str], unit: int
+    ) -> Footprint:
+        """Of the device that held most. Each storage takes a whole number of `unit` bytes."""
         blocks = [block for block in (*alive, *self._gone) if block.used]
+        if unit > 1:
+            blocks = [replace(block, size=-(-block.size // unit) * unit) for block in blocks]
         held, totals = list(filter(self._is_at_peak, blocks)), Counter[str]()
         for block in held:
             totals[block.device] += block.size

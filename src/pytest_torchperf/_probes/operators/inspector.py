@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from .. import dynamo
 from .. import torch_private as private
 from ..clock import Clock
@@ -16,6 +18,8 @@ from ..torch_private import dispatcher, modes
 from . import keys, stack, waits
 from .calls import Call, decomposes, describe, tensors
 from .tally import Tally
+
+_DEVICE = torch.ops.prim.device.default
 
 
 class Inspector:
@@ -62,7 +66,7 @@ class Inspector:
             names.require()
         Patch.INFERENCE.find(), Patch.PROFILER.find()
         self._mode = self._mode or stack.new_mode(self.dispatch)
-        others = any(mode is not self._mode for mode in stack.entered())
+        others = any(mode is not self._mode for mode in stack.opaque())
         # A profiler would see each operator twice.
         busy = others or modes.is_profiling()
         if not force and (busy or dynamo.is_tracing() or dynamo.in_backward()):
@@ -160,6 +164,8 @@ class Inspector:
 
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
+        if func is _DEVICE and type(args[0]).__name__ == "DryTensor":
+            return args[0].device  # torch asks many times for each operator
         clock, thread = self._clock, self._listening.thread
         ours = clock.busy or thread.ident is None or thread.importing or dynamo.is_busy()
         # The mode stays on through a pause that another thread asked for.
@@ -176,7 +182,7 @@ class Inspector:
                 # Under inference_mode, composites arrive whole. A mode beneath must get them so.
                 in_parts = (
                     operator.composite
-                    and (self._forced or not modes.depth())
+                    and (self._forced or not stack.opaque())
                     and decomposes(func, types, inputs)
                 )
                 clock.own_s += Clock.now() - entered

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import dynamo
@@ -15,6 +16,7 @@ class _Forwarding:
 
     supports_higher_order_operators = True
     handle: Callable[..., Any]
+    transparent: bool
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -34,10 +36,15 @@ def _joined(base: type) -> type:
     return type("Mode", (_Forwarding, base), {})
 
 
-def new_mode(handle: Callable[[Any, Any, Any, dict[str, Any]], Any]) -> Any:
-    """It passes each operator to `handle(func, types, args, kwargs)`."""
+def new_mode(
+    handle: Callable[[Any, Any, Any, dict[str, Any]], Any], *, transparent: bool = False
+) -> Any:
+    """It passes each operator to `handle(func, types, args, kwargs)`.
+
+    Work under a `transparent` mode is inspected as if there were none.
+    """
     mode = _joined(modes.Mode)()
-    mode.handle = handle
+    mode.handle, mode.transparent = handle, transparent
     return mode
 
 
@@ -49,6 +56,19 @@ def settle_keys(*_: object) -> None:
 
 def entered() -> list[Any]:
     return [modes.at(i) for i in range(modes.depth())]
+
+
+def opaque() -> list[Any]:
+    return [each for each in entered() if not (isinstance(each, _Forwarding) and each.transparent)]
+
+
+@contextlib.contextmanager
+def pushed(mode: object) -> Iterator[None]:
+    modes.push(mode)
+    try:
+        yield
+    finally:
+        modes.pop(None)
 
 
 # `with mode` also saves and restores global flags, which only works in strict order.

@@ -290,8 +290,8 @@ class Tally:
             names[key] = paths.get(id(alive[key]), "") if key in alive else label
         return names
 
-    def footprint(self, names: Mapping[int | str, str]) -> Footprint:
-        return self.storages.ledger.footprint(self.weights.alive(), names)
+    def footprint(self, names: Mapping[int | str, str], unit: int) -> Footprint:
+        return self.storages.ledger.footprint(self.weights.alive(), names, unit)
 
     def work(self, names: Mapping[int | str, str], weights: Mapping[str, int], steps: int) -> Work:
         """`weights` has the bytes of each module's own."""

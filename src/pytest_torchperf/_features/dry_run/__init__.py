@@ -1,0 +1,1 @@
+"""`dry_run=`: which tests and fixtures run on tensors without data."""

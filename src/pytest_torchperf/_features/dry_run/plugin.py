@@ -1,0 +1,96 @@
+"""Runs a test on fake tensors, from its first fixture of its own to the last one's teardown."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..._model.dry_runs import Kernels
+from ..._model.settings import SettingsError
+from ..._session.configuration import opted_in
+from ..._session.gate import GATE
+
+if TYPE_CHECKING:
+    from ..._measure.fake.dry_run import DryRun
+
+
+def _kernels(item: pytest.Item) -> Kernels | None:
+    """Also in mode "off", where the model would not fit any better."""
+    with contextlib.suppress(SettingsError):  # the gate reports it
+        return item.config.stash[GATE].settings(item).dry_run if opted_in(item) else None
+    return None
+
+
+def _definitions(item: pytest.Item, name: str) -> Any:
+    info = getattr(item, "_fixtureinfo", None)
+    return info.name2fixturedefs.get(name, ()) if info else ()
+
+
+class DryRuns:
+    def __init__(self) -> None:
+        #: The running test, if it is a dry run; and that run, once it has begun.
+        self._item: pytest.Item | None = None
+        self._run: DryRun | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._item = item if _kernels(item) else None
+        return (yield)
+
+    def _begin(self, item: pytest.Item) -> None:
+        if self._run is None and (kernels := _kernels(item)):
+            from ..._measure.fake.dry_run import DryRun
+
+            shared = getattr(item, "funcargs", {}).values()
+            self._run = DryRun(kernels, [getattr(item, "obj", None), *shared])
+            # Finalizers run last first, so this follows those of the test's own fixtures.
+            item.addfinalizer(self._end)
+            self._run.begin()
+
+    def _end(self) -> None:
+        run, self._run, self._item = self._run, None, None
+        if run is not None:
+            run.end()
+            run.tidy()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        if (item := self._item) is None:
+            return (yield)
+        if fixturedef.scope == "function":
+            self._begin(item)
+            return (yield)
+        if self._run is not None:  # the test has asked for it late
+            with self._run.paused():
+                value = yield
+            self._run.protect(value)
+            return value
+        users = [e for e in item.session.items if fixturedef in _definitions(e, fixturedef.argname)]
+        kinds = set(map(_kernels, users))
+        # What a real test shares stays real.
+        if len(kinds) != 1 or not (kernels := kinds.pop()):
+            return (yield)
+        from ..._measure.fake.dry_run import DryRun
+
+        run = DryRun(kernels, [fixturedef.func])
+        request.addfinalizer(run.tidy)
+        try:
+            run.begin()
+            return (yield)
+        finally:
+            run.end()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        if self._item is item:
+            self._begin(item)
+        return (yield)
+
+
+def register(config: pytest.Config) -> None:
+    config.pluginmanager.register(DryRuns(), "torchperf-dry-runs")

@@ -1,0 +1,120 @@
+"""Operators whose results are known, or can be chosen, though their arguments have no values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..._probes.operators.calls import describe, tensors
+from .shapes import Answer, Placed, Question, mapped
+from .tensors import lacks_values
+from .values import is_choosing_a_token
+
+if TYPE_CHECKING:
+    from .tracer import Tracer
+
+UNKNOWN = object()
+_Rule = Callable[["Tracer", Any, Any, dict[str, Any]], Any]
+
+
+def has_dimensions(answer: Answer) -> bool:
+    """Whether its result is neither a scalar nor empty."""
+    return isinstance(answer.out, Placed) and bool(answer.out.layout.shape) and any(answer.sizes)
+
+
+def _filled(tracer: Tracer, func: Any, args: Any, kwargs: Any, value: float) -> Any:
+    answer = Question(func, args, kwargs).answer
+    if answer.floats or not isinstance(answer.out, Placed) or not tracer.has_room(0, answer.others):
+        return UNKNOWN
+    shape, stride, _, dtype, device = answer.out.layout
+    return tracer.own(torch.empty_strided(shape, stride, dtype=dtype, device=device).fill_(value))
+
+
+def _constant(value: Callable[[Any], float | None]) -> _Rule:
+    def rule(tracer: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
+        known = value(args)
+        return UNKNOWN if known is None else _filled(tracer, func, args, kwargs, known)
+
+    return rule
+
+
+def _equality(args: Any) -> bool | None:
+    """The parts of `isfinite`. The numbers of a healthy run are finite."""
+    if args[0] is args[1]:
+        return True
+    return False if isinstance(args[1], float) and math.isinf(args[1]) else None
+
+
+def _token(args: Any) -> int | None:
+    """One from the middle of the vocabulary, which ends no generation."""
+    return args[0].size(-1) // 2 if args[0].dim() and is_choosing_a_token() else None
+
+
+def _check_rows(rows: int, indices: object) -> None:
+    """Fake lookups check no index, so a length beyond a position table would seem to work."""
+    if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
+        return
+    is_known = indices.numel() and not (lacks_values(indices) or indices.is_meta)
+    if is_known and (last := int(indices.max())) >= rows:
+        raise IndexError(f"index out of range: {last + 1} positions in a table of {rows}")
+
+
+def _lookup(_: Tracer, func: Any, args: Any, __: Any) -> Any:
+    name = describe(func).name
+    if name == "embedding":
+        _check_rows(len(args[0]), args[1])
+    elif name == "index_select" and args[0].dim():
+        _check_rows(args[0].size(args[1]), args[2])
+    return UNKNOWN
+
+
+def _index(_: Tracer, func: Any, args: Any, __: Any) -> Any:
+    """A real mask says how many rows it picks."""
+    indices: list[Tensor | None] = []
+    for each in args[1]:
+        is_mask = each is not None and each.dtype is torch.bool and not lacks_values(each)
+        indices += each.nonzero().unbind(1) if is_mask else [each]
+    for rows, each in zip(args[0].shape, indices, strict=False):
+        _check_rows(rows, each)
+    return Question(func, (args[0], indices), {}).faked()
+
+
+def _collective(tracer: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
+    """The group is given empty tensors, and its own handle on the work comes back."""
+    originals: dict[int, Tensor] = {}
+
+    def emptied(tensor: Tensor) -> Tensor:
+        empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        originals[id(empty)] = tensor
+        return empty
+
+    given = mapped(args, Tensor, emptied)
+    if describe(func).name == "c10d::alltoall_base_":
+        given = (*given[:3], [], [], *given[5:])
+    tracer.spoil(tensors(args[0]))
+    return mapped(func(*given, **kwargs), Tensor, lambda each: originals.get(id(each), each))
+
+
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(("zeros_like", "new_zeros", "isnan", "isinf"), _constant(lambda _: 0)),
+    **dict.fromkeys(("ones_like", "new_ones"), _constant(lambda _: 1)),
+    **dict.fromkeys(("full_like", "new_full"), _constant(lambda args: args[-1])),
+    "eq": _constant(_equality),
+    "ne": _constant(lambda args: None if (equal := _equality(args)) is None else not equal),
+    **dict.fromkeys(("argmax", "multinomial"), _constant(_token)),
+    **dict.fromkeys(("embedding", "index_select"), _lookup),
+    "index": _index,
+    # GradScaler's flag stays at "no overflow".
+    "_amp_foreach_non_finite_check_and_unscale_": lambda *_: None,
+    "_c10d_functional::wait_tensor": lambda _, __, args, ___: args[0],
+}
+
+
+def of(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = describe(func).name
+    rule = _collective if name.startswith("c10d::") else _RULES.get(name)
+    return UNKNOWN if rule is None or "out" in kwargs else rule(tracer, func, args, kwargs)

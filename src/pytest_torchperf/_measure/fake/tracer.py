@@ -1,0 +1,288 @@
+"""The dispatch mode that decides, for each operator, whether it really runs.
+
+Weights, and all that is computed from them, are fake. What code reads back stays real: integers
+and booleans such as token ids and masks, scalars, and small tables that depend on no weight.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ..._model.dry_runs import Refusal
+from ..._probes import dynamo
+from ..._probes.operators import keys, stack
+from ..._probes.operators.calls import Operator, decomposes, describe, is_dense, tensors
+from ..._probes.operators.storages import storage_of
+from ..._probes.torch_private import dispatcher, fake, modes
+from . import known_results
+from .rebinding import rebinding
+from .shapes import Question, has_fractions
+from .tensors import DEVICE, TRACERS, DryTensor, is_fake
+from .values import (
+    READS,
+    STAND_IN,
+    Untraceable,
+    is_importing,
+    is_on_a_branch,
+    standing_in_for_values,
+)
+
+if TYPE_CHECKING:
+    from .rollback import Journal
+
+#: Results up to these sizes may be real: floats, and integers or booleans.
+_SMALL_FLOATS, _SMALL_OTHERS = 2**18, 2**20
+#: Larger integer and boolean tensors are real while together they take no more than this.
+_BUDGET = 2**27
+
+
+@functools.cache
+def _written(func: Any) -> list[tuple[int, str]]:
+    """Place and name of the arguments that it writes to. Batch norm does not declare its own."""
+    norms = "batch_norm" in describe(func).name and "backward" not in describe(func).name
+    return [
+        (place, each.name)
+        for place, each in enumerate(getattr(func, dispatcher.schema).arguments)
+        if (each.alias_info and each.alias_info.is_write) or (norms and "running" in each.name)
+    ]
+
+
+def _is_foreign(kind: type) -> bool:
+    return kind is not DryTensor and kind.__torch_dispatch__ != Tensor.__torch_dispatch__  # type: ignore[attr-defined]
+
+
+class Tracer:
+    def __init__(
+        self, journal: Journal | None = None, before: Callable[[], None] = lambda: None
+    ) -> None:
+        """`journal` gets the older tensors that may change. `before` precedes each fake result."""
+        self._journal, self._before, self._is_paused = journal, before, False
+        self.mode = stack.new_mode(self._in_mode, transparent=True)
+        #: The first thing that could not be done, and the last operator if it raised.
+        self.refusal: Refusal | None = None
+        self.failed = ""
+        #: Bytes that were really allocated, outside torch, and then made into tensors.
+        self.real_bytes = 0
+        #: Values that were read and given a stand-in; operators ran after that; backward ran.
+        self.guesses, self.went_on, self.trained = 0, False, False
+        self.guards_reads = self.communicates = False
+        #: Real storages: those made here, the large ones of them, and those that missed a write.
+        self._made, self._large, self._spoiled = (weakref.WeakSet[Any]() for _ in range(3))
+        #: The bytes that older storages held before they were written to.
+        self._overwritten = weakref.WeakKeyDictionary[Any, Any]()
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Afterwards, every tensor that was there before holds what it did."""
+        fake.require()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(standing_in_for_values())
+            undo.enter_context(rebinding())
+            # An enclosing autocast would hand its fake casts of the weights to the next real call.
+            undo.callback(torch.clear_autocast_cache)
+            undo.callback(self._put_back)
+            TRACERS.append(self)
+            undo.callback(TRACERS.remove, self)
+            modes.push(self.mode)
+            undo.callback(stack.remove, self.mode)
+            yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        TRACERS.remove(self)
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+            TRACERS.append(self)
+
+    def on_weight(self, tensor: Tensor) -> None:
+        """This real tensor may be given a fake gradient, or fake data."""
+        if self._journal is None:
+            return
+        if nn.parameter.is_lazy(tensor):
+            if self._journal.knows(tensor):
+                raise Untraceable("it would fill a shared model's lazy modules with fake weights")
+        elif storage_of(tensor) not in self._made:
+            self._journal.note_tensor(tensor)
+
+    def _put_back(self) -> None:
+        with fake.no_modes():
+            for storage, saved in list(self._overwritten.items()):
+                if storage.nbytes() == saved.nbytes():
+                    storage.copy_(saved)
+
+    def has_spoiled(self, tensor: Tensor) -> bool:
+        return bool(self._spoiled) and storage_of(tensor) in self._spoiled
+
+    def guessed(self) -> None:
+        self.guesses += 1
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        if is_fake(tensor) or self.has_spoiled(tensor):
+            return False
+        return not (
+            tensor.requires_grad
+            or (isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
+        )
+
+    def has_room(self, floats: int, others: int) -> bool:
+        if floats > _SMALL_FLOATS or others <= _SMALL_OTHERS:
+            return floats <= _SMALL_FLOATS
+        return others + sum(each.nbytes() for each in self._large) <= _BUDGET
+
+    def own(self, out: Any) -> Any:
+        """Notes real results as made here."""
+        for storage in _storages(tensors(out)):
+            self._made.add(storage)
+            if storage.nbytes() > _SMALL_OTHERS:
+                self._large.add(storage)
+        return out
+
+    def _in_mode(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        if func is DEVICE and is_fake(args[0]):
+            return args[0].fake_device
+        # DTensor works out shapes under a fake mode of its own.
+        if self._is_paused or fake.mode_at(fake.slot) is not None:
+            return func(*args, **kwargs)
+        return self.dispatch(func, types, args, kwargs, in_mode=True)
+
+    def dispatch(
+        self, func: Any, types: Any, args: Any, kwargs: dict[str, Any], in_mode: bool = False
+    ) -> Any:
+        __tracebackhide__ = True
+        if func is DEVICE and is_fake(args[0]):
+            return args[0].fake_device
+        if any(map(_is_foreign, types)):
+            return NotImplemented
+        operator = describe(func)
+        if operator.call_kernel is None:
+            raise Untraceable(f"`{operator.name}` has no fake version", operator.name)
+        inputs = tensors(args) + tensors(list(kwargs.values())) if kwargs else tensors(args)
+        if operator.composite and decomposes(func, (), inputs):
+            with keys.restored(func), stack.pushed(self.mode) if in_mode else keys.UNCHANGED:
+                return operator.call_kernel(
+                    dispatcher.Key.CompositeImplicitAutograd, *args, **kwargs
+                )
+        if operator.name.startswith("lift_fresh"):
+            self.real_bytes += args[0].nbytes
+            return self.own(func(*args))
+        for tensor in inputs:
+            if tensor.requires_grad and not is_fake(tensor) and tensor.is_leaf:
+                self.on_weight(tensor)
+        has_fakes = any(map(is_fake, inputs))
+        is_view = func.is_view or torch.Tag.inplace_view in func.tags
+        if not has_fakes and (is_view or operator.name.startswith(("prim::", "profiler::"))):
+            return func(*args, **kwargs)
+        self.went_on |= self.guesses > 0 and operator.computes and not _reads(func)
+        self.trained = self.trained or dynamo.in_backward()
+        self.failed = ""
+        try:
+            return self._compute(func, operator, args, kwargs, inputs, has_fakes)
+        except (fake.ReadsValue, fake.SizedByValues, fake.Unsupported) as error:
+            raise _refusal(operator.name, error) from None
+        except Exception as error:
+            if "no fake impl registered" in str(error):  # `custom_op` has no class for it
+                raise _refusal(operator.name, error) from None
+            shapes = " ".join(str(list(each.shape)) for each in inputs[:6])
+            self.failed = f"`{operator.name}` was given {shapes}"
+            raise
+
+    def _compute(
+        self,
+        func: Any,
+        operator: Operator,
+        args: Any,
+        kwargs: dict[str, Any],
+        inputs: list[Tensor],
+        has_fakes: bool,
+    ) -> Any:
+        __tracebackhide__ = True
+        if "c10d" in operator.name and not self.communicates:
+            raise Untraceable("it communicates with other ranks")
+        if _reads(func):
+            readable = not has_fakes and not any(map(self.has_spoiled, inputs))
+            return func(*args, **kwargs) if readable else self._read(operator.name, args[0])
+        written = tensors([args[n] if n < len(args) else kwargs.get(k) for n, k in _written(func)])
+        if not has_fakes and self._can_run(func, args, kwargs, inputs, written):
+            return self._run(func, args, kwargs, written)
+        if not has_fakes and is_importing():  # a module's constants outlive the trace
+            return func(*args, **kwargs)
+        self._before()
+        if (out := known_results.of(self, func, args, kwargs)) is not known_results.UNKNOWN:
+            return out
+        out = Question(func, args, kwargs).faked()
+        self.spoil(written)
+        return out
+
+    def spoil(self, written: list[Tensor]) -> None:
+        self._spoiled.update(each.untyped_storage() for each in written if not is_fake(each))
+
+    def _can_run(
+        self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor], written: list[Tensor]
+    ) -> bool:
+        operator, device = describe(func), kwargs.get("device")
+        if (device.type == "meta") if device else any(each.is_meta for each in inputs):
+            return True
+        if not all(map(self._is_known, inputs)):
+            return False
+        if not all(map(is_dense, inputs)) or "c10d" in operator.name:
+            return True
+        if written:
+            older = (each for each in written if each.untyped_storage() not in self._made)
+            return all(each.untyped_storage().nbytes() <= _SMALL_OTHERS for each in older)
+        try:
+            answer = Question(func, args, kwargs).answer
+        except Exception:
+            if not inputs:
+                raise
+            return True  # the real operator may do what its fake version cannot, or says why not
+        if answer.floats and (operator.random or "empty" in operator.name):
+            is_blank = not inputs or operator.name.endswith("_like") or "new_" in operator.name
+            if is_blank and known_results.has_dimensions(answer):
+                return False
+        return self.has_room(answer.floats, answer.others)
+
+    def _run(self, func: Any, args: Any, kwargs: Any, written: list[Tensor]) -> Any:
+        for storage in _storages(written):
+            is_older = storage not in self._made and storage.device.type != "meta"
+            if is_older and storage not in self._overwritten:
+                with fake.no_modes():
+                    self._overwritten[storage] = storage.clone()  # type: ignore[no-untyped-call]
+        out = func(*args, **kwargs)
+        return out if written else self.own(out)
+
+    def _read(self, name: str, tensor: Tensor) -> float:
+        __tracebackhide__ = True
+        if name != "_local_scalar_dense" or not (
+            self.guards_reads or (has_fractions(tensor.dtype) and not is_on_a_branch())
+        ):
+            raise Untraceable(READS)
+        self.guessed()
+        return STAND_IN if has_fractions(tensor.dtype) else int(STAND_IN)
+
+
+def _storages(given: list[Tensor]) -> list[torch.UntypedStorage]:
+    return [each for each in map(storage_of, given) if each is not None]
+
+
+def _reads(func: Any) -> bool:
+    return torch.Tag.data_dependent_output in func.tags
+
+
+def _refusal(name: str, error: Exception) -> Untraceable:
+    if isinstance(error, fake.ReadsValue):
+        return Untraceable(READS)
+    if isinstance(error, fake.SizedByValues):
+        return Untraceable(f"the shape that `{name}` gives depends on values")
+    return Untraceable(f"`{name}` has no fake version", name)

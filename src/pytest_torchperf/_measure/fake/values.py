@@ -1,0 +1,187 @@
+"""Reads of values that do not exist. A logged number gets a stand-in, which may decide nothing."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dis
+import functools
+import linecache
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from ..._model.dry_runs import Refusal
+from ..._probes import torch_private as private
+from ..._probes.patching import Patch, replaced
+from ..._probes.timing.stacks import TORCH, is_ours
+from .tensors import TRACERS, lacks_values
+
+#: Any ordinary number.
+STAND_IN = 1.0
+READS = "it reads a tensor's value"
+_BRANCH = re.compile(r"\b(if|elif|while)\b(?!.*\bis(nan|inf|finite)\()")
+#: What compares on behalf of an assertion.
+_ASSERTING = ("_pytest.", "unittest.")
+
+
+def _frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+
+
+def _outside_torch() -> Iterator[FrameType]:
+    return (
+        f for f in _frames() if not (is_ours(f.f_code) or f.f_code.co_filename.startswith(TORCH))
+    )
+
+
+def _source(frame: FrameType | None) -> str:
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip() if frame else ""
+
+
+class Untraceable(RuntimeError):
+    """The code needs something that fake tensors lack. It is noted even if the code catches it."""
+
+    def __init__(self, reason: str, operator: str = "") -> None:
+        frame = next(_outside_torch(), None)
+        place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+        self.refusal = Refusal(reason, place, _source(frame)[:120], operator)
+        super().__init__(
+            f"this cannot run on tensors without data: {self.refusal}\n{self.refusal.cure}"
+        )
+        if TRACERS:
+            TRACERS[-1].refusal = TRACERS[-1].refusal or self.refusal
+
+
+def is_importing() -> bool:
+    return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame in _frames())
+
+
+def is_choosing_a_token() -> bool:
+    """Whether a function named `generate` is running, and no module inside it."""
+    names = (frame.f_code.co_name for frame in _frames())
+    return next((n for n in names if n in ("generate", private.module.call)), "") == "generate"
+
+
+def is_on_a_branch() -> bool:
+    """`float(x)` gives a plain float, whose use cannot be followed. Its line has to tell."""
+    frame = next(_outside_torch(), None)
+    return bool(_BRANCH.search(re.sub(r"([\"']).*?\1|#.*", "", _source(frame))))
+
+
+@functools.cache
+def _assertions(path: str) -> list[range]:
+    with contextlib.suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(path))))
+        return [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if type(n) is ast.Assert]
+    return []
+
+
+def _steers(frame: FrameType) -> bool:
+    """An assertion does not, nor does `min(best, loss)`."""
+    code = frame.f_code
+    if str(frame.f_globals.get("__name__")).startswith(_ASSERTING):
+        return False
+    if dis.opname[code.co_code[frame.f_lasti]].startswith(("CALL", "PRECALL", "CACHE")):
+        return bool(_BRANCH.search(_source(frame)))
+    return not any(frame.f_lineno in lines for lines in _assertions(code.co_filename))
+
+
+def _deciding(name: str) -> Callable[..., Any]:
+    def method(self: float, *other: Any) -> Any:
+        # `x != x` looks for NaN, and no number equals what is not a number.
+        is_moot = other and (other[0] is self or not isinstance(other[0], (int, float)))
+        if TRACERS and not is_moot and _steers(sys._getframe(1)):
+            raise Untraceable(READS)
+        return getattr(float, name)(self, *other)
+
+    return method
+
+
+def _computing(name: str) -> Callable[..., Any]:
+    def method(self: float, *other: Any) -> Any:
+        result = getattr(float, name)(self, *other)
+        return StandIn(result) if type(result) is float else result
+
+    return method
+
+
+class StandIn(float):
+    """What `item` gives for a value that does not exist. So does arithmetic on it."""
+
+    __hash__ = float.__hash__
+
+    def __index__(self) -> int:
+        if TRACERS:
+            raise Untraceable(READS)
+        return float.__int__(self)
+
+    __int__ = __index__
+
+    def __reduce__(self) -> Any:
+        return float, (float(self),)
+
+
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "bool"):
+    setattr(StandIn, f"__{_name}__", _deciding(f"__{_name}__"))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(StandIn, _method, _computing(_method))
+for _method in ("__neg__", "__abs__", "__round__"):
+    setattr(StandIn, _method, _computing(_method))
+
+
+def _item(original: Any, tensor: Tensor) -> Any:
+    if tensor.dtype is torch.bool or not TRACERS:
+        return original(tensor)
+    TRACERS[-1].guards_reads = True
+    try:
+        original(tensor)  # for the counts
+    finally:
+        TRACERS[-1].guards_reads = False
+    return StandIn(STAND_IN)
+
+
+def _tolist(_: Any, tensor: Tensor) -> Any:
+    if tensor.dtype is torch.bool or tensor.numel() > 2**20:
+        raise Untraceable(READS)
+    TRACERS[-1].guessed()
+    return _nested(tensor.shape)
+
+
+def _nested(shape: tuple[int, ...]) -> Any:
+    return [_nested(shape[1:]) for _ in range(shape[0])] if shape else StandIn(STAND_IN)
+
+
+def _numpy(_: Any, tensor: Tensor) -> Any:
+    if tensor.dim() or not tensor.is_floating_point() or is_on_a_branch():
+        raise Untraceable(READS)
+    TRACERS[-1].guessed()
+    return numpy.array(STAND_IN, numpy.float32)
+
+
+def _reader(patch: Patch, without_values: Callable[[Any, Tensor], Any]) -> Any:
+    original = patch.find()
+
+    def read(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        inner = tensor.to_local() if hasattr(tensor, "placements") else tensor  # type: ignore[attr-defined]
+        if TRACERS and lacks_values(inner):
+            return without_values(original, tensor)
+        return original(tensor, *args, **kwargs)
+
+    return replaced(patch, read)
+
+
+@contextlib.contextmanager
+def standing_in_for_values() -> Iterator[None]:
+    with _reader(Patch.ITEM, _item), _reader(Patch.TOLIST, _tolist), _reader(Patch.NUMPY, _numpy):
+        yield
