@@ -21,6 +21,7 @@ from .python_calls import most_calls
 from .references import source_lines
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
+from .serving.variants import explain_memory_ratio, explain_speedup
 
 _SHOWN, _LINES_SHOWN = 3, 5
 _AMOUNTS: dict[str, Callable[[float], str]] = {"flops": "{:,.0f}".format, "ops": "{:g}".format}
@@ -103,6 +104,8 @@ _EXPLANATIONS: dict[str, Callable[[Observation, str], Explanation]] = {
     "p95": lambda seen, _: _hotspots(seen, "p95" if seen.tail and seen.tail.slow else "time"),
     **dict.fromkeys(COSTS, _cost),
     **dict.fromkeys(("recompiles", "compile_time"), _recompiles),
+    "speedup": lambda seen, _: explain_speedup(seen),
+    "memory_ratio": lambda seen, _: explain_memory_ratio(seen),
     "warmup": _warmup,
     "startup": _startup,
     "data_wait": lambda seen, _: explain_wait(seen),

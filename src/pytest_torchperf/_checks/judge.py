@@ -19,6 +19,7 @@ from .explanations import explain
 from .growth.verdict import judge_growth
 from .python_calls import judge_calls
 from .serving.tail import judge_tail
+from .serving.variants import judge_speedup
 
 #: By the name that a metric's row gives.
 RULES: dict[str, Callable[[Case], list[Finding]]] = {
@@ -26,6 +27,7 @@ RULES: dict[str, Callable[[Case], list[Finding]]] = {
     "time": limits.time,
     "p95": judge_tail,
     "throughput": limits.throughput,
+    "speedup": judge_speedup,
     "early_time": limits.early_time,
     "warmup": limits.warmup,
     "slowdown": limits.slowdown,

@@ -49,6 +49,10 @@ def generation(most_calls: int | None) -> Plan:
     )
 
 
+def comparison(most_calls: int | None) -> Plan:
+    return replace(forward(most_calls), kind="compare")
+
+
 def part(kind: str, of: Plan) -> Plan:
     """A part of each call, which is inspected and timed apart. Growth is of the whole call."""
     return replace(of, kind=kind, without=of.without | _NO_GROWTH)

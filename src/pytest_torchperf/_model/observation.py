@@ -25,6 +25,7 @@ from .growth import Followed
 from .mistakes import NO_HABITS, NO_STEP_HABITS, Habits, SlowImport, StepHabits
 from .serving import Generated, Tail
 from .sweeps import Sweep
+from .variants import Compared
 
 #: Kinds of measurement that run once; the others repeat.
 ONE_OFFS = ("construct", "load", "save", "phase", "test")
@@ -72,6 +73,7 @@ class Evidence:
     samples: tuple[float, ...] = ()
     tail: Tail | None = None
     generated: Generated | None = None
+    compared: Compared | None = None
     #: Number and seconds of the steps that are plotted, and how many of them warmed up.
     calls: tuple[tuple[int, float], ...] = ()
     warmup_calls: int = 0

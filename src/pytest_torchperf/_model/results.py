@@ -12,6 +12,7 @@ from .observation import Observation, plotted
 from .serving import histogram
 from .topics import topic_of, with_topic
 from .traces import Trace
+from .variants import Compared, differences
 
 Verdict = Literal["fail", "inconclusive", "note", "pass", "not_comparable", "no_baseline"]
 #: The one order of verdicts: of several, the first speaks for all.
@@ -166,6 +167,20 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Variants:
+    """Of a `compare`: the names of its two measurements, and the interval of `speedup`."""
+
+    reference: str
+    candidate: str
+    rounds: int
+    interval: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, seen: Compared) -> Variants:
+        return cls(seen.reference.name, seen.candidate.name, seen.rounds, seen.interval)
+
+
+@dataclass(frozen=True)
 class SizeResult:
     """One size of a sweep."""
 
@@ -187,6 +202,8 @@ class Details:
     distribution: list[tuple[float, float, int]] = field(default_factory=list)
     #: In `decode`: a token's number in the generation, and its median seconds.
     tokens: list[tuple[int, float]] = field(default_factory=list)
+    #: In `compare`, where `changes` lead from the reference to the candidate.
+    variants: Variants | None = None
     #: Step and bytes gained, by "heap", "resident", "workers" or a device's name.
     memory: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     #: Steps at which a later pass over the data began.
@@ -226,6 +243,8 @@ class Details:
             warmup_calls=seen.warmup_calls,
             distribution=histogram(seen.samples),
             tokens=list(seen.generated.seconds if seen.generated else ()),
+            variants=Variants.of(seen.compared) if seen.compared else None,
+            changes=[Change(*each) for each in differences(seen.compared)] if seen.compared else [],
             memory=memory,
             epochs=list(levels.passes[1:]) if levels else [],
             denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},

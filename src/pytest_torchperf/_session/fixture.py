@@ -17,6 +17,8 @@ from .._measure.checkpoint import loading as checkpoint
 from .._measure.forward import measure_forward
 from .._measure.recorder import Recorder
 from .._measure.recording import Recording
+from .._measure.serving.alternating import ROLES, raising_as
+from .._measure.serving.comparison import measure_comparison
 from .._measure.serving.generation import measure_generation
 from .._measure.serving.tokens import drained
 from .._measure.so_far import SoFar
@@ -26,6 +28,7 @@ from .._model.observation import Evidence, Measurement
 __tracebackhide__ = True
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_U = TypeVar("_U")
 _M = TypeVar("_M", bound=nn.Module)
 
 
@@ -159,6 +162,35 @@ class TorchPerf:
             return drained(fn(*args, **kwargs))
         caller = Caller(self._recording.tools, fn, args, kwargs, self._setup)
         return measure_generation(self._recording, caller, self._name, self._calls, self._items)
+
+    def compare(
+        self,
+        reference: Callable[..., _T],
+        candidate: Callable[..., _U],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[_T, _U]:
+        """Alternate two callables on the same arguments, and return both first results."""
+        variants = dict(zip(ROLES, (reference, candidate), strict=True))
+        for role, fn in variants.items():
+            if not callable(fn):
+                raise TypeError(
+                    f"compare takes two callables and then their arguments, but its {role} is a "
+                    f"{type(fn).__name__}: pass `f, g, x`, not `f(x), g(x)`"
+                )
+        if (recording := self._recording) is None:
+            with raising_as("reference"):
+                first = self.forward(reference, *args, **kwargs)
+            with raising_as("candidate"):
+                return first, self.forward(candidate, *args, **kwargs)
+        callers = [
+            Caller(recording.tools, fn, args, kwargs, self._setup) for fn in variants.values()
+        ]
+        results: tuple[_T, _U] = measure_comparison(
+            recording, callers, self._name, self._calls, self._items
+        )
+        return results
 
     def batches(self, iterable: Iterable[_T]) -> Batches[_T]:
         """Wrap a loader, or any iterable, so that each step of the loop over it is measured."""
