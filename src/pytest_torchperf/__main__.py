@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 _COMMANDS = {
     "merge": "Join several results.json files into one report.",
+    "diff": "Print what the baselines gained and lost since a git ref, as Markdown.",
+    "history": "Show the commits that moved each count, and its drift since its lowest point.",
 }
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from .._model.units import plural
 from . import text, triage
 from .document import Report
-from .markdown import COMMENT_BYTES, to_markdown
+from .markdown import to_markdown
+from .markup import COMMENT_BYTES
 from .story import in_order, told
 from .triage import ReportedTest
 

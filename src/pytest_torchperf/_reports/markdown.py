@@ -2,122 +2,123 @@
 
 from __future__ import annotations
 
-import html
-import re
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from .._model.metrics import METRICS
-from .._model.results import Finding
+from .._model.results import Finding, MeasurementResult
 from .._model.units import plural
 from . import text, triage
 from .document import GENERATOR, Report
+from .gains import gain, share
+from .markup import COMMENT_BYTES, Section, block, code, fitted, folded, header, row
 from .story import told
 from .triage import ReportedTest
 
-#: GitHub refuses a comment of more than 65,536 characters.
-COMMENT_BYTES = 60_000
-#: One test may take no more than this, so that it cannot crowd out the others.
-_TEST_CHARACTERS = 4_000
-_NAME_CHARACTERS = 300
 _COLUMNS = 6
 _INTERNAL_ERRORS = 3
-#: Kept back for a section's last line, which says how much was left out.
-_RESERVE_BYTES = 100
-#: What Markdown acts on inside a line. An underscore within a word is not, and is very common.
-_ACTIVE = re.compile(r"[\\`*~|$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
-
-
-def _code(content: str) -> str:
-    """Not a backtick span, which cannot hold a pipe inside a table."""
-    escaped = html.escape(text.cut(text.plain(content), _NAME_CHARACTERS), quote=False)
-    return f"<code>{_ACTIVE.sub(lambda match: f'&#{ord(match[0])};', escaped)}</code>"
-
-
-def _block(content: str) -> str:
-    return f"<pre>{html.escape(text.cut(content, _TEST_CHARACTERS), quote=False)}</pre>\n\n"
-
-
-@dataclass(frozen=True)
-class _Section:
-    opening: str
-    items: list[str]
-    noun: str
-    closing: str = ""
+_ELSEWHERE = "the report's index.html"
 
 
 def _findings(entry: ReportedTest, findings: list[tuple[str, Finding]]) -> str:
-    explanation = _block(told(findings)) if findings else f"{entry.cause_outside}\n\n"
-    return f"#### {_code(entry.test.id)}\n\n{explanation}"
+    explanation = block(told(findings)) if findings else f"{entry.cause_outside}\n\n"
+    return f"#### {code(entry.test.id)}\n\n{explanation}"
 
 
-def _internal(tests: list[ReportedTest]) -> _Section:
+def _internal(tests: list[ReportedTest]) -> Section:
     """Only the first few, so that they cannot crowd out the failures."""
     listed = triage.internal_errors(tests)
     groups = triage.groups(listed)
     items = [
-        f"#### {_code(g.test)}{g.others}\n\n{_block(text.described(g.measurement, g.found))}"
+        f"#### {code(g.test)}{g.others}\n\n{block(text.described(g.measurement, g.found))}"
         for g in groups[:_INTERNAL_ERRORS]
     ]
     if left_out := len(groups) - len(items):
-        items.append(f"_{plural(left_out, 'more error')} in the report's index.html._\n\n")
+        items.append(f"_{plural(left_out, 'more error')} in {_ELSEWHERE}._\n\n")
     title = f"### {triage.INTERNAL_TITLE} ({plural(len(listed), 'test')})\n\n"
-    return _Section(title, items, "error")
+    return Section(title, items, "error")
 
 
-def _folded(title: str, opening: str, items: list[str], noun: str) -> _Section:
-    summary = f"<details><summary>{title}</summary>\n\n"
-    return _Section(summary + opening, items, noun, "\n</details>\n\n")
+def _references(measurement: MeasurementResult) -> dict[str, tuple[float, float]]:
+    """Before and after, for each metric that was compared with a baseline or a ref."""
+    return {
+        found.metric: (found.before, found.value)
+        for found in measurement.findings
+        if found.before is not None and found.value is not None
+        if math.isfinite(found.before + found.value)
+    }
 
 
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |\n"
+def _cells(measurement: MeasurementResult, metrics: list[str]) -> Iterator[str]:
+    failed = {found.metric for found in measurement.findings if found.verdict == "fail"}
+    references = _references(measurement)
+    for metric in metrics:
+        cell = text.show(metric, measurement.metrics.get(metric))
+        if metric in references:
+            cell = " → ".join(text.show(metric, each) for each in references[metric])
+        yield f"**{cell}**" if cell and metric in failed else cell
 
 
-def _table(tests: list[ReportedTest]) -> _Section:
+def _table(tests: list[ReportedTest]) -> Section:
     rows = [(entry, each) for entry in tests for each in entry.test.measurements]
     measurements = [each for _, each in rows]
     best = triage.columns(measurements, [each.metrics for each in measurements])[:_COLUMNS]
     metrics = [name for name in METRICS if name in best]
     lines = []
     for entry, each in rows:
-        failed = {found.metric for found in each.findings if found.verdict == "fail"}
-        shown = {name: text.show(name, each.metrics.get(name)) for name in metrics}
-        cells = (f"**{cell}**" if cell and name in failed else cell for name, cell in shown.items())
         verdict = (triage.verdict(each.findings) or "").replace("_", " ")
-        lines.append(_row(_code(entry.test.id), _code(each.name), verdict, *cells))
-    header = _row("Test", "Measurement", "Verdict", *metrics)
-    rule = "|---|---|---|" + "--:|" * len(metrics)
-    return _folded("All measurements", f"{header}{rule}\n", lines, "measurement")
+        lines.append(row(code(entry.test.id), code(each.name), verdict, *_cells(each, metrics)))
+    titles = header("Test", "Measurement", "Verdict", *(f"{name}:" for name in metrics))
+    return folded("All measurements", titles, lines, "measurement")
 
 
-def _paired(tests: list[ReportedTest]) -> _Section:
-    measured = ((entry.test.id, each) for entry in tests for each in entry.test.measurements)
-    rows = [(test, each.name, row) for test, each in measured for row in each.details.intervals]
+def _moved(tests: list[ReportedTest]) -> Section:
+    """Every count that differs from its reference, within its tolerance or not."""
+    moves = [
+        ((entry.test.id, each.name, metric), metric, *both)
+        for entry in tests
+        for each in entry.test.measurements
+        for metric, both in _references(each).items()
+        if both[0] != both[1] and metric in METRICS and METRICS[metric].tolerance is not None
+    ]
     lines = []
-    for test, name, row in sorted(rows, key=lambda each: -each[2].estimate):
-        figures = text.change(row.estimate), text.span(row), str(row.pairs)
-        lines.append(_row(_code(test), _code(name), _code(row.metric), *figures))
-    header = _row("Test", "Measurement", "Metric", "Change", "Interval", "Pairs")
-    opening = f"### Paired comparisons\n\n{header}|---|---|---|--:|--:|--:|\n"
-    return _Section(opening, lines, "comparison", "\n")
+    for names, metric, *both in sorted(moves, key=lambda move: -abs(share(*move[1:]))):
+        figures = (text.show(metric, each) for each in both)
+        lines.append(row(*map(code, names), *figures, gain(metric, *both)))
+    titles = header("Test", "Measurement", "Metric", "Before:", "After:", "Change:")
+    return Section(f"### Counts that moved\n\n{titles}", lines, "count", "\n")
 
 
-def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[_Section]:
+def _paired(tests: list[ReportedTest]) -> Section:
+    measured = ((entry.test.id, each) for entry in tests for each in entry.test.measurements)
+    rows = [(test, each, paired) for test, each in measured for paired in each.details.intervals]
+    lines = []
+    for test, each, paired in sorted(rows, key=lambda each: -each[2].estimate):
+        both = _references(each).get(paired.metric, (None, None))
+        times = (text.show(paired.metric, value) for value in both)
+        figures = text.change(paired.estimate), text.span(paired), str(paired.pairs)
+        lines.append(row(code(test), code(each.name), code(paired.metric), *times, *figures))
+    columns = "Before:", "After:", "Change:", "Interval:", "Pairs:"
+    opening = f"### Paired comparisons\n\n{header('Test', 'Measurement', 'Metric', *columns)}"
+    return Section(opening, lines, "comparison", "\n")
+
+
+def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[Section]:
     yield _internal(tests)
     for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
         items = [_findings(t, t.findings("fail")) for t in tests if t.standing == standing]
-        yield _Section(f"### {title}\n\n", items, "test")
+        yield Section(f"### {title}\n\n", items, "test")
     unsure = [_findings(*each) for each in triage.listed(tests, "inconclusive")]
-    yield _Section("### Inconclusive\n\n", unsure, "test")
-    empty = [f"- {_code(name)}\n" for name in report.unjudged]
-    yield _Section("### Nothing could be judged\n\n", empty, "test", "\n")
+    yield Section("### Inconclusive\n\n", unsure, "test")
+    empty = [f"- {code(name)}\n" for name in report.unjudged]
+    yield Section("### Nothing could be judged\n\n", empty, "test", "\n")
     yield _paired(tests)
+    yield _moved(tests)
     notes = [_findings(entry, entry.findings("note")) for entry in tests if entry.has_notes]
-    yield _folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
+    yield folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
     yield _table(tests)
-    machines = [f"- {_code(text.machine(each))}\n" for each in report.environments]
-    yield _Section("Measured on:\n\n", machines, "machine", "\n")
+    machines = [f"- {code(text.machine(each))}\n" for each in report.environments]
+    yield Section("Measured on:\n\n", machines, "machine", "\n")
 
 
 def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
@@ -128,18 +129,5 @@ def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
         parts.append(f"{triage.counts_in_words(tests)}.\n\n")
     caveats = [f"Incomplete: {text.plain(reason)}." for reason in report.incomplete]
     if caveats := caveats + triage.comparison_gaps(tests):
-        parts.append(_block("\n".join(caveats)))
-    sections = [section for section in _sections(report, tests) if section.items]
-    frames = sum(len((each.opening + each.closing).encode()) + _RESERVE_BYTES for each in sections)
-    room = most_bytes - len("".join(parts).encode()) - frames
-    for section in sections:
-        parts.append(section.opening)
-        for shown, item in enumerate(section.items):
-            room -= len(item.encode())
-            if room < 0:
-                left_out = plural(len(section.items) - shown, f"more {section.noun}")
-                parts.append(f"\n_{left_out} in the report's index.html._\n\n")
-                break
-            parts.append(item)
-        parts.append(section.closing)
-    return "".join(parts)
+        parts.append(block("\n".join(caveats)))
+    return fitted("".join(parts), _sections(report, tests), most_bytes, _ELSEWHERE)

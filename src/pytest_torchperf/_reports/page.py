@@ -88,6 +88,11 @@ _TEMPLATES.globals.update(text=text, triage=triage, figures=figures, plural=unit
 _TEMPLATES.globals.update(tiles=_tiles, changes=_changes, largest=_largest, swept=_swept)
 
 
+def render(template: str, **values: object) -> str:
+    """Another page in the report's style."""
+    return _TEMPLATES.get_template(template).render(style=Markup(_asset("report.css")), **values)
+
+
 def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
     tests, script, template = triage.entries(report), _asset("report.js"), _TEMPLATES.get_template
     skeleton = template("page.html").render(

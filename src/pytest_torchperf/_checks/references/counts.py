@@ -151,9 +151,9 @@ def compare_counts(
         else:
             verdict, advice = "pass", ""
             lines = [f"{headline} ({bound})" + (f"; {luck}" if luck else "")]
-        found = finding(metric, verdict, *lines, value=new, limit=limit)
+        found = replace(finding(metric, verdict, *lines, value=new, limit=limit), before=old)
         if verdict != "pass":
             command = f"{advice}: {accept}" if accept else ""
-            found = replace(found, before=old, accept=command, places=tuple(why.places))
+            found = replace(found, accept=command, places=tuple(why.places))
         findings.append(found)
     return [reconsidered(found, before, after) for found in findings], changes

@@ -117,12 +117,15 @@ def _check(tests: Tests) -> None:
                         raise ShapeError(f"{metric} in {name!r} of {test!r} is negative")
 
 
-def parse(data: bytes) -> Tests:
+def parse(data: bytes, wanted: Callable[[str, Any], bool] | None = None) -> Tests:
+    """`wanted` is shown each test's name and JSON value, and says whether to decode it."""
     try:
         document = _json(_text(data))
         version = document.get("format") if isinstance(document, dict) else None
         if type(version) is int and version > FORMAT:
             raise NewerFormat(f"it has the newer format {version}; this release reads {FORMAT}")
+        if wanted and version and isinstance(stored := document.get("tests"), dict):
+            document["tests"] = {name: each for name, each in stored.items() if wanted(name, each)}
         tests = decode(_Document, document).tests
         if version != FORMAT:
             raise ShapeError(f"format should be {FORMAT}, not {version}")

@@ -36,7 +36,13 @@ class GitRef:
     tree: Path
 
 
-def git(folder: Path, *arguments: str, index: Path | None = None, differing: bool = False) -> str:
+def git_bytes(
+    folder: Path,
+    *arguments: str,
+    index: Path | None = None,
+    differing: bool = False,
+    given: bytes = b"",
+) -> bytes:
     """`differing` admits the status 1, by which a diff says that it found something."""
     environment = {key: value for key, value in os.environ.items() if key not in _LOCATIONS}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
@@ -48,14 +54,18 @@ def git(folder: Path, *arguments: str, index: Path | None = None, differing: boo
             ["git", *settings, *arguments],
             cwd=folder,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
         )
     except OSError as error:
         raise GitError(f"git could not be run ({error}). Install it, or put it on PATH") from None
     if done.returncode not in (0, differing):
         raise GitError(done.stderr.decode(errors="replace").strip() or f"git {arguments[0]} failed")
-    return os.fsdecode(done.stdout)
+    return done.stdout
+
+
+def git(folder: Path, *arguments: str, index: Path | None = None, differing: bool = False) -> str:
+    return os.fsdecode(git_bytes(folder, *arguments, index=index, differing=differing))
 
 
 def listed(folder: Path, command: str, *arguments: str, index: Path | None = None) -> list[str]:
@@ -86,16 +96,21 @@ def _commit(tree: Path, name: str) -> str | None:
     return found if found.isalnum() else None
 
 
+def top_of(folder: Path) -> Path:
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\r\n")).resolve()
+    except GitError as error:
+        if "not a git repository" in str(error):
+            cure = "Run this in a clone of the project"
+            raise GitError(f"{folder} is not in a git repository. {cure}") from None
+        raise
+
+
 def resolve(folder: Path, name: str) -> GitRef:
     """The commit that `name` means in the repository that holds `folder`."""
     if not name.strip() or name.startswith("-"):
         raise GitError("it needs a branch, a tag or a commit, such as origin/main")
-    try:
-        tree = Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\r\n")).resolve()
-    except GitError as error:
-        if "not a git repository" in str(error):
-            raise GitError(f"{folder} is not in a git repository") from None
-        raise
+    tree = top_of(folder)
     if commit := _commit(tree, name):
         return GitRef(name, commit, tree)
     remotes = git(tree, "remote").split()

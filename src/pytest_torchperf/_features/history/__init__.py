@@ -1,0 +1,1 @@
+"""What git knows of the baselines: their difference from a ref, and their drift."""
