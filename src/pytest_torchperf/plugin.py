@@ -41,6 +41,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="as --torchperf-report, with a trace of a few calls of each measurement",
     )
     add("--torchperf-update", action="store_true", help="record baselines in .torchperf/")
+    add(
+        "--torchperf-accept",
+        action="store_true",
+        help="update, and record failures of default rules as known; "
+        "with --torchperf-against, waive this change's slowdowns",
+    )
     add("--torchperf-against", metavar="REF", help="time the working tree against a git ref")
     add(
         "--torchperf-mode",

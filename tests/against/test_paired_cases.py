@@ -1,8 +1,5 @@
 """Which questions a test's pairs raise, and how their verdicts read."""
 
-import json
-import re
-
 import pytest
 
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
@@ -90,41 +87,6 @@ def test_caches_that_the_first_pair_filled_do_not_hold_a_verdict_open():
     case = case_of(runs)
     assert findings(case)["load", "compile_time"].verdict == "pass"
     assert len(case.runs) == 3
-
-
-def advised(case):
-    text = "\n".join(found.message for found in findings(case).values())
-    return [json.loads(each) for each in set(re.findall(r"tolerance=(\{.*?\})", text))], text
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ({"flops": 100, "allocated": 133_120}, {"flops": 200, "allocated": 198_656}),
-        ({"syncs": 0, "ops": 10, "time": 1.0}, {"syncs": 2, "ops": 11, "time": 3.0}),
-        ({"memory_exponent": 1.0, "warmup": 0.0}, {"memory_exponent": 1.987, "warmup": 0.4}),
-    ],
-)
-def test_one_advised_tolerance_admits_all_that_rose(before, after):
-    runs = [
-        PairRun(
-            {},
-            tuple(
-                {"load": Observation(m, name="load", kind="load", environment=MACHINE)}
-                for m in (before, after)
-            ),
-        )
-    ] * 9
-    (tolerance,), _ = advised(case_of(runs))
-    assert tolerance.keys() == before.keys()
-    verdicts = {found.verdict for found in findings(case_of(runs, tolerance=tolerance)).values()}
-    assert verdicts == {"pass"}
-
-
-def test_the_advice_names_what_else_it_loosens():
-    slow, same = one_off(1.0, 3.0), steady(*[1.0] * 9)
-    sides = tuple(a | b for a, b in zip(slow.snapshots, same.snapshots, strict=True))
-    assert "also loosens `forward`" in advised(case_of([PairRun(same.rounds, sides)] * 9))[1]
 
 
 def test_a_warmup_that_was_nothing_is_given_in_seconds():

@@ -68,7 +68,7 @@ def test_strict_fails_what_was_not_compared(run, pytester):
     lenient = run(source)
     lenient.result.assert_outcomes(passed=4)
     assert lenient.verdicts("test_shape", "flops") == {"not_comparable"}
-    assert lenient.verdicts("test_old", "flops") == {"not_comparable"}
+    assert lenient.verdicts("test_old", "ops") == {"not_comparable"}
     run(source, STRICT).result.assert_outcomes(passed=1, failed=3)
     run(source, UPDATE).result.assert_outcomes(passed=4)
     assert len(stored(pytester)["test_old"]["forward"]) == 2

@@ -8,9 +8,9 @@ import pytest
 from baseline_samples import counted, timed
 
 from pytest_torchperf._features.baselines import store as store_module
-from pytest_torchperf._features.baselines.collected import CollectedTest, Survey
 from pytest_torchperf._features.baselines.store import Store
-from pytest_torchperf._features.baselines.update import Update
+from pytest_torchperf._features.baselines.updates.collected import CollectedTest, Survey
+from pytest_torchperf._features.baselines.updates.update import Update
 from pytest_torchperf._model.evidence import Cost, Disturbance
 
 XEON = {"processor": "Xeon"}

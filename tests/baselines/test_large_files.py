@@ -9,10 +9,10 @@ from baseline_samples import counted
 
 from pytest_torchperf.__main__ import main
 from pytest_torchperf._features.baselines import folding, store
-from pytest_torchperf._features.baselines.collected import Survey, fate
 from pytest_torchperf._features.baselines.entry import entry_of
 from pytest_torchperf._features.baselines.format import MOST_BYTES, BaselineError, dump
 from pytest_torchperf._features.baselines.store import Store
+from pytest_torchperf._features.baselines.updates.collected import Survey, fate
 from pytest_torchperf._reports import document
 
 SOURCE = "test_a.py"

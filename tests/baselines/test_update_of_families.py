@@ -2,19 +2,19 @@
 
 import pytest
 
-from pytest_torchperf._features.baselines import update
+from pytest_torchperf._features.baselines.updates import record
 
 
 @pytest.mark.parametrize(("fixture", "second"), [("", False), ("torchperf", True)])
 def test_a_time_that_is_switched_off_is_not_saved(run, monkeypatch, fixture, second):
-    timed, entry_of = [], update.entry_of
+    timed, entry_of = [], record.entry_of
 
     def spy(snapshot, **options):
         if snapshot.kind == "forward":
             timed.append(options["timed"])
         return entry_of(snapshot, **options)
 
-    monkeypatch.setattr(update, "entry_of", spy)
+    monkeypatch.setattr(record, "entry_of", spy)
     source = f"""
     @pytest.mark.torchperf(max_time={{"forward": None}})
     def test_two({fixture}):

@@ -9,7 +9,16 @@ from dataclasses import replace
 from .._model.errors import ProbeErrors
 from .._model.metrics import METRICS
 from .._model.observation import Observation
-from .._model.results import INTERNAL_ERROR, MISTAKE, Details, Finding, Judged, Verdict, finding
+from .._model.results import (
+    INTERNAL_ERROR,
+    MISTAKE,
+    REPEATED,
+    Details,
+    Finding,
+    Judged,
+    Verdict,
+    finding,
+)
 from .._model.settings import Settings
 from . import limits, sizes
 from .advice import ADVICE
@@ -84,7 +93,9 @@ def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
         if first == name or settings.limit(found.metric, name) is not None:
             return found
         headline = f"{found.metric}: the same as in `{first}`"
-        return Finding(found.metric, "note", found.value, found.limit, found.unit, headline)
+        figures = found.value, found.limit, found.unit
+        code = REPEATED if found.verdict == "fail" else ""
+        return Finding(found.metric, "note", *figures, headline, code=code)
 
     ordered = sorted(judged, key=lambda each: -each.seen.metrics.get("ram_growth", 0))
     ordered.sort(key=lambda each: _BREADTH.get(each.seen.kind, 0))

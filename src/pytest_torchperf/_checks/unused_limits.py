@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .._model.metrics import METRICS
-from .._model.results import MEASURED, Finding, MeasurementResult, finding
+from .._model.results import ACCEPTED, MEASURED, Finding, MeasurementResult, finding
 from .._model.settings import Settings
 
 _NOTHING = (
@@ -24,7 +24,8 @@ Placed = tuple[str | None, Finding]
 
 def is_empty(results: Sequence[MeasurementResult]) -> bool:
     return all(each.kind == "test" for each in results) and not any(
-        found.verdict in ("pass", "fail") and found.metric in METRICS.keys() - {"startup"}
+        (found.verdict in ("pass", "fail") or found.code in ACCEPTED)
+        and found.metric in METRICS.keys() - {"startup"}
         for each in results
         for found in each.findings
     )

@@ -28,6 +28,11 @@ OTHER_PYTHON = "other_python"
 ADDABLE = "addable"
 #: A known mistake, which only one of the measurements that saw it tells of.
 MISTAKE = "mistake"
+#: Notes on what a baseline has accepted, and on what this run accepts.
+KNOWN, WAIVED, NOW_KNOWN, NOW_WAIVED = "known", "waived", "now_known", "now_waived"
+ACCEPTED = (KNOWN, WAIVED, NOW_KNOWN, NOW_WAIVED)
+#: A fault that another measurement of the test reports; a count that fell past its tolerance.
+REPEATED, GAIN = "repeated", "gain"
 _MEMORY_POINTS = 120
 
 

@@ -177,6 +177,18 @@ _KINDS: dict[Unit, tuple[dict[str, float], Callable[[float], str]]] = {
 }
 
 
+def times(unit: str, before: float, after: float) -> float:
+    """How many times `before` it is. A little is added to both, so a rise from 0 is finite."""
+    slight = {"s": 1e-6, "B": 4096}.get(unit, 1)
+    return (after + slight) / (before + slight) if before > -slight else math.inf
+
+
+def distance(metric: str, before: float, after: float) -> float:
+    """How far a value moved, either way. It ranks the changes of different metrics."""
+    unit = METRICS[metric].unit if metric in METRICS else "count"
+    return times(unit, *sorted((before, after))) - 1
+
+
 def show(metric: str, value: float) -> str:
     """A value with its unit. A metric from a later release prints as a plain number."""
     _, printed = _KINDS[METRICS[metric].unit if metric in METRICS else "count"]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._model.results import Finding
 from .._model.topics import topic_of
+from .._model.units import times
 from .text import plain
 
 #: Findings, each after the name of its measurement.
@@ -18,8 +18,6 @@ _LINES, _LEAST_CAUSES = 15, 8
 #: The order in which kinds of line get a place, and that in which they are read.
 _URGENCY = {"switch": 0, "line": 1, "own": 1, "module": 2, "context": 2, "operator": 3}
 _READING = ("switch", "line", "own", "module", "operator")
-#: By unit, what is added before values are divided, so that a rise from nothing is not infinite.
-_SLIGHT = {"s": 1e-6, "B": 4096}
 
 
 class _Cause(NamedTuple):
@@ -34,8 +32,7 @@ def _size(found: Finding) -> float:
     """How many times its reference."""
     if found.value is None or found.before is None:
         return 0.0
-    slight = _SLIGHT.get(found.unit, 1)
-    return (found.value + slight) / (found.before + slight) if found.before > -slight else math.inf
+    return times(found.unit, found.before, found.value)
 
 
 def in_order(findings: Named) -> list[tuple[str, Finding]]:

@@ -18,7 +18,8 @@ from .._model.results import (
     Verdict,
 )
 from .._model.results import INTERNAL_ERROR as INTERNAL_ERROR
-from .._model.units import plural
+from .._model.units import distance, plural
+from .accepted import accepted
 from .addable import addable
 from .document import Report
 from .text import finite, plain
@@ -126,6 +127,13 @@ def _excess(found: Finding) -> float:
     return math.inf if math.isnan(ratio) else ratio
 
 
+def moved(found: Finding) -> float:
+    """How far it is from its reference."""
+    if found.before is None or found.value is None:
+        return 0.0
+    return distance(found.metric, found.before, found.value)
+
+
 def _standing(test: TestResult, unjudged: bool) -> str:
     verdicts = {found.verdict for each in test.measurements for found in each.findings}
     holds = {
@@ -186,9 +194,9 @@ def columns(measurements: list[MeasurementResult], rows: list[dict[str, float]])
 
 
 def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
-    """A sentence for each way in which tests went uncompared, and for the commonest reasons."""
+    """A sentence for each way in which tests went uncompared, or passed by an exception."""
     gaps, missing = [], 0
-    unlike: dict[bool, list[str]] = {False: [], True: []}
+    unlike: dict[bool, list[tuple[float, str, str]]] = {False: [], True: []}
     for entry in tests:
         # --torchperf-against prints its own reasons, and saves nothing.
         own = [
@@ -196,16 +204,19 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
         ]
         missing += any(found.verdict == "no_baseline" for found in own)
         if blocked := [found for found in own if found.verdict == "not_comparable"]:
-            first = min(blocked, key=lambda each: each.metric == "time")
-            unlike[first.metric == "time"].append(plain(first.headline))
+            first = min(blocked, key=lambda each: (each.metric == "time", -moved(each)))
+            unlike[first.metric == "time"].append((moved(first), entry.test.id, first.headline))
     if missing:
         cure = "record one with --torchperf-update"
         gaps.append(f"No baseline for {plural(missing, 'test')}: {cure}.")
     gaps += addable([entry.test for entry in tests])
     # A time saved on another machine is the normal state on CI, and no hole in the gate.
-    for only_time, reasons in unlike.items():
-        if reasons:
+    for only_time, firsts in unlike.items():
+        if reasons := [plain(reason) for _, _, reason in firsts]:
             opening = "Only the time was not comparable" if only_time else "Not comparable"
             example = (": " if len(set(reasons)) == 1 else ", such as: ") + statistics.mode(reasons)
+            furthest, test, reason = max(firsts)
+            if furthest and len(firsts) > 1:
+                example = plain(f". The largest change is in {test}: {reason}")
             gaps.append(f"{opening} in {plural(len(reasons), 'test')}{example}")
-    return gaps
+    return gaps + accepted([entry.test for entry in tests])

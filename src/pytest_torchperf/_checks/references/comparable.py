@@ -12,6 +12,15 @@ from .unevenness import ranks
 _SHAPES_SHOWN = 2
 #: So many uneven steps do not come in the same order twice by luck.
 _CONVINCING_STEPS = 6
+#: Work has the same FLOPs whichever of these does it. That is not so for the backward of fused
+#: attention and recurrent layers, nor for a fused encoder, which skips padding.
+_SAME_FLOPS = {
+    *("mm", "bmm", "addmm", "addmm_", "baddbmm", "mv", "addmv", "dot"),
+    *("convolution", "_convolution", "convolution_backward"),
+    *("_scaled_dot_product_flash_attention_for_cpu", "mkldnn_rnn_layer"),
+}
+#: Versions of torch put different records of their own into a checkpoint.
+_ARCHIVE_BYTES = 4096
 
 
 class Platform(NamedTuple):
@@ -55,12 +64,30 @@ def new_inputs(before: Observation, after: Observation) -> str | None:
     return f"the input shapes were {_shapes(old)} and are now {_shapes(new)}"
 
 
-def obstacle(before: Observation, after: Observation) -> str | None:
-    """Why nothing of the two can be compared."""
-    pairs = zip(Platform._fields, platform_of(before), platform_of(after), strict=True)
-    differences = [f"{field} {old} then, {new} now" for field, old, new in pairs if old != new]
-    if differences:
-        return f"it ran in another environment ({'; '.join(differences)})"
+def differences(then: Platform, now: Platform) -> str:
+    pairs = zip(Platform._fields, then, now, strict=True)
+    return "; ".join(f"{field} {old} then, {new} now" for field, old, new in pairs if old != new)
+
+
+def _kernels(work: Work) -> set[str]:
+    """The operators whose FLOPs another kernel for the same work may not have."""
+    return {name for name, cost in work.operators.items() if cost.flops} - _SAME_FLOPS
+
+
+def _travels(metric: str, before: Observation, after: Observation) -> bool:
+    """Whether the count is the same with any torch, backends and architecture."""
+    if metric == "checkpoint_size":
+        return not 0 < abs(after.metrics[metric] - before.metrics[metric]) <= _ARCHIVE_BYTES
+    if metric == "flops" and (old := before.work) and (new := after.work):
+        return not (old.uncounted or new.uncounted) and _kernels(old) == _kernels(new)
+    return metric == "model_memory"
+
+
+def obstacle(before: Observation, after: Observation, metric: str = "") -> str | None:
+    """Why the two cannot be compared, in general or on a `metric` that both have."""
+    then, now = platform_of(before), platform_of(after)
+    if then != now and not (then.device == now.device and _travels(metric, before, after)):
+        return f"it ran in another environment ({differences(then, now)})"
     return new_inputs(before, after)
 
 

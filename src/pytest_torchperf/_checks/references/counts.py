@@ -112,7 +112,7 @@ def compare_counts(
     """
     findings: list[Finding] = []
     changes: list[Change] = []
-    blocked, luck = obstacle(before, after), chance(before, after)
+    luck = chance(before, after)
     works = before.work or Work(), after.work or Work()
     then, now = counts_of(before.metrics), counts_of(after.metrics)
     for metric, tolerance in tolerances_of(name, settings, after.kind).items():
@@ -120,6 +120,7 @@ def compare_counts(
         if old is None or new is None:
             findings += _one_sided(metric, old, new, reference)
             continue
+        blocked = obstacle(before, after, metric)
         typical = blocked or luck or exceeds(new, old, tolerance)
         step = () if typical else _step_over(metric, *works, tolerance)
         old, new = step or (old, new)

@@ -34,6 +34,7 @@ _SIDE_OPTIONS = {
     "torchperf_mode": "warn",
     "torchperf_all": True,
     "torchperf_update": False,
+    "torchperf_accept": False,
     "torchperf_strict": False,
     "benchmark_only": False,
     "benchmark_skip": False,

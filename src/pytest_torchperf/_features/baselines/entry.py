@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,6 +56,10 @@ class Entry(Evidence):
         return Observation(self.counts, **lasting, name="", kind="", environment=environment)
 
     @property
+    def has_figures(self) -> bool:
+        return bool(self.counts or self.times)
+
+    @property
     def is_old(self) -> bool:
         return self.environment.revision < REVISION
 
@@ -64,8 +68,18 @@ class Entry(Evidence):
         return platform_of(self.snapshot())._replace(device=self.environment.device)
 
 
-#: By test, then by measurement: an entry for each environment.
-Tests = dict[str, dict[str, list[Entry]]]
+#: By measurement, an entry for each environment; and that by test.
+Measurements = dict[str, list[Entry]]
+Tests = dict[str, Measurements]
+
+
+def where(measurements: Measurements, wanted: Callable[[Entry], object]) -> Measurements:
+    left = {name: list(filter(wanted, entries)) for name, entries in measurements.items()}
+    return {name: entries for name, entries in left.items() if entries}
+
+
+def pruned(measurements: Measurements) -> Measurements:
+    return where(measurements, lambda each: each.has_figures or each.known or each.waivers)
 
 
 def _lasting(seen: Evidence, work: Work | None) -> dict[str, Any]:
@@ -89,17 +103,21 @@ def _stored(work: Work) -> Work:
     )
 
 
+def blank_entry(snapshot: Observation, unmarked: bool) -> Entry:
+    platform, environment = platform_of(snapshot), snapshot.environment
+    software = environment.torch, tuple(sorted(environment.backends)), environment.packages
+    origin = Origin(platform.device, platform.architecture, *software, revision=REVISION)
+    return Entry(environment=origin, counts={}, unmarked=unmarked)
+
+
 def entry_of(snapshot: Observation, *, timed: bool = True, unmarked: bool = False) -> Entry | None:
     """None if the measurement has nothing that a later run could be compared with."""
     counts, time = counts_of(snapshot.metrics), to_save(snapshot) if timed else None
     if not counts and time is None:
         return None
-    platform, environment = platform_of(snapshot), snapshot.environment
-    software = environment.torch, tuple(sorted(environment.backends)), environment.packages
-    origin = Origin(platform.device, platform.architecture, *software, revision=REVISION)
     lasting = _lasting(snapshot, snapshot.work and _stored(snapshot.work))
     times = (time,) if time else ()
-    return Entry(**lasting, environment=origin, counts=counts, times=times, unmarked=unmarked)
+    return replace(blank_entry(snapshot, unmarked), **lasting, counts=counts, times=times)
 
 
 def nearest(entries: Iterable[Entry], snapshot: Observation) -> Entry | None:

@@ -6,11 +6,10 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
-
-from ..._session.configuration import opted_in
 
 #: Pytest takes the folder of the nearest of these for its root directory.
 _ROOT_FILES = (
@@ -56,11 +55,17 @@ def _same_root(config: pytest.Config, source: str) -> list[str]:
     return options
 
 
-def accept_command(item: pytest.Item) -> str:
-    place, config, target = place_of(item), item.config, [item.nodeid]
-    if place is not None:
-        target = [f"{_typed(config.rootpath / place[0], config)}::{place[1]}"]
-        target += _same_root(config, place[0])
-    words = ["pytest", *target, "--torchperf-update"]
-    words += [] if opted_in(item) else ["--torchperf-all"]
+def against(config: pytest.Config) -> str | None:
+    ref: str | None = config.getoption("torchperf_against")
+    return ref
+
+
+def command(
+    config: pytest.Config, places: Sequence[tuple[str, str]], *options: str, unmarked: bool
+) -> str:
+    """Runs pytest on these tests. A place with no test is its whole file."""
+    paths = [(_typed(config.rootpath / source, config), test) for source, test in places]
+    words = ["pytest", *dict.fromkeys(f"{path}::{test}" if test else path for path, test in paths)]
+    root = max((_same_root(config, source) for source, _ in places), key=len)
+    words += [*root, *options, *["--torchperf-all"] * unmarked]
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

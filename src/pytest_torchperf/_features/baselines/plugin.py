@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..._session import roles
+from ..._session.gate import GATE
+
 if TYPE_CHECKING:
     from ..._model.settings import Settings
-    from .entry import Tests
-    from .verdicts import Baseline
+    from ..._session.hooks import Reference
+    from .references import References
 
 _COPIES = "torchperf_baselines"
 
@@ -18,7 +22,15 @@ _COPIES = "torchperf_baselines"
 class Baselines:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._files: dict[str, Tests] = {}
+        self._references: References | None = None
+
+    def _loaded(self) -> References:
+        if self._references is None:
+            from .references import References
+
+            text = getattr(self._config, "workerinput", {}).get(_COPIES)
+            self._references = References(self._config, None if text is None else json.loads(text))
+        return self._references
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -29,32 +41,34 @@ class Baselines:
 
             node.workerinput[_COPIES] = json.dumps(Store(self._config.rootpath).export())
 
-    def pytest_torchperf_reference(self, item: pytest.Item, settings: Settings) -> Baseline:
-        from .format import BaselineError
-        from .places import accept_command, place_of
-        from .store import Store
-        from .verdicts import Baseline
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Git is asked before a fixture can patch `subprocess`."""
+        if self._config.getoption("torchperf_against") and self._config.stash[GATE].measures(item):
+            self._loaded().holding(item)
 
-        updating, place = self._config.getoption("torchperf_update"), place_of(item)
-        if place is None:
-            cure = f"set --rootdir to a directory that holds {item.path}"
-            return Baseline({}, settings, cure, updating)
-        source, test = place
-        if source not in self._files:
-            text = getattr(self._config, "workerinput", {}).get(_COPIES)
-            store = Store(self._config.rootpath, None if text is None else json.loads(text))
-            try:
-                self._files[source] = store.read(source)
-            except BaselineError as error:
-                return Baseline({}, settings, "", error=str(error))
-        return Baseline(self._files[source].get(test, {}), settings, accept_command(item), updating)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_torchperf_reference(
+        self, item: pytest.Item, settings: Settings
+    ) -> Generator[None, Reference | None, Reference | None]:
+        paired = yield
+        # The sides of a comparison with a git ref only measure.
+        if paired is None and self._config.getoption("torchperf_against"):
+            return None
+        return self._loaded().of(item, settings, paired)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        results = self._config.stash[GATE].results
+        if results.tests and roles.writes(self._config):
+            from .gains import lines
+
+            for line in lines(self._config, results):
+                terminalreporter.write_line(line)
 
 
 def register(config: pytest.Config) -> None:
-    if config.getoption("torchperf_update"):
-        from .updating import Updater
+    if config.getoption("torchperf_update") or config.getoption("torchperf_accept"):
+        from .updates.updating import Updater
 
         config.pluginmanager.register(Updater(config), "torchperf-updater")
-    # A comparison with a git ref has its own reference.
-    if not config.getoption("torchperf_against"):
-        config.pluginmanager.register(Baselines(config), "torchperf-baselines")
+    config.pluginmanager.register(Baselines(config), "torchperf-baselines")

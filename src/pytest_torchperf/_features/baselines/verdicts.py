@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..._checks.references.comparable import chance, new_inputs, obstacle
+from ..._checks.references.comparable import chance, differences, new_inputs, obstacle, platform_of
 from ..._checks.references.counts import compare_counts, counts_of, tolerances_of
 from ..._checks.references.one_offs import has_time_limit
 from ..._checks.references.saved_time import (
@@ -20,9 +20,11 @@ from ..._checks.references.saved_time import (
 from ..._checks.references.strict import is_uncompared, strictly
 from ..._model.evidence import Cost
 from ..._model.observation import ONE_OFFS, Observation
-from ..._model.results import ADDABLE, Change, Finding, Judged, finding
+from ..._model.results import ADDABLE, GAIN, Change, Finding, Judged, finding
 from ..._model.settings import Settings
+from ..._model.topics import about
 from ..._model.units import plural, show
+from ..._reports.triage import moved
 from .entry import Entry, nearest
 
 
@@ -32,6 +34,22 @@ def _lacks_casts(entry: Entry, now: Observation) -> bool:
         return False
     then, casts = (work.operators.get("_to_copy", Cost()).ops for work in (entry.work, now.work))
     return casts > then and entry.counts.get("flops") == counts_of(now.metrics).get("flops")
+
+
+def _widest_gap(found: list[Finding]) -> Finding | None:
+    return max(filter(is_uncompared, found), key=moved, default=None)
+
+
+def _marked(found: Finding, elsewhere: str) -> Finding:
+    """`elsewhere` is how the baseline's environment differs."""
+    if found.before is None or found.value is None:
+        return found
+    if found.verdict == "note" and found.value < found.before:
+        return replace(found, code=GAIN)
+    if found.verdict == "fail" and elsewhere:
+        where = f"The baseline is from another environment ({elsewhere})"
+        return found.noting(about("context", f"{where}, but this count is the same in both."))
+    return found
 
 
 @dataclass(frozen=True)
@@ -85,7 +103,7 @@ class Baseline:
             found = self._spared(now, entry, found)
             # What a one-off lacks, or owes to chance, can come from the order of the tests.
             spared = now.kind in ONE_OFFS and entry and not obstacle(entry.snapshot(), now)
-            if strict and not spared and (gap := next(filter(is_uncompared, found), None)):
+            if strict and not spared and (gap := _widest_gap(found)):
                 text = "its counts have no comparable baseline"
                 cure = f"To record this run: {self.accept}"
                 figures = gap.metric, gap.verdict, gap.value, gap.limit, gap.unit
@@ -135,6 +153,7 @@ class Baseline:
         found, changes = compare_counts(
             now.name, then, now, self.settings, reference="the baseline", accept=self.accept
         )
+        found = [_marked(each, differences(entry.platform, platform_of(now))) for each in found]
         return list(map(self._excused, found)) if _lacks_casts(entry, now) else found, changes
 
     def _excused(self, found: Finding) -> Finding:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -104,41 +103,6 @@ def _clock(
     return cause.on(replace(found, before=before))
 
 
-def _wide_enough(case: TestComparison, name: str, found: Finding) -> tuple[str, float]:
-    """The unit and amount of a tolerance that admits this failure, with room for noise."""
-    assert found.value is not None
-    assert found.before is not None
-    rise = found.value - found.before
-    if (asked := case.questions.get((name, found.metric))) is not None:
-        if asked.before < asked.offset:
-            return "ms", math.ceil(1500 * rise)
-        return "%", math.ceil(150 * rise / asked.before)
-    if found.before > 0 and not found.metric.endswith("_exponent"):
-        return "%", math.floor(100 * (found.value / found.before - 1)) + 1
-    return "", math.ceil(100 * rise) / 100
-
-
-def _add_way_out(case: TestComparison, measurements: dict[str, Additions]) -> None:
-    """One tolerance for all of a test's failures."""
-    every = ((name, found) for name, judged in measurements.items() for found in judged.findings)
-    failures = [(name, found) for name, found in every if found.verdict == "fail"]
-    widest: dict[str, tuple[str, float]] = {}
-    for name, found in failures:
-        needed = _wide_enough(case, name, found)
-        widest[found.metric] = max(needed, widest.get(found.metric, needed))
-    wider = {metric: f"{size}{unit}" if unit else size for metric, (unit, size) in widest.items()}
-    line = f"If that is intended, allow the rise with tolerance={json.dumps(wider)} on the test, "
-    line += "and take that out after the merge."
-    failed = {(name, found.metric) for name, found in failures}
-    if others := {name for name, metric in case.questions.keys() - failed if metric in wider}:
-        line += f" Until then it also loosens `{'`, `'.join(sorted(others))}`."
-    for judged in measurements.values():
-        judged.findings = [
-            replace(each, accept=line) if each.verdict == "fail" else each
-            for each in judged.findings
-        ]
-
-
 def conclude(
     case: TestComparison, reference: str, stop: str, unseen: Sequence[str]
 ) -> dict[str, Additions]:
@@ -158,7 +122,6 @@ def conclude(
         )
         judged.findings += findings
         judged.changes += changes
-    _add_way_out(case, measurements)
     if unseen and measurements:
         note = finding("time", "note", unseen_line(unseen, reference))
         next(iter(measurements.values())).findings.append(note)

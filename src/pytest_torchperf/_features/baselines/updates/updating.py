@@ -5,21 +5,26 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Generator, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..._checks.references.saved_time import time_rule
-from ..._model.codec import decode, encode
-from ..._model.settings import Layer, Settings
-from ..._reports.text import for_terminal
-from ..._session import roles
-from ..._session.configuration import is_marked, opted_in, runs_nothing
-from ..._session.gate import GATE
+from ...._checks.references.saved_time import time_rule
+from ...._model.codec import decode, encode
+from ...._model.results import NOW_WAIVED, WAIVED
+from ...._model.settings import Layer, Settings
+from ...._reports.text import for_terminal
+from ...._session import roles
+from ...._session.configuration import is_marked, opted_in, runs_nothing
+from ...._session.gate import GATE
+from ..accepting.merged import merged_since
+from ..places import against, place_of, relative
+from .account import UpdateSummary
 from .collected import CollectedTest, Survey
-from .places import place_of, relative
-from .update import Update, UpdateSummary
+from .update import Update
 
 _SURVEY = "torchperf_survey"
 
@@ -43,6 +48,16 @@ def _subject(item: pytest.Item, place: tuple[str, str], named: bool) -> Collecte
     saved_time, own = (rule.tolerance, rule.own) if rule else (None, False)
     timed = {name: not settings.is_off("time", name) for name in names}
     return CollectedTest(*place, named, not opted_in(item), saved_time, own, timed)
+
+
+def _of_slowdowns(update: Update) -> Update:
+    """Leaves every test alone that needs no waiver."""
+    passed = {
+        node_id: update.passed[node_id]
+        for node_id, results in update.results.items()
+        if any(found.code in (WAIVED, NOW_WAIVED) for each in results for found in each.findings)
+    }
+    return replace(update, survey=Survey(update.survey.subjects), passed=passed, only_waives=True)
 
 
 class Updater:
@@ -100,7 +115,12 @@ class Updater:
                 passed[node_id] = payload.snapshots
             else:
                 others[node_id] = outcome
-        self._account = Update(config.rootpath, self._survey, passed, others).apply()
+        findings = {node_id: results.payloads[node_id].measurements for node_id in passed}
+        merged, ref = cache(partial(merged_since, config.rootpath)), against(config)
+        update = Update(config.rootpath, self._survey, passed, others, findings, ref or "")
+        if ref and not config.getoption("torchperf_update"):
+            update = _of_slowdowns(update)
+        self._account = replace(update, is_merged=lambda each: each.id in merged(each.ref)).apply()
         harmless = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if self._account.errors and session.exitstatus in harmless:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

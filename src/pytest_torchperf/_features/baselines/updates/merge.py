@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._checks.references.comparable import chance, new_inputs
-from ..._checks.references.counts import COMPILED, exceeds
-from ..._checks.references.one_offs import default_for
-from ..._checks.references.saved_time import TimeRule, is_faster, is_slower, limit_of, saved_here
-from ..._model.evidence import Work
-from ..._model.metrics import METRICS, Tolerance
-from ..._model.observation import Observation
-from .entry import Entry
+from ...._checks.references.comparable import chance, new_inputs
+from ...._checks.references.counts import COMPILED, exceeds
+from ...._checks.references.one_offs import default_for
+from ...._checks.references.saved_time import TimeRule, is_faster, is_slower, limit_of, saved_here
+from ...._model.evidence import Work
+from ...._model.metrics import METRICS, Tolerance
+from ...._model.observation import Observation
+from ..entry import Entry
 
 
 def _substance(work: Work | None) -> object:

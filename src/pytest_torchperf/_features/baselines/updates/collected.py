@@ -9,9 +9,9 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from ..._checks.references.saved_time import TimeRule
-from ..._model.metrics import Tolerance
-from ..._model.settings import family
+from ...._checks.references.saved_time import TimeRule
+from ...._model.metrics import Tolerance
+from ...._model.settings import family
 
 #: Gone for every environment; gone for this one, though another may still collect it; or neither.
 TestStatus = Literal["gone", "gone here", "kept"]

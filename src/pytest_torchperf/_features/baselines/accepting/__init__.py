@@ -1,0 +1,1 @@
+"""`--torchperf-accept`: known findings and waivers."""

@@ -1,0 +1,1 @@
+"""`--torchperf-update`."""
