@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from baseline_samples import counted, settings
 
 from pytest_torchperf._checks.references.counts import compare_counts
+from pytest_torchperf._model.topics import topic_of
 
 
 def compare(before, after, **arguments):
@@ -144,6 +147,22 @@ def test_what_else_changed():
         "Versions changed: timm 1.0 -> 1.1.",
         "To accept the change: ACCEPT",
     ]
+
+
+@pytest.mark.parametrize(
+    ("work", "kind", "said"),
+    [
+        ({"operators": {"bernoulli_": 0}}, "eval", "as dropout does: bernoulli_."),
+        ({"lengthening": "[., +1]"}, "eval", "grow at each step, as [., +1]"),
+        ({"grad_mode": "grad"}, "phase", "Grad mode changed"),
+        ({"grad_mode": "grad", "operators": {"bernoulli_": 0}}, "construct", None),
+    ],
+)
+def test_what_most_likely_explains_a_rise(work, kind, said):
+    before = counted({"ops": 10}, grad_mode="no_grad")
+    after = replace(counted({"ops": 30}, **{"grad_mode": "no_grad", **work}), kind=kind)
+    switches = [line for line in compare(before, after)["ops"].body if topic_of(line) == "switch"]
+    assert [said in line for line in switches] == ([True] if said else [])
 
 
 def test_only_the_new_sync_is_blamed_although_lines_moved():

@@ -46,6 +46,12 @@ def in_a_set(key):
 
 
 class Layer:
+    def __init__(self, config):
+        if config.use_cache:
+            self.key_cache = torch.zeros(config.length)
+        if config.length not in self.class_cache:
+            self.class_cache[config.length] = torch.ones(1)  # fills
+
     @classmethod
     def on_the_class(cls):
         if not hasattr(cls, "table"):
@@ -72,7 +78,7 @@ class Layer:
     "function",
     [
         *(on_a_miss, after_a_hit, in_a_handler, once, in_a_set),
-        *(Layer.on_the_class, Layer.on_the_object, Layer.options),
+        *(Layer.__init__, Layer.on_the_class, Layer.on_the_object, Layer.options),
     ],
 )
 def test_only_a_miss_is_left_out(function):

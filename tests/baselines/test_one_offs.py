@@ -190,3 +190,34 @@ def test_a_baseline_of_the_first_release_gates_what_it_has(run, pytester, update
     assert run(MARK + OLD + "WIDTH = 64").verdicts("test_b", "flops") == {"fail"}
     run(source, UPDATE)
     assert "--torchperf-update" not in pytester.runpytest(STRICT).stdout.str()
+
+
+def test_a_models_only_call_is_compared_without_the_cache_that_it_fills(run):
+    source = """
+        MASKS = {{}}
+
+        class Masked(nn.Linear):
+            def forward(self, x):
+                if x.shape not in MASKS:
+                    MASKS[x.shape] = torch.ones(x.shape).tril()
+                return super().forward(x) * MASKS[x.shape]
+
+        {}
+
+        @pytest.mark.torchperf(tolerance={{"saved_time": None}}, {})
+        def test_a():
+            Masked(8, 8)(torch.ones(2, 8))
+    """
+    warm = run(source.format("Masked(8, 8)(torch.ones(2, 8))", ""), UPDATE)
+    ops = warm.metrics("test_a", "forward")["ops"]
+    cold = run(source.format("", ""), STRICT)
+    assert (cold.outcome("test_a"), cold.metrics("test_a", "forward")["ops"]) == ("passed", ops)
+    limited = run(source.format("", "max_ops=99"))
+    assert limited.metrics("test_a", "forward")["ops"] == ops + 2
+
+
+def test_like_layers_that_are_built_one_by_one_add_up(run):
+    source = MARK + "def test_a(): [nn.Linear(256, 256, bias=False) for _ in range(LAYERS)]\n"
+    run(source + "LAYERS = 4", UPDATE)
+    message = run(source + "LAYERS = 8").message("test_a", "model_memory")
+    assert "module Linear: +1 MiB (1 MiB -> 2 MiB)" in message

@@ -85,3 +85,16 @@ def test_a_rise_names_the_tensors_that_came_along(run):
     failed = run(source.format('{"base": torch.ones(2**18)}'))
     assert failed.outcome("test_a") == "failed"
     assert "`base` is new: +1 MiB" in failed.message("test_a", "checkpoint_size")
+
+
+def test_a_rise_names_the_view_that_was_saved_whole(run):
+    source = """
+        @pytest.mark.torchperf
+        def test_a(tmp_path):
+            rows = torch.ones(1025, 256)[:1]{}
+            torch.save((0.93, 7, {{"prompt": rows}}), tmp_path / "net.pt")
+    """
+    run(source.format(".clone()"), "--torchperf-update")
+    message = run(source.format("")).message("test_a", "checkpoint_size")
+    assert "`2.prompt` is a view that drags in 1 MiB" in message
+    assert "clone()" in message

@@ -16,7 +16,7 @@ from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.timing.frames import TORCH
 from pytest_torchperf._probes.timing.hotspots import hotspots
-from pytest_torchperf._probes.timing.stacks import Profile
+from pytest_torchperf._probes.timing.stacks import Profile, Sampler
 
 LOOP = """
     class Rows(torch.utils.data.Dataset):
@@ -157,3 +157,20 @@ def test_a_close_look_sees_short_python_and_leaves_the_switch_interval_as_it_was
         gc.enable()
         sampler.stop()
     assert sys.getswitchinterval() == usual_s
+
+
+@pytest.mark.parametrize(("waited_s", "undisturbed"), [(0, 2), (9, 6)])
+def test_a_busy_machine_gets_more_steps_to_show_a_quick_one(
+    run, spend, monkeypatch, waited_s, undisturbed
+):
+    looks = []
+    monkeypatch.setattr(Sampler, "look_closely", lambda _, seconds: looks.append(seconds))
+    done = run(f"""
+        @pytest.mark.torchperf(max_time="1ms")
+        def test_a(torchperf):
+            spend({waited_s}, stalled=True)
+            for _ in torchperf.batches(range(20)):
+                spend(0.01)
+    """)
+    steady = len(done.tests["test_a"]["measurements"][0]["details"]["calls"]) - 1
+    assert sum(map(bool, looks)) == steady - undisturbed + 1

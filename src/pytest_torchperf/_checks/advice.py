@@ -10,6 +10,7 @@ from .._model.units import seconds, size
 from . import cuda
 from .mistakes.loaders import restarted_workers
 from .mistakes.notes import MISTAKES
+from .references.checkpoint_parts import CLONE, dragged
 from .serving.tokens import token_notes
 
 #: Below this, saved activations do not matter to the figures.
@@ -17,7 +18,6 @@ _NOTABLE_GRAPH_BYTES = 2**20
 #: Each of these earns a note from this much, and from this share of the whole.
 _INITIALIZING_S, _INITIALIZING_SHARE = 0.1, 0.3
 _UNUSED_BYTES, _UNUSED_SHARE = 2**20, 0.1
-_SHOWN = 3
 
 
 def _unmeasured(seen: Observation) -> Iterator[Finding]:
@@ -68,9 +68,8 @@ def _dragged_storage(seen: Observation) -> Iterator[Finding]:
     total, unused = seen.metrics.get("checkpoint_size", 0), seen.unused_bytes
     if unused > max(_UNUSED_BYTES, _UNUSED_SHARE * total):
         waste = f"{size(total)}, of which {size(unused)} is storage that nothing uses"
-        views = [f"`{name}` is a view that drags in {size(n)}" for n, name in seen.views[:_SHOWN]]
-        cure = "Fix: clone() such tensors before saving them."
-        yield finding("checkpoint_size", "note", f"checkpoint_size {waste}", *views, cure=cure)
+        views = dragged(seen.views)
+        yield finding("checkpoint_size", "note", f"checkpoint_size {waste}", *views, cure=CLONE)
 
 
 ADVICE = (

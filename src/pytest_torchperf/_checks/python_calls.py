@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._model.calls import Absence, Calls, Ranking
 from .._model.observation import Observation
 from .._model.results import OTHER_PYTHON, Change, Finding, finding
+from .._model.topics import about
 from .._model.units import count
 from .case import Case, Explanation
 
@@ -84,7 +85,7 @@ def _told(
         if line := calls.lines.get(site):
             text += f", at {line}"
             places.append(line.partition(": ")[0])
-        causes.append(text)
+        causes.append(about("own", text, site))
     return Explanation(causes, places=places)
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from types import FrameType
 
 from .._checks.references.one_offs import has_time_limit
+from .._model.metrics import METRICS
 from .._probes.first_use import is_filling
 from .._probes.instruments import Instruments
 from .._probes.operators.probe import CountProbe
@@ -19,6 +20,7 @@ from .recorder import Recorder
 _MOST_STEPS = 4
 #: Each takes room in a baseline, and a loop can make a new phase at every turn.
 _MOST_ONE_OFFS = 32
+_COUNTS = tuple(name for name, row in METRICS.items() if row.inspected)
 
 
 def _is_own_work(token: Callable[[], object] | None = None) -> bool:
@@ -92,6 +94,13 @@ class OnceCounts:
             if (probe := recorder.probe(CountProbe)) and probe.tally:
                 probe.tally.admits = lambda: _is_own_work(token)
         return counts
+
+    def began_first_call(self, recorder: Recorder) -> None:
+        """A model's first call may be its only one, and then fills no cache in some orders."""
+        probe, limited = recorder.probe(CountProbe), self._tools.settings.limits_any
+        compared = self._wanted and not limited(*_COUNTS, kind=recorder.scope.name)
+        if compared and probe and probe.tally and _is_own_work():
+            probe.tally.admits = _is_own_work
 
     def give_up(self, recorder: Recorder) -> None:
         """It is left without counts, unless a limit needs them."""

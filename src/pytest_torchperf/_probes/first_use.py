@@ -32,7 +32,8 @@ def _holders(node: ast.AST, own: set[str]) -> Iterator[str]:
             yield "an object's cache"
 
 
-def _stored(statements: Sequence[ast.stmt], own: set[str]) -> set[str]:
+def _stored(statements: Sequence[ast.stmt], own: set[str], new: str) -> set[str]:
+    """`new` names an object that is being built, whose attributes no earlier test has set."""
     found: set[str] = set()
     for node in (each for statement in statements for each in ast.walk(statement)):
         # `torch.add` has a result that is used, and `seen.add` has none.
@@ -40,6 +41,8 @@ def _stored(statements: Sequence[ast.stmt], own: set[str]) -> set[str]:
         if isinstance(called, ast.Attribute) and called.attr in _ADDING:
             found.update(_holders(called.value, own))
         elif isinstance(getattr(node, "ctx", None), ast.Store):
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == new:
+                continue
             while isinstance(node, ast.Subscript):
                 node = node.value
             found.update(_holders(node, own))
@@ -52,7 +55,7 @@ def _asked(test: ast.AST, before: Sequence[ast.stmt], own: set[str]) -> set[str]
     return {name for each in (test, *looked_up) for name in _holders(each, own)}
 
 
-def _misses(block: Sequence[ast.stmt], own: set[str]) -> Iterator[Sequence[ast.stmt]]:
+def _misses(block: Sequence[ast.stmt], own: set[str], new: str) -> Iterator[Sequence[ast.stmt]]:
     """The statements that store into the very thing whose state decides whether they run."""
     for at, node in enumerate(block):
         if isinstance(node, ast.If):
@@ -64,7 +67,7 @@ def _misses(block: Sequence[ast.stmt], own: set[str]) -> Iterator[Sequence[ast.s
             continue
         others += [hit] if isinstance(node, ast.If) else []
         others += [[*block[at + 1 :]]] if isinstance(hit[-1], ast.Return) else []
-        yield from (each for each in others if asked and asked & _stored(each, own))
+        yield from (each for each in others if asked and asked & _stored(each, own, new))
 
 
 def _source(code: CodeType) -> str:
@@ -87,12 +90,13 @@ def _find(code: CodeType) -> tuple[range, ...]:
     if any(_CACHE.search(getattr(e, "attr", None) or getattr(e, "id", "")) for e in decorators):
         return _WHOLE
     own = {*code.co_varnames, *code.co_cellvars}
+    new = code.co_varnames[0] if code.co_name == "__init__" and code.co_argcount else ""
     blocks = (getattr(node, part, ()) for node in ast.walk(function) for part in ("body", "orelse"))
     return tuple(
         range(miss[0].lineno, (miss[-1].end_lineno or 0) + 1)
         for block in blocks
         if isinstance(block, list)
-        for miss in _misses(block, own)
+        for miss in _misses(block, own, new)
     )
 
 

@@ -29,6 +29,9 @@ _ROWS = 5
 _PARTS = {"weights": "model_memory", "activations": "peak_memory"}
 #: A parent is named instead of its parts unless this few of them hold this much of its change.
 _FEW, _MOST = 3, 0.8
+#: These run no model. Their grad mode only tells which initializers made most of the operators.
+_OF_WEIGHTS = ("construct", "load", "save")
+_DROPOUT = re.compile(r"bernoulli|dropout")
 _LINE_NUMBER = re.compile(r":\d+$")
 
 #: Before and after, by name.
@@ -162,7 +165,7 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
         why, changes = risen_calls(before, after)
         return why.lines, changes
     if metric == "checkpoint_size" and direction > 0:
-        return gained(before.checkpoint, after.checkpoint, direction), []
+        return gained(before.checkpoint, after.checkpoint, direction, after.views), []
     if old and new and metric == "syncs":
         risen = risen_reads(old, new)
         said = {at: f"{at} ({count(a)} -> {count(b)})" for at, (a, b) in risen.items()}
@@ -212,11 +215,15 @@ def _only_in(work: Work, other: Work) -> list[str]:
     return sorted(only, key=lambda name: (-only[name].flops, -only[name].allocated, name))
 
 
-def _of_whole_work(old: Work, new: Work) -> tuple[list[str], list[str]]:
+def _of_whole_work(old: Work, new: Work, kind: str) -> tuple[list[str], list[str]]:
     """Changes that most likely explain a rise, and those that only came with it."""
     likely = []
-    if old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
+    runs_model = kind not in _OF_WEIGHTS
+    if runs_model and old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
         likely.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
+    if new.lengthening and new.lengthening != old.lengthening:
+        longer = f"Inputs now grow at each step, as {new.lengthening}"
+        likely.append(f"{longer}: a decoder that has lost its cache is given all tokens again.")
     if set(old.dtypes) != set(new.dtypes):
         likely.append(f"Dtypes changed: {_listed(old.dtypes)} -> {_listed(new.dtypes)}.")
     # A kernel has changed if operators that did the arithmetic are gone, and others do more of it.
@@ -227,6 +234,8 @@ def _of_whole_work(old: Work, new: Work) -> tuple[list[str], list[str]]:
         gone = [name for name in gone if name not in kernels]
     others = [about("aside", f"Operators no longer run: {_listed(gone)}.")] if gone else []
     if come := _only_in(new, old):
+        if runs_model and (masks := [name for name in come if _DROPOUT.search(name)]):
+            likely.append(f"It now draws random masks, as dropout does: {_listed(masks)}.")
         others.append(about("context", f"New operators: {_listed(come)}.", "operators"))
     return [about("switch", line) for line in likely], others
 
@@ -234,7 +243,7 @@ def _of_whole_work(old: Work, new: Work) -> tuple[list[str], list[str]]:
 def in_context(lines: list[str], before: Observation, after: Observation) -> list[str]:
     """The lines that explain a rise, amid what else has changed."""
     old, new = before.work, after.work
-    likely, others = _of_whole_work(old, new) if old and new else ([], [])
+    likely, others = _of_whole_work(old, new, after.kind) if old and new else ([], [])
     then = {**before.environment.packages, "torch": before.environment.torch}
     now = {**after.environment.packages, "torch": after.environment.torch}
     # Which packages are imported depends on the other tests, so only versions count.

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..._model.units import size
 
 #: The sum of the parts that have no row of their own.
 _REST = "*"
 _MOST_PARTS = 16
-_SHOWN = 5
+_SHOWN, _VIEWS = 5, 3
 #: A smaller share of the difference than this is not worth a line.
 SLIGHT = 0.05
 INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+CLONE = "Fix: clone() such tensors before saving them."
+#: The unused bytes of each view's storage, and its name.
+Views = Sequence[tuple[int, str]]
 
 
 def parts_of(tensors: Iterable[tuple[str, int]]) -> dict[str, int]:
@@ -35,7 +38,13 @@ def largest(parts: Mapping[str, int]) -> list[str]:
     return [f"`{name}` takes {size(held)}" for name, held in _named(parts).most_common(_SHOWN)]
 
 
-def gained(before: Mapping[str, int], after: Mapping[str, int], rise: float) -> list[str]:
+def dragged(views: Views) -> list[str]:
+    return [f"`{name}` is a view that drags in {size(held)}" for held, name in views[:_VIEWS]]
+
+
+def gained(
+    before: Mapping[str, int], after: Mapping[str, int], rise: float, views: Views = ()
+) -> list[str]:
     """What accounts for a rise. An empty `before` was stored without its parts."""
     if not before:
         lines = largest(after)
@@ -59,4 +68,6 @@ def gained(before: Mapping[str, int], after: Mapping[str, int], rise: float) -> 
     more = sum(after.values()) - sum(before.values())
     if more > rise / 2:
         return [f"Many small tensors were added or grew: +{size(more)} together."]
+    if sum(held for held, _ in views) > rise / 2:
+        return [*dragged(views), CLONE]
     return ["Most of the rise is in unused storage, or in objects other than named tensors."]

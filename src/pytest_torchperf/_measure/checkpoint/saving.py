@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,10 +22,15 @@ from ..._probes.instruments import Instruments
 from ..._probes.patching import RAISED, Patch
 from .loading import size_of, weigh
 
-_DEEPEST = 5
+_DEEPEST, _LONGEST_RECORD = 5, 16
 #: A safetensors file begins with the length of its header, in this many bytes.
 _LENGTH_BYTES = 8
 _open = io.open  # a test may mock the builtin
+
+
+def _is_series(items: Sequence[object]) -> bool:
+    """As losses, token ids or words are. Looking at each would take longer than the save."""
+    return len(items) > _LONGEST_RECORD and isinstance(items[0], (int, float, str, bytes))
 
 
 def _tensors(content: object, path: tuple[object, ...] = ()) -> dict[str, Tensor]:
@@ -36,7 +41,7 @@ def _tensors(content: object, path: tuple[object, ...] = ()) -> dict[str, Tensor
         named = itertools.chain(content.named_parameters(), content.named_buffers())
     elif isinstance(content, dict):
         named = content.items()
-    elif isinstance(content, (list, tuple)) and content and not isinstance(content[0], float):
+    elif isinstance(content, (list, tuple)) and not _is_series(content):
         named = enumerate(content)
     if len(path) >= _DEEPEST:
         return {}
@@ -45,7 +50,7 @@ def _tensors(content: object, path: tuple[object, ...] = ()) -> dict[str, Tensor
 
 def _is_checkpoint(content: object) -> bool:
     """Anything else that torch.save writes is data."""
-    parts = content[:2] if isinstance(content, (list, tuple)) else [content]
+    parts = content[:_LONGEST_RECORD] if isinstance(content, (list, tuple)) else [content]
     return any(isinstance(each, (nn.Module, Mapping)) for each in parts)
 
 

@@ -81,6 +81,8 @@ class CallFinder:
             size=values_in((args, kwargs)),
             group=group if group in shapes else "other",
         )
+        if not recorder.scope.steps:
+            self._recording.once.began_first_call(recorder)
 
     def leave(self, module: nn.Module, raised: bool) -> None:
         recorder, self._open = self._open, None

@@ -18,14 +18,17 @@ def _sum(one: Any, other: Any) -> Any:
     return (one or other) if isinstance(one, (str, bool)) or one is None else one + other
 
 
-def joined(earlier: Work, later: Work) -> Work:
-    """Tables are added up row by row, and of the other fields the first value stands."""
+def joined(earlier: Work, later: Work, *, builds: bool) -> Work:
+    """Tables are added up row by row, and of the other fields the first value stands.
+
+    `builds` says that the later stretch made the weights that it used.
+    """
     names = (each.name for each in fields(Work) if each.name != "lines")
     work = Work(**{name: _sum(getattr(earlier, name), getattr(later, name)) for name in names})
     # Each stretch that works on a model uses the same weights.
     weights = {**earlier.modules, **{n: c for n, c in later.modules.items() if c.model_memory}}
     modules = {
-        name: replace(cost, model_memory=weights.get(name, cost).model_memory)
+        name: cost if builds else replace(cost, model_memory=weights.get(name, cost).model_memory)
         for name, cost in work.modules.items()
     }
     lines: dict[tuple[str, str], Line] = {}

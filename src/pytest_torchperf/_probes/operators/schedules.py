@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal
 
 from ..._checks.references import unevenness
@@ -109,7 +109,8 @@ class _Stretches(Schedule):
         if earlier:
             kinds = fullest.kinds | {"weights": fullest.kinds.get("weights", 0) + earlier}
             fullest = Footprint(kinds, fullest.device)
-        work = replace(reduce(joined, (part.work for part in parts)), memory=fullest.kinds)
+        join = partial(joined, builds=counted.made_weights >= counted.metrics["model_memory"] > 0)
+        work = replace(reduce(join, (part.work for part in parts)), memory=fullest.kinds)
         self.counted[:] = [replace(largest, metrics=totals, work=work, footprint=fullest)]
 
 

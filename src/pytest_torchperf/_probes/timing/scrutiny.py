@@ -12,11 +12,15 @@ from ..._model.evidence import Timing
 from ..._model.observation import Evidence, Observation
 from ..environment import environment
 from ..probe import Probe, Scope, Step
+from ..system import machine_load
 
 #: A close look costs a few percent, which must not be what keeps a time over its limit.
 _MARGIN = 1.1
 #: One look outlasts the gap to the next timed step. All of a measurement's looks take this long.
 _LOOK_S, _BUDGET_S = 0.15, 3.0
+#: Past this share of waiting for a processor, each sample costs the work a turn in the queue.
+#: No step would then be quick, which is how a busy machine is told from slow code.
+_CROWDED, _STEPS_IF_CROWDED = 0.25, 6
 
 
 class Scrutiny(Probe):
@@ -25,6 +29,7 @@ class Scrutiny(Probe):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._last_s = self._looked_s = 0.0
+        self._slow_steps = 0
 
     def _outline(self) -> Observation:
         """As much of the measurement as it takes to find its saved time."""
@@ -47,11 +52,19 @@ class Scrutiny(Probe):
         saved_s = tools.errors.guard("comparing", tools.time_limit, self._outline)
         return _MARGIN * min(limit.value if limit else math.inf, saved_s or math.inf)
 
+    @functools.cached_property
+    def _patience(self) -> int:
+        """How many slow steps in a row call for a close look."""
+        start, now = self.scope.tools.began, machine_load.usage()
+        crowded = machine_load.used(start, now)[1] > _CROWDED * (now.wall_s - start.wall_s)
+        return _STEPS_IF_CROWDED if crowded and self._bound_s else 2
+
     def step(self, step: Step) -> None:
         if not step.steady or self._looked_s > _BUDGET_S:
             return
         both_s, self._last_s = min(self._last_s, step.spent.net_s), step.spent.net_s
-        if both_s and both_s > self._bound_s:
+        self._slow_steps = self._slow_steps + 1 if both_s and both_s > self._bound_s else 1
+        if self._slow_steps > 1 and self._slow_steps >= self._patience:
             self._looked_s += both_s
             self.scope.tools.sampler.look_closely(max(_LOOK_S, 2 * both_s))
 
