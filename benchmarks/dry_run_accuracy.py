@@ -60,7 +60,8 @@ def mixtral(**options):
 
 def t5():
     sizes = {"d_model": 128, "d_kv": 32, "d_ff": 256, "num_layers": 2, "num_heads": 4}
-    return hf.T5ForConditionalGeneration(hf.T5Config(WORDS, **sizes, decoder_start_token_id=0))
+    config = hf.T5Config(vocab_size=WORDS, **sizes, decoder_start_token_id=0)
+    return hf.T5ForConditionalGeneration(config)
 
 
 def whisper():

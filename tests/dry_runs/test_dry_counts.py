@@ -85,6 +85,32 @@ def test_a_failure_says_what_fills_the_memory(run):
     assert "largest size that fits is 128 " in done.message("test_sizes", "total_memory")
 
 
+def test_loops_and_generations(run):
+    done = run("""
+        pytestmark, WIDTH = pytest.mark.torchperf(dry_run=True), 2**20
+
+        def test(torchperf):
+            model = nn.Sequential(nn.Embedding(10, WIDTH), nn.Linear(WIDTH, 10, bias=False))
+
+            @torch.no_grad()
+            def extend(tokens):
+                for _ in range(3):
+                    tokens = torch.cat([tokens, model(tokens[-1:]).argmax(-1)])
+                return tokens
+
+            assert len(torchperf.generate(extend, torch.ones(4).long())) == 7
+            optimizer, calls = torch.optim.SGD(model.parameters()), []
+            for tokens in torchperf.batches(DataLoader(torch.ones(24).long(), 4)):
+                step(model, optimizer, tokens, torch.randn(4, 10))
+            torchperf.forward(lambda: calls.append(bool(tokens.all())) or model(tokens))
+            assert len(calls) == 3
+    """)
+    done.result.assert_outcomes(passed=1)
+    token = 2 * 10 * 2**20
+    assert done.metrics("test", "decode")["flops"] == token
+    assert done.metrics("test", "batches")["flops"] == 3 * 4 * token
+
+
 def test_a_gpus_choices(run):
     done = run("""
         pytestmark = pytest.mark.torchperf(dry_run="cuda", max_total_memory="1TB")

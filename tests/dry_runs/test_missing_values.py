@@ -37,6 +37,7 @@ def test_code_that_needs_a_value_fails_with_its_line(run):
         assert done.verdicts(f"test_{name}", "measured") == {"fail"}
         assert line in done.message(f"test_{name}", "measured")
         assert "pass" not in done.verdicts(f"test_{name}", "total_memory")
+        assert not done.metrics(f"test_{name}", "forward")
     assert "`dry_tests::opaque` has no fake version" in done.message("test_operator", "measured")
 
 
@@ -157,9 +158,11 @@ def test_checkpoints_give_their_shapes_and_small_integers(run, kind):
             norm = torchperf.load(nn.BatchNorm1d(2**17), NAME, assign=True)
             assert norm.num_batches_tracked == 7
             assert norm.weight.untyped_storage().device.type == "meta"
-            save(nn.Linear(2**12, 2**12).state_dict())
+            with torchperf.phase("saving"):
+                save(nn.Linear(2**12, 2**12).state_dict())
             torchperf.using(name="own").load(nn.Linear(2**12, 2**12), NAME)
     """)  # fmt: skip
     done.result.assert_outcomes(passed=2)
-    assert done.metrics("test_dry", "own")["checkpoint_size"] == pytest.approx(2**26, rel=0.001)
+    for name in ("saving", "own"):
+        assert done.metrics("test_dry", name)["checkpoint_size"] == pytest.approx(2**26, rel=0.001)
     assert "read_time" not in done.metrics("test_dry", "load")

@@ -10,13 +10,20 @@ from .._model.results import MEASURED, Finding, MeasurementResult, finding
 from .unused_limits import placed
 
 _LEFT_OUT = "It leaves out the CUDA context, kernels' workspaces and fragmentation."
+_BEFORE_THE_STEPS = ("construct", "load", "test")
+_ON_HOST = (
+    "What is built or loaded on the host counts too. To leave that out, limit one measurement, "
+    'as in {"train": ...} or {"forward": ...}.'
+)
 
 
-def _marked(found: Finding, kernels: Kernels) -> Finding:
-    if found.metric not in PREDICTED:
+def _marked(found: Finding, name: str, kernels: Kernels) -> Finding:
+    if found.metric not in PREDICTED or found.value is None:
         return found
     found = replace(found, headline=f"{found.headline} (predicted)")
     on_gpu = kernels == "cuda" and found.metric in ("total_memory", "peak_memory")
+    if on_gpu and found.verdict == "fail" and name in _BEFORE_THE_STEPS:
+        found = found.noting(_ON_HOST)
     return found.noting(_LEFT_OUT) if on_gpu else found
 
 
@@ -25,7 +32,8 @@ def as_predicted(
 ) -> list[MeasurementResult]:
     def kept(each: MeasurementResult) -> list[Finding]:
         # What was over a limit by then would be over it in the end too.
-        return [_marked(f, kernels) for f in each.findings if not refusal or f.verdict == "fail"]
+        standing = (f for f in each.findings if not refusal or f.verdict == "fail")
+        return [_marked(f, each.name, kernels) for f in standing]
 
     results = [replace(each, findings=kept(each)) for each in results]
     if refusal is None:

@@ -74,7 +74,7 @@ def _measurement(grid: _Grid, each: MeasurementResult, width: int) -> Iterator[L
     word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
     yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
     if each.details.dry_run and each.metrics:
-        held = _beside(each.metrics, lambda name: name == "total_memory")
+        held = _beside(each.metrics, lambda name: name in {"total_memory"} - grid.widths.keys())
         yield from wrapped(f"predicted by a dry run{': ' * bool(held)}{held}", width, 4)
     spare = {"throughput"} - grid.widths.keys()
     for row in each.details.sizes:

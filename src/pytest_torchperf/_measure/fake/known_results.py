@@ -28,10 +28,16 @@ def has_dimensions(answer: Answer) -> bool:
 
 def _filled(tracer: Tracer, func: Any, args: Any, kwargs: Any, value: float) -> Any:
     answer = Question(func, args, kwargs).answer
-    if answer.floats or not isinstance(answer.out, Placed) or not tracer.has_room(0, answer.others):
+    if (
+        answer.floats
+        or not isinstance(answer.out, Placed)
+        or not tracer.real.has_room(0, answer.others)
+    ):
         return UNKNOWN
     shape, stride, _, dtype, device = answer.out.layout
-    return tracer.own(torch.empty_strided(shape, stride, dtype=dtype, device=device).fill_(value))
+    return tracer.real.own(
+        torch.empty_strided(shape, stride, dtype=dtype, device=device).fill_(value)
+    )
 
 
 def _constant(value: Callable[[Any], float | None]) -> _Rule:
@@ -95,7 +101,7 @@ def _collective(tracer: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
     given = mapped(args, Tensor, emptied)
     if describe(func).name == "c10d::alltoall_base_":
         given = (*given[:3], [], [], *given[5:])
-    tracer.spoil(tensors(args[0]))
+    tracer.real.spoil(tensors(args[0]))
     return mapped(func(*given, **kwargs), Tensor, lambda each: originals.get(id(each), each))
 
 

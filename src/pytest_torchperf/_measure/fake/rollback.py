@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import operator
 import random
 import sys
 import types
@@ -105,6 +106,7 @@ class Journal:
         self._always: list[Undo] = []
         self._undo: dict[int, list[Undo]] = {}
         self._seen: dict[int, object] = {}
+        self._held: dict[int, list[object]] = {}
         self._current: list[Undo] = []
         self._generators = SavedState(())
         self.add(roots)
@@ -120,6 +122,8 @@ class Journal:
             depth = _DEPTH if issubclass(type(value), _TRAINING) else depth
             with contextlib.suppress(Exception):  # the user's objects may refuse anything
                 following = list(self._note(value))
+                if self._current:
+                    self._held[id(value)] = _contents(value)
                 if depth and len(following) <= _MOST_ITEMS:
                     queue.extend((each, depth - 1) for each in following)
 
@@ -161,9 +165,10 @@ class Journal:
     def restore_where(self, is_spoiled: Callable[[list[object], set[int]], bool]) -> None:
         """Only tensors, and the objects whose new contents `is_spoiled` finds fault with."""
         older, spoiled = set(self._seen), set[int]()
-        for key, value in self._seen.items():
-            if self._undo[key] and is_spoiled(_contents(value), older):
-                spoiled.add(key)
+        for key, then in self._held.items():
+            now = _contents(self._seen[key])
+            if len(now) != len(then) or not all(map(operator.is_, now, then)):
+                spoiled.update([key] if is_spoiled(now, older) else ())
         for value in self._seen.values():
             # A length beside a cached buffer has to go back with it.
             if issubclass(type(value), nn.Module):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 #: The innermost is last. They serve every thread, since libraries load weights in several.
 TRACERS: list[Tracer] = []
 DEVICE = torch.ops.prim.device.default
-_META = torch.device("meta")
+CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
 @functools.cache
@@ -115,4 +115,4 @@ def is_fake(value: object) -> bool:
 
 def lacks_values(tensor: Tensor) -> bool:
     """It is fake, or a real tensor that fake values were meant to be written to."""
-    return is_fake(tensor) or any(tracer.has_spoiled(tensor) for tracer in TRACERS)
+    return is_fake(tensor) or any(tracer.real.is_spoiled(tensor) for tracer in TRACERS)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +18,9 @@ from ..._model.dry_runs import Refusal
 from ..._probes import dynamo
 from ..._probes.operators import keys, stack
 from ..._probes.operators.calls import Operator, decomposes, describe, is_dense, tensors
-from ..._probes.operators.storages import storage_of
 from ..._probes.torch_private import dispatcher, fake, modes
 from . import known_results
+from .real_tensors import RealTensors
 from .rebinding import rebinding
 from .shapes import Question, has_fractions
 from .tensors import DEVICE, TRACERS, DryTensor, is_fake
@@ -36,11 +35,6 @@ from .values import (
 
 if TYPE_CHECKING:
     from .rollback import Journal
-
-#: Results up to these sizes may be real: floats, and integers or booleans.
-_SMALL_FLOATS, _SMALL_OTHERS = 2**18, 2**20
-#: Larger integer and boolean tensors are real while together they take no more than this.
-_BUDGET = 2**27
 
 
 @functools.cache
@@ -73,10 +67,7 @@ class Tracer:
         #: Values that were read and given a stand-in; operators ran after that; backward ran.
         self.guesses, self.went_on, self.trained = 0, False, False
         self.guards_reads = self.communicates = False
-        #: Real storages: those made here, the large ones of them, and those that missed a write.
-        self._made, self._large, self._spoiled = (weakref.WeakSet[Any]() for _ in range(3))
-        #: The bytes that older storages held before they were written to.
-        self._overwritten = weakref.WeakKeyDictionary[Any, Any]()
+        self.real = RealTensors()
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -88,7 +79,7 @@ class Tracer:
             undo.enter_context(rebinding())
             # An enclosing autocast would hand its fake casts of the weights to the next real call.
             undo.callback(torch.clear_autocast_cache)
-            undo.callback(self._put_back)
+            undo.callback(self.real.put_back)
             TRACERS.append(self)
             undo.callback(TRACERS.remove, self)
             modes.push(self.mode)
@@ -112,41 +103,11 @@ class Tracer:
         if nn.parameter.is_lazy(tensor):
             if self._journal.knows(tensor):
                 raise Untraceable("it would fill a shared model's lazy modules with fake weights")
-        elif storage_of(tensor) not in self._made:
+        elif not self.real.is_own(tensor):
             self._journal.note_tensor(tensor)
-
-    def _put_back(self) -> None:
-        with fake.no_modes():
-            for storage, saved in list(self._overwritten.items()):
-                if storage.nbytes() == saved.nbytes():
-                    storage.copy_(saved)
-
-    def has_spoiled(self, tensor: Tensor) -> bool:
-        return bool(self._spoiled) and storage_of(tensor) in self._spoiled
 
     def guessed(self) -> None:
         self.guesses += 1
-
-    def _is_known(self, tensor: Tensor) -> bool:
-        if is_fake(tensor) or self.has_spoiled(tensor):
-            return False
-        return not (
-            tensor.requires_grad
-            or (isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
-        )
-
-    def has_room(self, floats: int, others: int) -> bool:
-        if floats > _SMALL_FLOATS or others <= _SMALL_OTHERS:
-            return floats <= _SMALL_FLOATS
-        return others + sum(each.nbytes() for each in self._large) <= _BUDGET
-
-    def own(self, out: Any) -> Any:
-        """Notes real results as made here."""
-        for storage in _storages(tensors(out)):
-            self._made.add(storage)
-            if storage.nbytes() > _SMALL_OTHERS:
-                self._large.add(storage)
-        return out
 
     def _in_mode(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -176,7 +137,7 @@ class Tracer:
                 )
         if operator.name.startswith("lift_fresh"):
             self.real_bytes += args[0].nbytes
-            return self.own(func(*args))
+            return self.real.own(func(*args))
         for tensor in inputs:
             if tensor.requires_grad and not is_fake(tensor) and tensor.is_leaf:
                 self.on_weight(tensor)
@@ -211,22 +172,19 @@ class Tracer:
         if "c10d" in operator.name and not self.communicates:
             raise Untraceable("it communicates with other ranks")
         if _reads(func):
-            readable = not has_fakes and not any(map(self.has_spoiled, inputs))
+            readable = not has_fakes and not any(map(self.real.is_spoiled, inputs))
             return func(*args, **kwargs) if readable else self._read(operator.name, args[0])
         written = tensors([args[n] if n < len(args) else kwargs.get(k) for n, k in _written(func)])
         if not has_fakes and self._can_run(func, args, kwargs, inputs, written):
-            return self._run(func, args, kwargs, written)
+            return self.real.run(func, args, kwargs, written)
         if not has_fakes and is_importing():  # a module's constants outlive the trace
             return func(*args, **kwargs)
         self._before()
         if (out := known_results.of(self, func, args, kwargs)) is not known_results.UNKNOWN:
             return out
         out = Question(func, args, kwargs).faked()
-        self.spoil(written)
+        self.real.spoil(written)
         return out
-
-    def spoil(self, written: list[Tensor]) -> None:
-        self._spoiled.update(each.untyped_storage() for each in written if not is_fake(each))
 
     def _can_run(
         self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor], written: list[Tensor]
@@ -234,13 +192,12 @@ class Tracer:
         operator, device = describe(func), kwargs.get("device")
         if (device.type == "meta") if device else any(each.is_meta for each in inputs):
             return True
-        if not all(map(self._is_known, inputs)):
+        if not all(map(self.real.is_known, inputs)):
             return False
         if not all(map(is_dense, inputs)) or "c10d" in operator.name:
             return True
         if written:
-            older = (each for each in written if each.untyped_storage() not in self._made)
-            return all(each.untyped_storage().nbytes() <= _SMALL_OTHERS for each in older)
+            return all(map(self.real.may_write, written))
         try:
             answer = Question(func, args, kwargs).answer
         except Exception:
@@ -251,16 +208,7 @@ class Tracer:
             is_blank = not inputs or operator.name.endswith("_like") or "new_" in operator.name
             if is_blank and known_results.has_dimensions(answer):
                 return False
-        return self.has_room(answer.floats, answer.others)
-
-    def _run(self, func: Any, args: Any, kwargs: Any, written: list[Tensor]) -> Any:
-        for storage in _storages(written):
-            is_older = storage not in self._made and storage.device.type != "meta"
-            if is_older and storage not in self._overwritten:
-                with fake.no_modes():
-                    self._overwritten[storage] = storage.clone()  # type: ignore[no-untyped-call]
-        out = func(*args, **kwargs)
-        return out if written else self.own(out)
+        return self.real.has_room(answer.floats, answer.others)
 
     def _read(self, name: str, tensor: Tensor) -> float:
         __tracebackhide__ = True
@@ -270,10 +218,6 @@ class Tracer:
             raise Untraceable(READS)
         self.guessed()
         return STAND_IN if has_fractions(tensor.dtype) else int(STAND_IN)
-
-
-def _storages(given: list[Tensor]) -> list[torch.UntypedStorage]:
-    return [each for each in map(storage_of, given) if each is not None]
 
 
 def _reads(func: Any) -> bool:

@@ -64,6 +64,9 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     footprint = tally.footprint(names, unit)
     tally.storages.close()
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
+    by_values: object = work.decisions or (tally.random and work.syncs)
+    if tools.settings.dry_run:  # no value that it can read comes from the weights
+        by_values = work.decisions and tally.random
     return Counted(
         metrics=tally.metrics(steps) | held,
         work=replace(work, memory=footprint.kinds),
@@ -77,7 +80,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
         activations=census.of_activations(values, names) if values else None,
         skipped=tally.skipped,
         drew_lots=drew_lots,
-        steered=bool(work.decisions or drew_lots or (tally.random and work.syncs)),
+        steered=bool(drew_lots or by_values),
         exposed=bool(work.decisions or work.syncs) or python_generators() != tools.generators,
     )
 
