@@ -165,6 +165,15 @@ def test_what_most_likely_explains_a_rise(work, kind, said):
     assert [said in line for line in switches] == ([True] if said else [])
 
 
+def test_a_decoder_that_gained_a_cache_is_not_said_to_have_lost_it():
+    before = counted({"ops": 10}, lengthening="[., +1] [., +1]")
+    after = counted({"ops": 30}, lengthening="[., .] [., +1]")
+    assert "cache" not in compare(before, after)["ops"].message
+    assert (
+        "cache" in compare(counted({"ops": 5}, lengthening="[., .] [., +1]"), before)["ops"].message
+    )
+
+
 def test_only_the_new_sync_is_blamed_although_lines_moved():
     before = counted({"syncs": 1}, syncs={"a.py:3: log(loss.item())": 1})
     after = counted({"syncs": 5}, syncs={"a.py:9: log(loss.item())": 1, "a.py:4: n.item()": 4})

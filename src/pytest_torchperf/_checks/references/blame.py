@@ -221,7 +221,7 @@ def _of_whole_work(old: Work, new: Work, kind: str) -> tuple[list[str], list[str
     runs_model = kind not in _OF_WEIGHTS
     if runs_model and old.grad_mode and new.grad_mode and old.grad_mode != new.grad_mode:
         likely.append(f"Grad mode changed: {old.grad_mode} -> {new.grad_mode}.")
-    if new.lengthening and new.lengthening != old.lengthening:
+    if new.lengthening.count("+") > old.lengthening.count("+"):
         longer = f"Inputs now grow at each step, as {new.lengthening}"
         likely.append(f"{longer}: a decoder that has lost its cache is given all tokens again.")
     if set(old.dtypes) != set(new.dtypes):
