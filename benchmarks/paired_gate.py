@@ -54,6 +54,8 @@ class Project:
             text = TEST.format(fixture=fixture, call=fixture + method)
             (root / f"test_{fixture}.py").write_text(text)
         (root / "pytest.ini").write_text(f"[pytest]\ntorchperf_tolerance = time={tolerance}%\n")
+        (root / "README.md").write_text("Ten small models.\n")
+        (root / ".gitignore").write_text("junit.xml\ntimes.json\n")
         self.slow({})
         git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
         for command in ("init -q", "add .", "commit -qm base"):

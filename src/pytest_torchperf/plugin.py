@@ -48,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "with --torchperf-against, waive this change's slowdowns",
     )
     add("--torchperf-against", metavar="REF", help="time the working tree against a git ref")
+    add("--torchperf-python", metavar="PATH", help="the interpreter that runs the ref's side")
     add(
         "--torchperf-mode",
         choices=("gate", "warn", "off"),

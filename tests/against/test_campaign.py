@@ -41,7 +41,8 @@ def compare(tmp_path):
         with contextlib.closing(Scratch()) as scratch:
             starter = Starter(scratch, tmp_path, os.environ)
             campaign = Campaign("main", lambda *_: launches, starter, print, budget_s)
-            outcomes = campaign.run(entries, ())
+            campaign.run(entries)
+        outcomes = {entry.key: campaign.outcome(entry) for entry in entries}
         return outcomes, [line.split() for line in journal.read_text().splitlines()]
 
     return compare
@@ -107,7 +108,7 @@ def test_a_side_that_is_lost_after_a_good_pair_is_remembered(fate):
     entry = ComparedTest("test", "file", TestComparison(Settings()))
     entry.case.add(PairRun({}, ({}, {})))
     entry.trouble = Outcome(verdict="inconclusive", reason=f"it {fate}", **{fate: True})
-    outcome = Campaign("main", None, None, print).run([entry], ())["test"]
+    outcome = Campaign("main", None, None, print).outcome(entry)
     assert (outcome.died, outcome.hung) == (fate == "died", fate == "hung")
     assert (outcome.reason == "it hung") == outcome.hung
 

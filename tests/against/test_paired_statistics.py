@@ -204,3 +204,12 @@ def test_sharing_the_spread_saves_pairs():
     runs = [pooled_run(chance, [0.017] * 10, 0.058) for _ in range(30)]
     assert all(verdicts == ["fail"] * 10 for verdicts, _ in runs)
     assert sum(pairs for _, pairs in runs) / 30 < 5
+
+
+def test_ten_tests_share_their_spread_from_the_second_pair_on():
+    two = [Reading(-0.01), Reading(0.01)]
+    assert deciding.common_spread([two] * 9) is None
+    common = deciding.common_spread([two] * 10)
+    assert common == pytest.approx(0.01 * math.sqrt(2))
+    assert decide(two, THREE_PERCENT, 0.001).verdict == "inconclusive"
+    assert decide(two, THREE_PERCENT, 0.001, common).verdict == "pass"

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -37,6 +37,14 @@ _OVERRIDES: dict[str, Any] = {
 }
 
 
+class Interpreter(NamedTuple):
+    """Another one than this process's."""
+
+    executable: str
+    #: Of its packages, by normalized name.
+    versions: Mapping[str, str]
+
+
 def key_of(item: pytest.Item) -> str:
     """Names a test in any process. A node id would depend on the root folder and on xdist."""
     inner = [node.name for node in item.listchain() if node.path == item.path]
@@ -57,6 +65,7 @@ def launch(
     environment: Mapping[str, str],
     options: Mapping[str, Any],
     move: Callable[[str], str] = str,
+    python: Interpreter | None = None,
 ) -> Launch:
     """A child that collects `files`. `move` maps the working tree's paths to its own."""
     started_in = str(config.invocation_params.dir)
@@ -64,12 +73,15 @@ def launch(
     added = [f"--rootdir={move(str(config.rootpath))}", "--capture=fd"]
     if role == "paired":  # a warm parent has imported the plugins
         added.append("-Wignore::pytest.PytestAssertRewriteWarning")
-    if hasattr(config.option, "no_cov"):  # coverage starts before options can be changed
+    # Coverage starts before options can be changed.
+    if hasattr(config.option, "no_cov") and (not python or "pytest-cov" in python.versions):
         added.append("--no-cov")
     end = arguments.index("--") if "--" in arguments else len(arguments)
     arguments[end:end] = added
     options = {**_OVERRIDES, "basetemp": str(folder / "tmp"), **options}
-    path = [move(os.path.join(started_in, entry) if entry else started_in) for entry in sys.path]
+    entries = (os.path.join(started_in, entry) if entry else started_in for entry in sys.path)
+    # Another interpreter has its own libraries, and takes only the project's folders from here.
+    path = [move(entry) for entry in entries if not python or move(entry) != entry]
     orders = Orders(role, arguments, {move(file): file for file in files}, options, path)
     file = folder / "orders.json"
     file.write_text(json.dumps(orders), encoding="utf-8")
@@ -82,6 +94,9 @@ def launch(
         elif os.path.exists(moved := move(value)):  # such as PWD, or a configuration file
             variables[key] = moved
     command = [*MAIN, str(file)]
+    if python:  # the programs that a test starts are that environment's too
+        command[0], programs = python.executable, os.path.dirname(python.executable)
+        variables["PATH"] = os.pathsep.join(filter(None, (programs, variables.get("PATH"))))
     working = Path(move(started_in))
     working.mkdir(parents=True, exist_ok=True)
     return Launch(command, working, variables)

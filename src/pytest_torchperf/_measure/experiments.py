@@ -26,7 +26,9 @@ from .recorder import Recorder
 _PAIRS = (3, 15)
 _BUDGET_S = 1.0
 _PROFILED_CALLS = 6
-_SAMPLED_CALLS, _SAMPLED_S = 2000, 0.4
+#: Sampling goes on until it has so many stacks, or one of the other two is spent.
+_STACKS, _SAMPLED_CALLS, _SAMPLED_S = 130, 2000, 0.4
+_SAMPLING_INTERVAL_S = 0.0004
 
 
 @contextlib.contextmanager
@@ -137,12 +139,15 @@ def sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[],
         caller.call()
 
     profile.part, profile.seconds["steady"], started = "steady", {}, Clock.now()
-    sampler.look_closely(math.inf)
+    profile.weights = 0.0, 0.0
+    sampler.look_closely(math.inf, _SAMPLING_INTERVAL_S)
     try:
         for _ in range(_SAMPLED_CALLS):
             yield call
-            if Clock.now() - started > _SAMPLED_S:
+            if profile.worth >= _STACKS or Clock.now() - started > _SAMPLED_S:
                 break
     finally:
         profile.part = None
         sampler.look_closely(0)
+        if profile.worth:
+            profile.grain_s = profile.weights[0] / profile.worth

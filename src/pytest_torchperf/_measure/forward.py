@@ -34,6 +34,7 @@ SLOW_CALL_S = 1.0
 SLOW_SAMPLES = 3
 #: A round of timing takes the shorter of these, or the longer while its median is unsure.
 _ROUND_S = (0.15, 0.3)
+_HURRIED_S = 0.04
 _ROUND_CALLS = 2000
 _SURE = 0.01
 _EXTRA_ROUNDS = 2
@@ -74,7 +75,8 @@ class Forward:
 
     def goes_on(self, steady: Steady, done: int, elapsed_s: float) -> bool:
         """Whether a round that has made `done` calls makes another."""
-        if elapsed_s > _ROUND_S[0] and steady.count > self._check_at:
+        least_s = _HURRIED_S if self._scope.plan.hurried else _ROUND_S[0]
+        if elapsed_s > least_s and steady.count > self._check_at:
             self._sure, self._check_at = steady.uncertainty() < _SURE, int(steady.count * 1.2)
         slow = not steady.count or steady.fastest_s >= SLOW_CALL_S
         if done >= SLOW_SAMPLES and elapsed_s / done >= SLOW_CALL_S and slow:

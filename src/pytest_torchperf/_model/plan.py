@@ -38,3 +38,5 @@ class Plan:
     #: `forward` ends after one round of timing, or after that and a few calls that time modules.
     brief: bool = False
     profiled: bool = False
+    #: No verdict rests on its times, so a round ends as soon as their median is sure.
+    hurried: bool = False

@@ -169,6 +169,9 @@ class Standing:
     status: RefStatus
     #: Why it was not compared; or, if it was renamed, its file at the ref.
     detail: str = ""
+    #: The ref's own interpreter, if it had one, and what differs, as "torch 2.12.0 -> 2.13.0".
+    python: str = ""
+    versions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,12 @@ _SWAP_CHANCE = 0.1
 #: error, as a share of the tolerance or of a much larger change, and settles for less over time.
 _PRECISION = 0.3
 _PRECISION_OF_CHANGE = 0.05
-#: Both sides' calls of one measurement in one pair: as a rule, and at most.
-_SAMPLING_S = 0.3
+#: Both sides' calls of one measurement take about as long as another pair would need to get
+#: there, within these bounds. However noisy they are, they stop at the last.
+_SAMPLING_S = (0.12, 0.3)
 _MOST_SAMPLING_S = 1.5
 #: Fewer rounds than this cannot show how precise they are.
-_TRUSTED_ROUNDS = 16
+_TRUSTED_ROUNDS = 10
 #: A block of a side that has no partner for it.
 _SOLO_CALLS = 8
 
@@ -72,6 +73,8 @@ class Side:
 class _Sampling:
     """One measurement, in both sides."""
 
+    #: What the pair had cost when this measurement began.
+    setup_s: float
     rounds: list[Round] = field(default_factory=list)
     calls: int = 0
     call_s: float | None = None
@@ -106,7 +109,8 @@ class _Sampling:
         elif len(self.rounds) >= _TRUSTED_ROUNDS and len(self.rounds) % 2 == 0:
             reading = read_rounds(self.rounds)
             goal = max(wanted * _PRECISION, abs(reading.change) * _PRECISION_OF_CHANGE)
-            self.enough = reading.error <= goal * max(0.5, self.spent_s / _SAMPLING_S)
+            usual_s = min(max(self.setup_s, _SAMPLING_S[0]), _SAMPLING_S[1])
+            self.enough = reading.error <= goal * max(0.5, self.spent_s / usual_s)
 
 
 def _behind(sides: list[Side], shared: str | None) -> Side:
@@ -118,8 +122,13 @@ def _behind(sides: list[Side], shared: str | None) -> Side:
     return (longer_loop or own or waiting[::-1])[0]
 
 
-def run_test(sides: list[Side], case: TestComparison, order: Run, chance: random.Random) -> PairRun:
-    """`order` starts the test. The reference is the first side."""
+def run_test(
+    sides: list[Side], case: TestComparison, order: Run, chance: random.Random, start_s: float
+) -> PairRun:
+    """`order` starts the test. The reference is the first side.
+
+    `start_s` is this test's share of the time that the processes took to start.
+    """
     # The first time, the working tree leads: its pace shows how long the reference may take.
     for side in chance.sample(sides, 2) if case.runs else sides[::-1]:
         side.advance(order)
@@ -130,7 +139,9 @@ def run_test(sides: list[Side], case: TestComparison, order: Run, chance: random
         if name is None or name != sides[1].at:
             _behind(sides, shared).advance(Block(_SOLO_CALLS, enough=True))
             continue
-        shared, sampling = name, samplings.setdefault(name, _Sampling())
+        if name not in samplings:
+            samplings[name] = _Sampling(start_s + sum(side.active_s for side in sides))
+        shared, sampling = name, samplings[name]
         cut = needed is not None and all(
             each in samplings and samplings[each].enough for each in needed
         )

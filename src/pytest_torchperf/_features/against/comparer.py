@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ..._children.launching import key_of, launch
+from ..._children.launching import Interpreter, key_of, launch
 from ..._children.orders import REDIRECT, SURVEY
 from ..._children.process import Launch
 from ..._children.scratch import Scratch
@@ -20,13 +20,18 @@ from ..._session.configuration import against_budget, timeout_of
 from ..._session.gate import GATE
 from .checkouts.checkout import Checkout, check_out
 from .checkouts.new_tests import changed_tests, renames, with_tests
+from .environments.interpreter import OtherEnvironment
+from .environments.operators import trace_slower
 from .pairs import Campaign, ComparedTest
 from .redirect import Redirect
 from .starting import Starter
 from .unchanged.survey import Survey, surely_reaches
 from .verdicts.comparison import TestComparison
 from .verdicts.outcome import Outcome, unchanged
+from .verdicts.upgrade import Upgrade
 
+#: Where the ref's side runs, if not in this process's environment.
+OTHER_ENVIRONMENT = pytest.StashKey[OtherEnvironment]()
 #: Added to a test's timeout, since a side pays for imports that earlier tests pay for here.
 _IMPORTS_S = 10.0
 #: The sides only measure. A test that is newly marked has to be measured at the ref as well.
@@ -76,6 +81,9 @@ class Comparer:
         }
         self.scratch = Scratch()
         self.starter = Starter(self.scratch, config.invocation_params.dir, self._environment)
+        self._other = config.stash.get(OTHER_ENVIRONMENT, None)
+        if self._other:  # each would need a parent of its own, whose luck no pair could cancel
+            self.starter.give_up()
 
     def close(self) -> None:
         with contextlib.closing(self.scratch):
@@ -94,7 +102,7 @@ class Comparer:
         self.exclude(theirs)
         self._progress.open()
         try:
-            same = set() if ours else self._unchanged(items, entries, theirs)
+            same = set() if ours or self._other else self._unchanged(items, entries, theirs)
             timed = [entry for key, entry in entries.items() if key not in same]
             outcomes, pairs = self._time(timed, theirs, ours, once=once)
         finally:
@@ -145,22 +153,50 @@ class Comparer:
             entry.borrowed = entry.file in absent and files[entry.file] not in former
         hybrid = cache(lambda: with_tests(check_out(ref, self.scratch.folder()), tests))
 
-        def launches(files: Sequence[str], borrowed: bool) -> list[Launch]:
-            first = self.side(files, hybrid()) if borrowed else self.side(files, theirs, former)
-            return [first, self.side(files, ours)]
+        def launches(files: Sequence[str], borrowed: bool, *, here: bool = False) -> list[Launch]:
+            first = (hybrid(), None) if borrowed else (theirs, former)
+            return [self.side(files, *first, here=here), self.side(files, ours)]
 
-        say = self._progress.status
+        say, other, outcomes = self._progress.status, self._other, {}
         campaign = Campaign(
             ref.name, launches, self.starter, say, 0 if once else against_budget(config)
         )
-        outcomes = campaign.run(entries, theirs.unseen())
+        campaign.run(entries)
+        unseen = theirs.unseen(own_packages=other is not None)
+        if other:
+            self._explain_upgrade(entries, theirs, other.differences, launches)
         for entry in entries:
-            outcome, was = outcomes[entry.key], former.get(files[entry.file])
+            outcome, was = campaign.outcome(entry, unseen), former.get(files[entry.file])
             status = _status(entry, outcome, renamed=was is not None)
             reason = outcome.reason.partition("\n")[0] if not outcome.measurements else ""
             standing = Standing(ref.name, ref.commit, status, reason or was or "")
+            if other:
+                python = other.interpreter.executable
+                standing = replace(standing, python=python, versions=other.differences)
             outcomes[entry.key] = replace(outcome, standing=standing)
         return outcomes, campaign.pairs
+
+    def _explain_upgrade(
+        self,
+        entries: Sequence[ComparedTest],
+        theirs: Checkout,
+        versions: Sequence[str],
+        launches: Callable[..., list[Launch]],
+    ) -> None:
+        """One more pair tells the code's counts from the packages', and one times the operators."""
+        name, say = theirs.reference.name, self._progress.status
+        controls = {}
+        if versions and set(theirs.changed).difference(theirs.unseen()):
+            for entry in (each for each in entries if each.case.runs and not each.trouble):
+                controls[entry.key] = replace(entry, case=TestComparison(entry.case.settings))
+        here = Campaign(
+            f"{name} in this environment", partial(launches, here=True), self.starter, say, 0
+        )
+        here.run(list(controls.values()))
+        for entry in entries:
+            runs = controls[entry.key].case.runs if entry.key in controls else []
+            entry.case.upgrade = Upgrade(versions, runs[0].snapshots[0] if runs else {})
+        trace_slower(entries, launches, self.starter, self.scratch)
 
     def changed_tests(self, checkout: Checkout, files: Iterable[str]) -> list[str]:
         """What a checkout needs of the working tree to run these test files as they are today."""
@@ -174,8 +210,10 @@ class Comparer:
         files: Sequence[str],
         checkout: Checkout | None,
         former: Mapping[str, str] | None = None,
+        *,
+        here: bool = False,
     ) -> Launch:
-        """With no checkout, it is the working tree's."""
+        """With no checkout, it is the working tree's. `here` keeps it in this environment."""
         if checkout is None:
             return self._launch(files)
         tree, redirect = checkout.reference.tree, Redirect(*_described(checkout))
@@ -184,6 +222,7 @@ class Comparer:
             files,
             lambda path: redirect.moved(renamed.get(path, path)) or path,
             {REDIRECT: _described(checkout)},
+            self._other.interpreter if self._other and not here else None,
         )
 
     def _launch(
@@ -191,11 +230,14 @@ class Comparer:
         files: Sequence[str],
         move: Callable[[str], str] = str,
         notes: Mapping[str, object] | None = None,
+        python: Interpreter | None = None,
     ) -> Launch:
         """Each of `notes` is written to a file, which the variable of that name leads to."""
         folder, variables = self.scratch.folder(), {}
         for name, content in (notes or {}).items():
             variables[name] = str(folder / name)
             (folder / name).write_text(json.dumps(content), encoding="utf-8")
-        own = launch(self._config, folder, files, "paired", self._environment, _SIDE_OPTIONS, move)
+        own = launch(
+            self._config, folder, files, "paired", self._environment, _SIDE_OPTIONS, move, python
+        )
         return replace(own, environment={**own.environment, **variables})

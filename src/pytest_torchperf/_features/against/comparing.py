@@ -24,7 +24,8 @@ from ..._session.configuration import against_budget, runs_nothing
 from ..._session.gate import GATE
 from .checkouts.checkout import check_out
 from .checkouts.git import GitError, GitRef, resolve
-from .comparer import Comparer
+from .comparer import OTHER_ENVIRONMENT, Comparer
+from .environments.interpreter import InterpreterError, examine
 from .plugin import adopt
 from .summary import summary
 from .verdicts.outcome import refused
@@ -56,6 +57,14 @@ class Against:
         handed = getattr(config, "workerinput", {}).get(_HANDOVER)
         if handed is not None and os.path.isdir(handed["meeting"]):
             self._meeting, self._environment = Path(handed["meeting"]), handed["environment"]
+        if (python := config.getoption("torchperf_python")) is not None:
+            try:
+                other = examine(python, config.invocation_params.dir, self._environment)
+            except InterpreterError as error:
+                raise pytest.UsageError(
+                    f"torchperf: --torchperf-python={python}: {error}"
+                ) from None
+            config.stash[OTHER_ENVIRONMENT] = other
         #: The comparer's folder and processes.
         self._held = contextlib.ExitStack()
         config.add_cleanup(self._held.close)
@@ -118,7 +127,8 @@ class Against:
             failed = encode(refused(reason))
             return {"outcomes": dict.fromkeys(map(key_of, items), failed), "summary": [reason]}
         outcomes = {item.nodeid: compared.outcomes[key_of(item)] for item in items}
-        lines = summary(outcomes, checkout, compared.pairs, monotonic() - started)
+        other = self._config.stash.get(OTHER_ENVIRONMENT, None)
+        lines = summary(outcomes, checkout, other, compared.pairs, monotonic() - started)
         return {"outcomes": encode(compared.outcomes), "summary": lines}
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

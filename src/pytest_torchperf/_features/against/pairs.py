@@ -13,7 +13,7 @@ from time import monotonic
 
 from ..._children.messages import Collected, Run
 from ..._children.process import Child, Launch, LostError, Patience
-from ..._model.units import seconds
+from ..._model.units import plural, seconds
 from ..._probes.system.machine_load import usable_cores
 from .alternate import Side, run_test
 from .starting import Starter
@@ -101,19 +101,23 @@ class Campaign:
         #: The longest that a side has needed for a test. Any other may come to pay for the
         #: shared fixtures and imports that it paid for.
         self._longest_s = 0.0
+        #: What the latest pair took to start, for each of its tests.
+        self._start_s = 0.0
+        #: Why no more pairs were added.
+        self._stop = ""
 
-    def run(self, entries: Sequence[ComparedTest], unseen: Sequence[str]) -> dict[str, Outcome]:
+    def run(self, entries: Sequence[ComparedTest]) -> None:
         started, budget_s = monotonic(), None
-        stop = f"{MOST_PAIRS} pairs could not tell it from the tolerance"
+        self._stop = f"{MOST_PAIRS} pairs could not tell it from the tolerance"
         while self.pairs < MOST_PAIRS and (waiting := [each for each in entries if each.open]):
             limit_s = math.inf if budget_s is None else budget_s * _stretch(waiting)
             if self.pairs and self._budget_s is not None:
                 limit_s = self._budget_s
             if monotonic() - started > limit_s:
-                stop = f"torchperf_against_budget ({seconds(limit_s)}) ran out"
+                self._stop = f"torchperf_against_budget ({seconds(limit_s)}) ran out"
                 break
             self.pairs += 1
-            left = f"{len(waiting)} of {len(entries)} tests open"
+            left = f"{len(waiting)} of {plural(len(entries), 'test')} open"
             self._say(f"against {self._reference}: pair {self.pairs}, {left}")
             self._first ^= 1
             self._starter.begin_round(spare_processor=usable_cores() > self._threads)
@@ -125,7 +129,6 @@ class Campaign:
             if budget_s is None:
                 budget_s = BUDGET_S + _BUDGET_PAIRS * (monotonic() - started)
         _look(entries, last=True)
-        return {entry.key: self._outcome(entry, stop, unseen) for entry in entries}
 
     def _round(self, entries: list[ComparedTest]) -> None:
         shared = [each for each in entries if not each.case.settings.isolate]
@@ -133,8 +136,8 @@ class Campaign:
             while group:
                 group = self._pair(group)
 
-    def _outcome(self, entry: ComparedTest, stop: str, unseen: Sequence[str]) -> Outcome:
-        trouble = entry.trouble or Outcome(reason=stop)
+    def outcome(self, entry: ComparedTest, unseen: Sequence[str] = ()) -> Outcome:
+        trouble = entry.trouble or Outcome(reason=self._stop)
         if entry.borrowed and entry.lost_at_ref:
             trouble = replace(trouble, reason=f"given today's tests, {trouble.reason}")
         if not entry.case.runs or trouble.verdict == "fail":
@@ -168,6 +171,7 @@ class Campaign:
 
     def _visit(self, children: list[Child], group: list[ComparedTest]) -> list[ComparedTest] | None:
         """None: these forks are not as fresh processes would be, and ran nothing."""
+        started = monotonic()
         try:
             sides = self._collected(children)
         except LostError as lost:
@@ -176,6 +180,7 @@ class Campaign:
             return []
         if children[0].forked and not self._starter.is_faithful(sides):
             return None
+        self._start_s = (monotonic() - started) / len(group)
         group, seed = self._shared_by(sides, group), self._chance.randrange(1, 2**31)
         for place, entry in enumerate(group):
             following = group[place + 1 :]
@@ -227,7 +232,7 @@ class Campaign:
 
         sides = [Side(children[i], partial(patience, i), entry.known[i]) for i in (0, 1)]
         try:
-            run = run_test(sides, entry.case, order, self._chance)
+            run = run_test(sides, entry.case, order, self._chance, self._start_s)
         except LostError as lost:
             at = next(side.at for side in sides if side.child is lost.child)
             entry.trouble = self._lost(lost, children, f"in `{at}`" if at else "in this test")

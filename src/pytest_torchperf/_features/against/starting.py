@@ -29,8 +29,8 @@ _READ_EARLY = re.compile(
 #: Likewise for the libraries that are preloaded only once both sides have imported them.
 _READ_BY_LIBRARIES = re.compile(r"(HF|TRANSFORMERS|ACCELERATE|TRITON|XDG)_")
 #: Forks share their parent's hash seed and its libraries' addresses. So parents are replaced,
-#: each serving this many more rounds than the last, and no failure rests on one of them.
-_MORE_ROUNDS = 2
+#: each serving three times the rounds of the last, and no failure rests on one of them.
+_FIRST_ROUNDS = 2
 
 
 class Starter:
@@ -42,7 +42,7 @@ class Starter:
         self.forks = CAN_FORK
         #: The parent in use and then its successor, each with its hash seed.
         self._parents: list[tuple[WarmParent, str]] = []
-        self._term = self._left = _MORE_ROUNDS
+        self._term = self._left = _FIRST_ROUNDS
         self._is_project: Callable[[str], object] = lambda _: False
         self._project: set[str] = set()
         #: What both sides have imported, and the variables that both had set by then.
@@ -72,7 +72,7 @@ class Starter:
     def begin_round(self, *, spare_processor: bool) -> None:
         """Every open test is about to get one more pair."""
         if not self._left:
-            self._term = self._left = self._term + _MORE_ROUNDS
+            self._term = self._left = 3 * self._term
             self._retire(1)
         self._left -= 1
         new, self._learnt = [name for name in self._learnt if name not in self._libraries], []

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 
 from ..._model.units import plural, seconds
 from .checkouts.checkout import Checkout
+from .environments.interpreter import OtherEnvironment
 from .verdicts.findings import unseen_line
 from .verdicts.outcome import Outcome
+from .verdicts.upgrade import versions_line
 
 _REASONS_SHOWN = 10
 
@@ -29,7 +31,11 @@ def _left_out(outcomes: Mapping[str, Outcome]) -> list[str]:
 
 
 def summary(
-    outcomes: Mapping[str, Outcome], checkout: Checkout, pairs: int, elapsed_s: float
+    outcomes: Mapping[str, Outcome],
+    checkout: Checkout,
+    other: OtherEnvironment | None,
+    pairs: int,
+    elapsed_s: float,
 ) -> list[str]:
     """`outcomes` is by node id."""
     ref = checkout.reference
@@ -48,8 +54,11 @@ def summary(
             f"{plural(number['unchanged'], 'test')} unchanged since {ref.name}, and not timed: "
             "no file that is imported or read differs"
         )
+    if other:
+        python = other.interpreter.executable
+        lines.append(f"{ref.name}'s side ran in {python}. {versions_line(other.differences)}")
     lines += _left_out(outcomes)
-    if unseen := checkout.unseen():
+    if unseen := checkout.unseen(own_packages=other is not None):
         lines.append(unseen_line(unseen, ref.name))
     if checkout.pointers:
         wanted = shlex.quote(f"--include={','.join(checkout.pointers)}")

@@ -55,9 +55,17 @@ class Profile:
     seconds: dict[str, dict[Stack, float]] = field(default_factory=dict)
     #: The time between the latest samples.
     grain_s: float = INTERVAL_S
+    #: The sum of the samples' seconds, and of their squares.
+    weights: tuple[float, float] = (0.0, 0.0)
     peak_ram: int = 0
     announce_at: float = 0.0
     opened_at: float = 0.0
+
+    @property
+    def worth(self) -> float:
+        """How many evenly spaced samples would say as much. On a busy machine they come late."""
+        total, squares = self.weights
+        return total**2 / squares if squares else 0.0
 
     def merge(self, part: str, samples: dict[Stack, float]) -> None:
         table = self.seconds.setdefault(part, {})
@@ -84,7 +92,7 @@ class Sampler:
         self._absence: forks.Absence | None = None
         self._task, self._samples = "", 0
         self._announced, self._close_until = -_PROGRESS_S, -math.inf
-        self._ending, self._usual_switch_s = False, 0.0
+        self._ending, self._usual_switch_s, self._close_interval_s = False, 0.0, _KEEN_INTERVAL_S
         #: Set when a limit depends on catching a short peak of resident memory.
         self.keen = False
         #: Set while repeats are timed, which even a light sampler would disturb.
@@ -108,9 +116,10 @@ class Sampler:
             self._start()
             self._absence = forks.Absence(self._end, self._start)
 
-    def look_closely(self, seconds: float) -> None:
+    def look_closely(self, seconds: float, interval_s: float = _KEEN_INTERVAL_S) -> None:
         """For so long, samples are dense and exact, which slows the work by a few percent."""
         was_close, self._close_until = self._is_close, Clock.now() + seconds
+        self._close_interval_s = interval_s
         if not was_close:
             self._wake()
 
@@ -147,7 +156,7 @@ class Sampler:
     @property
     def _interval_s(self) -> float:
         if self.keen or self._is_close:
-            return _KEEN_INTERVAL_S
+            return self._close_interval_s
         return _RELAXED_INTERVAL_S if self.resting or self.relaxed else INTERVAL_S
 
     def _hurry(self, wanted: bool) -> None:
@@ -196,7 +205,8 @@ class Sampler:
         for profile, part in zip(profiles, parts, strict=True):
             if theirs and part is not None and profile.part == part:
                 profile.merge(part, {stack: min(seconds, now - profile.opened_at)})
-                profile.grain_s = self._interval_s
+                profile.grain_s, (total, squares) = self._interval_s, profile.weights
+                profile.weights = total + seconds, squares + seconds**2
         # Reading a file gives up the GIL, and taking it back stops the measured thread again.
         self._samples, every = self._samples + 1, 40 if self._is_close else 4
         resident = host.resident_set() if self.keen or self._samples % every == 1 else 0

@@ -17,9 +17,10 @@ _SUBMODULE, _SYMLINK = "160000", "120000"
 _LEFT_OUT = "S"
 _NEVER_SHARED = ("__pycache__", ".git", "torchperf-report")
 #: Files that take effect through a build or an install, which both sides have in common.
-_BUILT = re.compile(
+_NATIVE = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|hip|metal|mm|pyx|pxd|pxi|rs|f|f90)$", re.I)
+_INSTALLING = re.compile(
     r"""(^|/)(
-        [^/]+\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|hip|metal|mm|pyx|pxd|pxi|rs|f|f90|cmake|lock)
+        [^/]+\.(cmake|lock)
         | (requirements|constraints)[^/]*\.(txt|in) | [^/]*requirements\.(txt|in)
         | requirements/[^/]+\.(txt|in) | (environment|conda)[^/]*\.ya?ml | pylock[^/]*\.toml
         | pyproject\.toml | setup\.py | setup\.cfg | Pipfile | pixi\.toml | Cargo\.toml
@@ -44,9 +45,10 @@ class Checkout:
     #: Git LFS files whose content at the ref is not on this machine.
     pointers: list[str] = field(default_factory=list)
 
-    def unseen(self) -> list[str]:
-        """Changed files whose effect a comparison in one environment cannot show."""
-        return sorted(path for path in self.changed if _BUILT.search(path))
+    def unseen(self, *, own_packages: bool = False) -> list[str]:
+        """Changed files whose effect the comparison cannot show. A side may have `own_packages`."""
+        kinds = (_NATIVE,) if own_packages else (_NATIVE, _INSTALLING)
+        return sorted(path for path in self.changed if any(each.search(path) for each in kinds))
 
     def configuring(self) -> bool:
         """Whether a changed file may act on any test, though no test opens it."""

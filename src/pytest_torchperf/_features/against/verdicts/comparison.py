@@ -11,6 +11,7 @@ from ...._model.metrics import METRICS, Tolerance
 from ...._model.observation import ONE_OFFS, Observation
 from ...._model.settings import Settings
 from .decision import Decision, Reading, Round, decide, read_rounds
+from .upgrade import Upgrade
 
 #: Default tolerances of what a process can do only once, and so cannot be interleaved.
 ONE_OFF_TOLERANCES = {
@@ -19,6 +20,8 @@ ONE_OFF_TOLERANCES = {
 #: With fewer rounds a loop is too short to interleave, and counts as a one-off.
 LEAST_ROUNDS = 3
 _LEAST_OFFSET_S = 1e-4
+#: More profiles than this would add little to a failure's cause.
+_PROFILED_PAIRS = 6
 
 
 @dataclass
@@ -99,6 +102,8 @@ class TestComparison:
         self.questions: dict[tuple[str, str], MetricComparison] = {}
         #: By measurement name, why its times cannot be compared.
         self.mismatched: dict[str, str] = {}
+        #: Only where the sides run in two environments.
+        self.upgrade: Upgrade | None = None
 
     def _question(self, name: str, metric: str, *, steady: bool) -> MetricComparison | None:
         """The question that takes such a reading, unless it is closed or switched off."""
@@ -179,11 +184,22 @@ class TestComparison:
 
     def suspected(self) -> bool:
         """Whether a steady time looks slower so far, which makes its modules worth timing."""
-        return any(
+        profiled = (
+            any(each.module_times for each in run.snapshots[1].values()) for run in self.runs
+        )
+        return sum(profiled) < _PROFILED_PAIRS and any(
             asked.open and asked.steady and asked.decision.estimate > asked.allowed
             for asked in self.questions.values()
             if asked.decision is not None
         )
+
+    def slower(self) -> dict[str, float]:
+        """The measurements whose time has failed, each with the ref's seconds."""
+        return {
+            name: asked.before
+            for (name, metric), asked in self.questions.items()
+            if metric == "time" and asked.decision and asked.decision.verdict == "fail"
+        }
 
     def enough_after(self) -> set[str] | None:
         """The measurements after whose sampling the test may be cut short. None: it must end."""

@@ -90,15 +90,12 @@ def share_risk(steady: int, one_offs: int) -> tuple[float, float]:
 
 def common_spread(questions: Iterable[Sequence[Reading]]) -> float | None:
     """How far a typical question's pairs scatter, if the run has enough questions to tell."""
-    spreads = [
-        statistics.stdev(each.change for each in readings)
-        for readings in questions
-        if len(readings) >= min(_SPENDING)
-    ]
-    if len(spreads) < _POOLED_QUESTIONS:
+    known = [[each.change for each in readings] for readings in questions if len(readings) > 1]
+    freedom = sum(map(len, known)) - len(known)
+    if len(known) < _POOLED_QUESTIONS or freedom < 2 * _BORROWED_PAIRS:
         return None
     # It leans towards the noisier questions, since those are the ones that could fail by luck.
-    return math.sqrt(statistics.fmean(spread**2 for spread in spreads))
+    return math.sqrt(statistics.fmean(map(statistics.variance, known)))
 
 
 def decide(

@@ -96,7 +96,11 @@ def _clock(
     cause = Explanation()
     if decision.verdict == "fail" and metric == "time":
         cause = _causes(case, name, before, rises[0], judged)
-    elif decision.verdict == "inconclusive":
+    if decision.verdict == "fail" and case.upgrade:
+        named, changes = case.upgrade.causes((name, metric), before, after)
+        cause = replace(cause, causes=[*named, *cause.causes])
+        judged.changes += changes
+    if decision.verdict == "inconclusive":
         why = "it varies too much from one process to the next" if decision.hopeless else stop
         lines.append(f"Undecided, because {why}.")
     found = finding(metric, decision.verdict, *lines, value=after, limit=limit)
@@ -117,9 +121,12 @@ def conclude(
         if name in case.mismatched and not case.settings.is_off("time", name):
             text = f"time not compared with {reference}, because {case.mismatched[name]}"
             judged.findings.append(finding("time", "not_comparable", text))
-        findings, changes = compare_counts(
-            name, old, new, case.settings, reference=reference, accept=None
-        )
+        if case.upgrade and case.upgrade.versions:
+            findings, changes = case.upgrade.counts(name, old, new, case.settings, reference)
+        else:
+            findings, changes = compare_counts(
+                name, old, new, case.settings, reference=reference, accept=None
+            )
         judged.findings += findings
         judged.changes += changes
     if unseen and measurements:

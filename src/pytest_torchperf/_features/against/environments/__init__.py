@@ -1,0 +1,1 @@
+"""`--torchperf-python`: the ref's side runs in another environment."""
