@@ -11,6 +11,7 @@ _COMMANDS = {
     "merge": "Join several results.json files into one report.",
     "diff": "Print what the baselines gained and lost since a git ref, as Markdown.",
     "history": "Show the commits that moved each count, and its drift since its lowest point.",
+    "bisect": "Find the first commit that made tests slower, or added work.",
 }
 
 

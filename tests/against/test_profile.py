@@ -43,7 +43,10 @@ def test_sizes(torchperf):
     torchperf.sweep(torch.cos, torch.ones, [2, 7])
 
 def test_tokens(torchperf):
-    torchperf.generate(lambda: (torch.ones(2).exp() for _ in range(8)))
+    torchperf.generate(lambda: (torch.ones(2).exp() for _ in range(30)))
+
+def test_variants(torchperf):
+    torchperf.using(name='"é"').compare(torch.sin, torch.cos, torch.ones(2))
 
 def test_broken(torchperf):
     torchperf.construct(net)
@@ -60,7 +63,7 @@ def test_each_measurement_is_traced_in_another_process(run, pytester):
     stale = {"torchperf-report/traces/old.torchperf.json": "", "torchperf-report/traces/mine": ""}
     write(pytester.path, stale)
     ran = run(TESTS.format(pid=os.getpid()), "--torchperf-profile")
-    ran.result.assert_outcomes(passed=6, failed=1)
+    ran.result.assert_outcomes(passed=7, failed=1)
     assert [(pytester.path / name).exists() for name in stale] == [False, True]
 
     def traces(test, name):
@@ -82,9 +85,11 @@ def test_each_measurement_is_traced_in_another_process(run, pytester):
     assert traces("test_nested", "outer")[0]["path"] == traces("test_nested", "forward")[0]["path"]
     [largest] = traces("test_sizes", "sweep")
     assert "sweep[7] 4" in names_in(pytester.path, largest, "user_annotation")
-    for name in ("prefill", "decode"):
+    for name, calls in (("prefill", 5), ("decode", 29)):
         [part] = traces("test_tokens", name)
-        assert (part["calls"], "aten::exp" in part["operators"]) == (5, True)
+        assert (part["calls"], "aten::exp" in part["operators"]) == (calls, True)
+    for name, own in zip(ran.names("test_variants"), ("aten::sin", "aten::cos"), strict=False):
+        assert traces("test_variants", name)[0]["operators"].keys() == {own, OUTSIDE}
     assert not traces("test_dies_when_run_again", "construct") + traces("test_broken", "construct")
     problems = [line for line in ran.result.outlines if "was not traced" in line]
     assert problems == [
@@ -123,7 +128,7 @@ def test_an_operator_has_only_its_own_time_and_only_inside_the_calls():
 
     calls = [span(name, ts, 100, "user_annotation") for name, ts in (("f 1", 0), ("f 2", 200))]
     inner = [span("mm", 20, 50), span("linear", 10, 70), span("mm", 200, 30), span("set", 150, 9)]
-    times = operator_times([*calls, *inner, {"ph": "M"}], ["f 1", "f 2"])
+    times = operator_times([*calls, *inner, {"ph": "M"}], ["f 1", "f 2"], 2)
     assert times == pytest.approx({OUTSIDE: 50e-6, "mm": 40e-6, "linear": 10e-6})
 
 

@@ -14,15 +14,20 @@ import pytest
 from .orders import MAIN, REDIRECT, Orders, Role
 from .process import Launch
 
-#: Options by their `dest`, set in the child after parsing so that `addopts` is covered too.
-_OVERRIDES: dict[str, Any] = {
-    # Files that the parent writes.
+#: Options by their `dest`, set after parsing so that `addopts` is covered too. With these a run
+#: writes no files, and keeps to its own process.
+UNATTENDED: dict[str, Any] = {
     **dict.fromkeys(("xmlpath", "report_log", "htmlpath", "allure_report_dir", "pastebin")),
     **dict.fromkeys(("benchmark_json", "benchmark_save", "benchmark_autosave", "json_report")),
     **dict.fromkeys(("benchmark_histogram", "benchmark_compare_fail", "torchperf_report_dir")),
     "benchmark_compare": [],
     "torchperf_report": False,
     "log_file": os.devnull,
+    "numprocesses": 0,
+    "distload": False,
+}
+_OVERRIDES: dict[str, Any] = {
+    **UNATTENDED,
     # The parent has chosen the tests, and decides when to stop or to run one again.
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip"), False),
     **dict.fromkeys(("stepwise_reset", "cacheclear", "looponfail", "forked"), False),
@@ -32,8 +37,6 @@ _OVERRIDES: dict[str, Any] = {
     # There is no terminal to debug on.
     "usepdb": False,
     "trace": False,
-    "numprocesses": 0,
-    "distload": False,
 }
 
 

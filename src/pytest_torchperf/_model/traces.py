@@ -46,16 +46,16 @@ def trace_path(test: str, measurement: str, *, of_ref: bool) -> str:
 
 
 def operator_times(
-    events: Iterable[Mapping[str, Any]], labels: Collection[str]
+    events: Iterable[Mapping[str, Any]], labels: Collection[str], calls: int
 ) -> dict[str, float]:
-    """`Trace.operators`, of the calls that lie in the ranges with these labels."""
+    """`Trace.operators`, of so many calls, which lie in the ranges with these labels."""
     spans = [each for each in events if each.get("ph") == "X"]
-    calls = [e for e in spans if e.get("cat") == "user_annotation" and e["name"] in labels]
+    steps = [e for e in spans if e.get("cat") == "user_annotation" and e["name"] in labels]
     own_us: Counter[str] = Counter()
-    for call in calls:
-        start, end = call["ts"], call["ts"] + call["dur"]
+    for step in steps:
+        start, end = step["ts"], step["ts"] + step["dur"]
         inside = (e for e in spans if e.get("cat") == "cpu_op" and start <= e["ts"] < end)
-        own_us[OUTSIDE] += call["dur"]
+        own_us[OUTSIDE] += step["dur"]
         enclosing: list[Mapping[str, Any]] = []
         for event in sorted(inside, key=lambda e: (str(e["tid"]), e["ts"], -e["dur"])):
             while enclosing and not _holds(enclosing[-1], event):
@@ -63,7 +63,7 @@ def operator_times(
             own_us[enclosing[-1]["name"] if enclosing else OUTSIDE] -= event["dur"]
             own_us[event["name"]] += event["dur"]
             enclosing.append(event)
-    return {name: us / len(calls) / 1e6 for name, us in own_us.most_common(_KEPT) if us > 0}
+    return {name: us / calls / 1e6 for name, us in own_us.most_common(_KEPT) if us > 0}
 
 
 def _holds(outer: Mapping[str, Any], inner: Mapping[str, Any]) -> bool:

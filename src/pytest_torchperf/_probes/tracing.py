@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from torch import nn, profiler
 
@@ -25,6 +26,11 @@ from .torch_private import modes
 
 #: So many steps make a trace. Work that keeps compiling is not waited for past the last.
 _STEPS, _LAST_STEP = 5, 20
+
+
+def _label(text: str) -> str:
+    """The profiler drops a name that has unusual characters."""
+    return quote(text, safe=" []#", errors="backslashreplace")
 
 
 def _opened(label: str) -> contextlib.ExitStack:
@@ -41,8 +47,8 @@ class Tracer:
         self._profile: profiler.profile | None = None
         self._held = contextlib.ExitStack()
         self.holders: list[TraceProbe] = []
-        #: The labels of each measurement's steps in the trace under way.
-        self._labels: dict[Scope, list[str]] = {}
+        #: Each measurement's steps in the trace under way: a label, and the calls it stands for.
+        self._labels: dict[Scope, dict[str, int]] = {}
         self._traces: dict[Scope, Trace] = {}
         self._modules: dict[int, nn.Module] = {}
         self._paths: dict[int, str] = {}
@@ -64,7 +70,7 @@ class Tracer:
         self.holders.append(probe)
         return True
 
-    def release(self, probe: TraceProbe, labels: list[str]) -> None:
+    def release(self, probe: TraceProbe, labels: dict[str, int]) -> None:
         self.holders.remove(probe)
         if labels:
             self._labels[probe.scope] = labels
@@ -82,14 +88,12 @@ class Tracer:
             profile.export_chrome_trace(str(file))
             events = json.loads(file.read_bytes(), strict=False)["traceEvents"]
             for scope, own in traced.items():
-                calls = 1 if scope.plan.steps == "stretches" else len(own)
-                times = operator_times(events, own)
-                whole = {name: each * len(own) / calls for name, each in times.items()}
-                self._traces[scope] = Trace(str(file), calls, whole)
+                calls = 1 if scope.plan.steps == "stretches" else sum(own.values())
+                self._traces[scope] = Trace(str(file), calls, operator_times(events, own, calls))
 
     def enter(self, module: nn.Module, *_: Any) -> None:
         self._modules[id(module)] = module
-        self._ranges.append(_opened(self._paths.get(id(module), type(module).__name__)))
+        self._ranges.append(_opened(_label(self._paths.get(id(module), type(module).__name__))))
 
     def leave(self, *_: Any) -> None:
         if self._ranges:
@@ -109,7 +113,7 @@ class TraceProbe(Probe):
 
     def __init__(self, scope: Scope, tracer: Tracer) -> None:
         super().__init__(scope)
-        self._tracer, self._labels = tracer, list[str]()
+        self._tracer, self._labels = tracer, dict[str, int]()
         self._range: contextlib.ExitStack | None = None
         self._steps, self._began_s, self._done = 0, 0.0, False
 
@@ -125,12 +129,12 @@ class TraceProbe(Probe):
         if self._steps > _LAST_STEP and self.scope.plan.steps != "stretches":
             self.close()
             self._done = True
-        if self._done or 1 < self._steps <= self.scope.plan.cold:
+        if self._done or (self._steps > 1 and step.number <= self.scope.plan.cold):
             return
         if self not in self._tracer.holders:
             self._began_s, self._done = Clock.now(), not self._tracer.hold(self)
         if not self._done:
-            self._label = f"{self.scope.name} {step.number}"
+            self._label = _label(f"{self.scope.name} {step.number}")
             self._range = _opened(self._label)
 
     def _is_late(self) -> bool:
@@ -145,13 +149,13 @@ class TraceProbe(Probe):
         if self._range is None:
             return
         self._end_range()
-        self._labels.append(self._label)
+        self._labels[self._label] = step.calls
         if self.scope.plan.steps == "stretches":
             if self._is_late():
                 self.close()
         elif self._steps == 1 or step.spent.compile_s:
             self._release()
-        elif len(self._labels) == _STEPS or self._is_late():
+        elif sum(self._labels.values()) >= _STEPS or self._is_late():
             self.close()
             for other in list(self._tracer.holders):
                 other._give_way(("found calls",))
@@ -167,7 +171,7 @@ class TraceProbe(Probe):
             self._range = None
 
     def _release(self) -> None:
-        labels, self._labels = self._labels, []
+        labels, self._labels = self._labels, {}
         self._tracer.release(self, labels)
 
     def close(self) -> None:
