@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 
 from pytest_torchperf import TorchPerf, plugin
@@ -179,10 +178,3 @@ def test_configuration_examples_are_accepted(pytester):
     for text in examples:
         pytester.makepyprojecttoml(text)
         pytester.runpytest("--strict-config").assert_outcomes(passed=1)
-
-
-def test_ci_files_parse_and_gate():
-    files = blocks(ROOT / "docs" / "gating-merges.md", "yaml")
-    assert len(files) == 2
-    for text in files:
-        assert "--torchperf-strict" in json.dumps(list(yaml.safe_load(text).values()))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import pytest
 from markdown_it import MarkdownIt
 
+# Loaded first inside an inner run, half of it would be dropped again by pytester.
+import pytest_torchperf._commands.history  # noqa: F401
 from pytest_torchperf.__main__ import main
 from pytest_torchperf._features.baselines.entry import Entry, Origin
 from pytest_torchperf._features.baselines.format import dump

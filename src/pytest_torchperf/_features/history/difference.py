@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ..._model.files import read_at_most
 from ..baselines.accepted import Known, Waiver
-from ..baselines.entry import Entry, Tests
+from ..baselines.entry import Entry, Measurements, Tests
 from ..baselines.format import MOST_BYTES, BaselineError, parse
-from .identity import Measurements, Place, former_places
+from .identity import Place, former_places
 from .moves import Move, label, moves, predecessor
 from .repository import Repository
 
@@ -81,7 +81,7 @@ class Difference:
             old, new = before.get(name, []), after.get(name, [])
             if old != new:
                 self._acceptances(Subject(place, name), old, new)
-                old, new = ([e for e in side if e.counts or e.times] for side in (old, new))
+                old, new = ([e for e in side if e.has_figures] for side in (old, new))
                 self._counts(Subject(place, name), old, new)
 
 

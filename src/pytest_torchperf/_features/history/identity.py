@@ -7,9 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ..baselines.entry import Entry
-
-Measurements = Mapping[str, list[Entry]]
+from ..baselines.entry import Measurements
 
 
 class Place(NamedTuple):

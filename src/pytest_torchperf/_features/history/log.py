@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..baselines.entry import Tests
+from ..baselines.entry import Measurements, Tests
 from ..baselines.format import BaselineError, parse
-from .identity import Measurements, Place, former_places
+from .identity import Place, former_places
 from .repository import Commit, Edit, Repository
 from .tracks import Key, Track
 

@@ -79,7 +79,7 @@ def _cause(metric: str, old: Observation, new: Observation) -> str:
         return next(iter(risen_reads(less.work, more.work)), "") if less.work and more.work else ""
     if metric == "python_calls":
         ranked = replace(more, call_sites=Calls(more.python_calls or CallRanking()))
-        return _largest(risen_calls(less, ranked)[1], 1)
+        return _largest(risen_calls(less, ranked)[1], 1).partition(" > ")[0]
     if metric == "checkpoint_size":
         return next(iter(blame(metric, less, more)[0]), "")
     if metric == "total_memory":

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..._checks.references.comparable import Platform
 from ..._reports.gains import share
-from ..baselines.entry import Entry
-from .identity import Measurements, Place
+from ..baselines.entry import Entry, Measurements
+from .identity import Place
 from .moves import moves, predecessor
 from .repository import Commit
 
