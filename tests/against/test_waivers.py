@@ -138,7 +138,7 @@ def test_one_command_satisfies_both_gates(repo, pytester):
     pytester.runpytest(UPDATE)
     ref = f"--torchperf-against={git(commit(repo, {}), 'rev-parse', 'HEAD')}"
     write(repo, costs(**after))
-    pytester.runpytest(ref, ACCEPT).assert_outcomes(passed=1)
+    pytester.runpytest(ref, ACCEPT).stdout.fnmatch_lines(["*; 3 counts waived; *flops 16 -> 32*"])
     pytester.runpytest(ref).stdout.fnmatch_lines(["4 waived rises in 1 test*", "*1 passed*"])
     pytester.runpytest("--torchperf-strict").assert_outcomes(passed=1)
     write(repo, costs(**after | {"syncs": 3}))

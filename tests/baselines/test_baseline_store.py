@@ -174,3 +174,16 @@ def test_an_update_gates_uneven_steps_that_were_stored_as_chance(tmp_path):
     update(tmp_path, counted({"ops": 1}, steps=(Cost(1), Cost(5), Cost(1))))
     [entry] = entries(tmp_path)
     assert (entry.work.varies, len(entry.work.steps)) == (False, 3)
+
+
+def test_an_update_tells_only_of_the_largest_changes(tmp_path):
+    metrics = ("ops", "flops", "syncs", "hidden_syncs", "collectives", "graph_breaks")
+    before = counted(dict.fromkeys(metrics, 100))
+    after = counted({metric: 110 + 10 * n for n, metric in enumerate(metrics)})
+    slight = counted({**before.metrics, "ops": 101})
+    update(tmp_path, before, a=before, b=before, c=before)
+    assert update(tmp_path, slight, a=slight, b=after, c=slight).lines()[1] == (
+        "  updated test_x.py::test_a (b: graph_breaks 100 -> 160 (+60%), collectives 100 -> 150 "
+        "(+50%), hidden_syncs 100 -> 140 (+40%), syncs 100 -> 130 (+30%), 2 more counts; "
+        "forward: ops 100 -> 101 (+1%); 2 more measurements)"
+    )

@@ -1,10 +1,13 @@
 """A baseline from another version of torch, other backends or another architecture."""
 
+import shutil
+
 import pytest
 import torch
 from baseline_samples import counted, settings
 
 from pytest_torchperf._checks.references.counts import compare_counts
+from pytest_torchperf._probes import environment
 
 ARM = {"architecture": "arm64", "backends": (), "torch": "2.99.0"}
 BACKWARD = "_scaled_dot_product_flash_attention_for_cpu_backward"
@@ -102,3 +105,23 @@ def test_after_an_upgrade_the_largest_change_leads(run, pytester):
             "  added *test_a (forward: the same counts; *)",
         ]
     )
+
+
+def test_a_laptop_takes_what_ci_recorded_in_one_step(run, pytester, monkeypatch):
+    def on_laptop(source, *options):
+        with monkeypatch.context() as patch:
+            patch.setattr(environment, "_machine", lambda: ("Linux", "riscv64", "some"))
+            return run(source, *options).result
+
+    folder, changed = pytester.path / ".torchperf", SUITE.format(5, 14)
+    run(SUITE.format(5, 5), "--torchperf-update")
+    on_laptop(changed, "--torchperf-update")
+    run(changed, "--torchperf-strict").result.assert_outcomes(passed=2, failed=1)
+    committed = (folder / "test_user.py.json").read_bytes()
+    run(changed, "--torchperf-update")
+    artifact = shutil.make_archive(pytester.path / "torchperf-baselines", "zip", folder)
+    (folder / "test_user.py.json").write_bytes(committed)
+
+    shutil.unpack_archive(artifact, folder)
+    run(changed, "--torchperf-strict").result.assert_outcomes(passed=3)
+    on_laptop(changed, "--torchperf-strict").assert_outcomes(passed=3)

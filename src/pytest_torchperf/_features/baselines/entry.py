@@ -78,6 +78,10 @@ def where(measurements: Measurements, wanted: Callable[[Entry], object]) -> Meas
     return {name: entries for name, entries in left.items() if entries}
 
 
+def with_figures(measurements: Measurements) -> Measurements:
+    return where(measurements, lambda each: each.has_figures)
+
+
 def pruned(measurements: Measurements) -> Measurements:
     return where(measurements, lambda each: each.has_figures or each.known or each.waivers)
 

@@ -15,7 +15,7 @@ from ..against.checkouts.git import GitError
 from .accepting.merged import merged_into
 from .accepting.recording import waivers_in
 from .accepting.reference import Accepting
-from .entry import Measurements, Tests, where
+from .entry import Measurements, Tests, with_figures
 from .format import BaselineError
 from .gains import PLACES
 from .places import against, command, place_of
@@ -66,7 +66,7 @@ class References:
         accepts = option("torchperf_accept")
         updates = option("torchperf_update") or (accepts and paired is None)
         entries, error = self._read(item)
-        counted = where(entries, lambda entry: entry.has_figures)
+        counted = with_figures(entries)
         if paired is None:
             self._config.stash[GATE].results.note(PLACES, (place_of(item), not opted_in(item)))
             own = Baseline(counted, settings, typed("--torchperf-update"), updates, error)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from ...._checks.references.counts import EXACT
 from ...._model.results import NOW_KNOWN, NOW_WAIVED, MeasurementResult
-from ...._model.units import show
+from ...._model.units import plural, show
 from ..accepted import Waiver
 from ..entry import Entry, Measurements, pruned
 from .known import known_in, revised
@@ -36,7 +37,8 @@ def _revised(
 
     said = [f"{metric} is cured" for metric in before if metric not in after]
     said += [f"{metric} known at {show(metric, each.size)}" for metric, each in known.items()]
-    said += [f"{m} waived, {show(m, w.before)} -> {show(m, w.after)}" for m, w in waivers.items()]
+    clocks = ((m, waiver) for m, waiver in waivers.items() if m not in EXACT)
+    said += [f"{m} waived, {show(m, w.before)} -> {show(m, w.after)}" for m, w in clocks]
     every = {each.platform: each for each in (blank, *entries)}
     return [rewritten(every[platform]) for platform in sorted(every)], said
 
@@ -49,12 +51,14 @@ def with_accepted(
 ) -> tuple[Measurements, list[str]]:
     """A test's entries, with what this run accepted and less what is cured; and remarks on that."""
     after, remarks = dict(before), []
-    accepted = {f.metric for own in results for f in own.findings if f.code == NOW_KNOWN}
+    findings = [found for own in results for found in own.findings]
+    accepted = {found.metric for found in findings if found.code == NOW_KNOWN}
     for own in (each for each in results if each.name in blanks):
         name = own.name
         after[name], said = _revised(before.get(name, []), blanks[name], own, accepted, ref)
         remarks += [f"{name}: {', '.join(said)}"] * bool(said)
-    return pruned(after), remarks
+    counts = sum(found.code == NOW_WAIVED and found.metric in EXACT for found in findings)
+    return pruned(after), remarks + [f"{plural(counts, 'count')} waived"] * bool(counts)
 
 
 def waivers_in(measurements: Measurements) -> list[Waiver]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...._checks.references.comparable import Platform, differences, platform_of
 from ...._model.observation import Observation
-from ...._model.units import distance, show
+from ...._model.units import distance, plural, show
 from ..entry import Entry, Measurements, entry_of, nearest, where
 from .account import Deed
 from .collected import CollectedTest
@@ -15,6 +15,13 @@ from .merge import is_luck, merge
 
 #: A change in words, after how far it went.
 _Remark = tuple[float, str]
+#: The rest is in `diff`.
+_COUNTS_SHOWN, _MEASUREMENTS_SHOWN = 4, 2
+
+
+def _first(parts: list[str], most: int, noun: str) -> list[str]:
+    rest = len(parts) - most
+    return [*parts[:most], plural(rest, f"more {noun}")] if rest > 1 else parts
 
 
 def _moves(old: Entry, new: Entry) -> list[_Remark]:
@@ -30,7 +37,9 @@ def _moves(old: Entry, new: Entry) -> list[_Remark]:
 
 def _difference(name: str, old: Entry, new: Entry) -> _Remark:
     moves = _moves(old, new)
-    moved = [words for _, words in moves]
+    moved = _first([words for _, words in moves], _COUNTS_SHOWN, "count")
+    if added := [metric for metric in new.counts if metric not in old.counts]:
+        moved.append(plural(len(added), "new count"))
     before = {(saved.machine, saved.threads): saved.time for saved in old.times}
     for saved in new.times:
         if saved not in old.times:
@@ -88,7 +97,10 @@ def record(
             after[name] = [entries[platform] for platform in sorted(entries)]
     if after != before:
         told = sorted(remarks if existed else arrivals, key=lambda each: -each[0])
-        remark = "; ".join(words for _, words in told[: None if existed else 1])
+        parts = [words for _, words in told]
+        remark = "; ".join(
+            _first(parts, _MEASUREMENTS_SHOWN, "measurement") if existed else parts[:1]
+        )
         return after, Deed("updated" if existed else "added", remark, told[0][0] if told else 0.0)
     if lucky:
         return after, Deed("kept", "it differs by data or chance; name the test to record this run")

@@ -14,7 +14,7 @@ from ...._model.observation import Observation
 from ...._model.results import MeasurementResult
 from ..accepted import Waiver
 from ..accepting.recording import waivers_in, with_accepted, without_waivers
-from ..entry import Measurements, Tests, blank_entry, where
+from ..entry import Measurements, Tests, blank_entry, with_figures
 from ..format import BaselineError
 from ..store import Store, shown
 from .account import Deed, UpdateSummary
@@ -93,9 +93,9 @@ class Update:
         account.merged += merged
         account.unmerged += 0 if self.only_waives else len(waivers) - merged
         for node_id in node_ids:
-            rule, snapshots = self.survey.subjects[node_id].rule, self.passed.get(node_id, {})
-            timed = (each for name, each in snapshots.items() if rule(name))
-            if not self.only_waives and any(map(was_busy, timed)):
+            subject, snapshots = self.survey.subjects[node_id], self.passed.get(node_id, {})
+            timed = (each for name, each in snapshots.items() if subject.rule(name))
+            if self._records(before.get(subject.test, {})) and any(map(was_busy, timed)):
                 account.busy.append(node_id)
 
     def _revise(
@@ -122,10 +122,13 @@ class Update:
             deeds.append((test, deed))
         return after, deeds
 
+    def _records(self, before: Measurements) -> bool:
+        return not self.only_waives or bool(with_figures(before))
+
     def _recorded(self, before: Measurements, node_id: str) -> tuple[Measurements, Deed]:
         subject, snapshots = self.survey.subjects[node_id], self.passed[node_id]
         after, deed = before, Deed("")
-        if not self.only_waives or where(before, lambda entry: entry.has_figures):
+        if self._records(before):
             after, deed = record(before, subject, snapshots)
         blanks = {name: blank_entry(each, subject.unmarked) for name, each in snapshots.items()}
         after, remarks = with_accepted(after, self.results.get(node_id, ()), blanks, self.ref)
