@@ -1,6 +1,7 @@
 """One failure is one story: in the test's text, the summaries and the annotations."""
 
 from dataclasses import replace
+from xml.etree import ElementTree
 
 from pytest_torchperf._model.codec import decode, encode
 from pytest_torchperf._model.results import Finding, finding
@@ -109,3 +110,18 @@ def test_every_output_tells_it_once_and_the_annotation_lands_in_the_model(
     ] * 3
     assert annotation.count("%0A") < 16
     assert all("To accept the change" in ran.message("test_it", each) for each in ("ops", "syncs"))
+
+
+def test_the_start_of_a_junit_message_holds_the_cause(run, pytester):
+    source = """
+        @pytest.mark.torchperf(tolerance={{"saved_time": None}})
+        def test_a(torchperf):
+            q = torch.ones(1, 4, 64, 16)
+            attend = nn.functional.scaled_dot_product_attention
+            torchperf.using(calls=4).forward(lambda: attend(q, q, q, dropout_p={}))
+    """
+    run(source.format(0.0), "--torchperf-update")
+    run(source.format(0.1), "--junitxml=junit.xml")
+    [failure] = ElementTree.parse(pytester.path / "junit.xml").iter("failure")
+    assert "dropout_p=0.1" in failure.get("message")[:500]
+    assert failure.text.splitlines()[1].startswith("forward: ")

@@ -19,6 +19,15 @@ if TYPE_CHECKING:
 
 _SETTINGS = pytest.StashKey[Settings]()
 RUN = pytest.StashKey["TestRun"]()
+#: pytest 9.2 cuts the message of a JUnit failure, which CI pages show, to so many characters.
+_JUNIT_MESSAGE = 500
+
+
+def _cause_first(message: str) -> str:
+    """Where a story will be cut short, its lesser headlines go after its causes."""
+    first, *rest = message.split("\n")
+    at = next((number for number, line in enumerate(rest) if line.startswith(" ")), 0)
+    return "\n".join([first, *rest[at:], *rest[:at]]) if len(message) > _JUNIT_MESSAGE else message
 
 
 class Gate:
@@ -130,6 +139,9 @@ class Gate:
         # A subtest reports while the body still runs, when there is no payload yet.
         elif report.when == "call" and run is not None and run.payload is not None:
             attach(report, run.payload)
+            crash = getattr(report.longrepr, "reprcrash", None)
+            if crash and run.payload.gate_failed:
+                crash.message = _cause_first(crash.message)
             against = item.config.getoption("torchperf_against")
             if lines := list(unread(self.settings(item), run.payload, paired=bool(against))):
                 self.results.note(UNREAD, lines)
