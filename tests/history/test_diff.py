@@ -47,6 +47,7 @@ def test_a_recorded_cost_is_seen_in_review_and_in_history(
     assert moved in summary.rows
     assert "12,800 → 13,312" in summary.rows[-1]
     run(SOURCE.format(100), "--torchperf-update")
+    assert moved in rendered(Path("torchperf-report/summary.md").read_text("utf-8")).rows
     [row] = [row for row in rows(repository("diff", "main")) if row[2] == "flops"]
     assert row[:6] == moved
     assert row[6].startswith("mlp")
@@ -176,6 +177,7 @@ def test_an_unknown_ref_is_named(project, ref):
     assert (printed.status, printed.out) == (2, "")
     assert "branch, " in printed.err
     assert ref in printed.err
+    assert printed.err.endswith(("git show-ref\n", "such as origin/main\n"))
 
 
 def test_a_shallow_clone_is_named_with_its_cure(project, monkeypatch):

@@ -75,16 +75,18 @@ def _table(tests: list[ReportedTest]) -> Section:
 def _moved(tests: list[ReportedTest]) -> Section:
     """Every count that differs from its reference, within its tolerance or not."""
     moves = [
-        ((entry.test.id, each.name, metric), metric, *both)
+        (entry.test.id, each, metric, *both)
         for entry in tests
         for each in entry.test.measurements
         for metric, both in _references(each).items()
         if both[0] != both[1] and metric in METRICS and METRICS[metric].tolerance is not None
     ]
     lines = []
-    for names, metric, *both in sorted(moves, key=lambda move: -abs(share(*move[1:]))):
-        figures = (text.show(metric, each) for each in both)
-        lines.append(row(*map(code, names), *figures, gain(metric, *both)))
+    for test, each, metric, *both in sorted(moves, key=lambda move: -abs(share(*move[2:]))):
+        verdicts = {found.verdict for found in each.findings if found.metric == metric}
+        change = gain(metric, *both) + ", not compared" * ("not_comparable" in verdicts)
+        figures = (text.show(metric, value) for value in both)
+        lines.append(row(code(test), code(each.name), code(metric), *figures, change))
     titles = header("Test", "Measurement", "Metric", "Before:", "After:", "Change:")
     return Section(f"### Counts that moved\n\n{titles}", lines, "count", "\n")
 

@@ -137,9 +137,10 @@ class Baseline:
         ]
 
     def _taken(self, now: Observation) -> Iterator[Finding]:
+        then = entry.counts if (entry := self._entry(now)) else {}
         for metric, value in self._judged_counts(now).items():
             text = f"{metric} {show(metric, value)}, taken for the baseline"
-            yield finding(metric, "pass", text, value=value)
+            yield replace(finding(metric, "pass", text, value=value), before=then.get(metric))
 
     def _missing(self, now: Observation) -> list[Finding]:
         if not (counts := self._judged_counts(now)):

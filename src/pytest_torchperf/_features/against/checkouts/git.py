@@ -121,5 +121,5 @@ def resolve(folder: Path, name: str) -> GitRef:
     fetch = _fetch_command(remotes, name, shallow)
     if shallow:
         raise GitError(f"this shallow clone does not have {name!r}. Fetch it first: {fetch}")
-    hint = f". If the remote has it: {fetch}" if remotes else ""
+    hint = f". If the remote has it: {fetch}" if remotes else ". To list them: git show-ref"
     raise GitError(f"unknown ref {name!r}: no such branch, tag or commit in {tree}{hint}")
