@@ -11,6 +11,7 @@ from pathlib import Path
 from .._reports import folder, github, terminal, triage
 from .._reports.document import Report, ReportError, join, read
 from .._reports.text import for_terminal
+from .._reports.traces import with_traces_moved
 from .console import FAILED, refuse, say
 
 
@@ -60,13 +61,14 @@ def _read(paths: Sequence[Path], output: Path) -> Report:
             errors.append(str(error))
     if errors:
         raise ReportError("\n".join(errors))
-    return join(list(reports.values()))
+    folder.check(output)
+    shards = enumerate(reports.items(), 1)
+    return join([with_traces_moved(each, file.parent, output, n) for n, (file, each) in shards])
 
 
 def run(arguments: argparse.Namespace) -> int:
     try:
         report = _read(arguments.results, arguments.output)
-        folder.check(arguments.output)
         folder.write(report, arguments.output)
     except ReportError as error:
         return refuse(error)

@@ -87,6 +87,13 @@ class Bisecting:
         self.found: Bisected | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, object, object]:
+        early_config.known_args_namespace.no_cov = True  # it starts before options can be changed
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         config.stash[roles.FOLLOWER] = config.stash[roles.CHILD] = True
         for name, value in _OPTIONS.items():
@@ -96,6 +103,8 @@ class Bisecting:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config = session.config
+        if config.getoption("torchperf_python", None):
+            raise pytest.UsageError("torchperf: bisect takes no --torchperf-python")
         comparer = Comparer(config, config.stash.get(roles.ENVIRONMENT, os.environ))
         config.add_cleanup(comparer.close)
         comparer.starter.warm_up()
