@@ -24,8 +24,8 @@ from pytest_torchperf._features.against import pairs
 from pytest_torchperf._features.against.verdicts import comparison
 from pytest_torchperf._features.against.verdicts.decision import Decision
 
-def undecided(readings, *_, last):
-    if last:
+def undecided(readings, allowed, *_, last):
+    if last and allowed < 0.1:  # the steady time, and not the warm-up
         with open("readings", "a") as file:
             print(json.dumps([each.change for each in readings]), file=file)
     return Decision("inconclusive", 0.0, -1.0, 1.0, len(readings))
@@ -39,8 +39,8 @@ def readings(project, pairs, models):
     (project.root / "undecided.py").write_text(PLUGIN.format(pairs=pairs))
     file = project.root / "readings"
     file.unlink(missing_ok=True)
-    settings = ["-otorchperf_tolerance=warmup=None", "-otorchperf_against_budget=100min"]
-    options = ["--torchperf-against=HEAD", "-pundecided", "-k", " or ".join(models), *settings]
+    budget = "-otorchperf_against_budget=100min"
+    options = ["--torchperf-against=HEAD", "-pundecided", "-k", " or ".join(models), budget]
     project.failures("torchperf", *options)
     by_model = [json.loads(line) for line in file.read_text().splitlines()]
     if [len(each) for each in by_model] != [pairs] * len(models):

@@ -12,8 +12,9 @@ import pytest
 from pytest_torchperf._children import process
 from pytest_torchperf._children.process import Launch
 from pytest_torchperf._children.scratch import Scratch
-from pytest_torchperf._features.against import pairs
-from pytest_torchperf._features.against.pairs import Campaign, ComparedTest
+from pytest_torchperf._features.against import one_pair, pairs
+from pytest_torchperf._features.against.one_pair import ComparedTest
+from pytest_torchperf._features.against.pairs import Campaign
 from pytest_torchperf._features.against.starting import Starter
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
 from pytest_torchperf._features.against.verdicts.outcome import Outcome
@@ -138,8 +139,8 @@ def test_a_finer_tolerance_gets_more_time(compare, monkeypatch, tolerance, expec
 
 
 def test_a_fixture_that_a_closed_test_used_to_pay_for_is_no_hang(compare, monkeypatch):
-    monkeypatch.setattr(pairs, "GRACE_S", 0.1)
-    monkeypatch.setattr(pairs, "_PACE_FACTOR", 5)
+    monkeypatch.setattr(one_pair, "GRACE_S", 0.1)
+    monkeypatch.setattr(one_pair, "_PACE_FACTOR", 5)
     fixture = ["fixture", "shared", 0.7]
     same = {"same": [fixture, ["call", "a", 0.005]]}
     outcomes, _ = compare(

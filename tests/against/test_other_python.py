@@ -115,8 +115,9 @@ def test_another_torch_makes_a_count_a_note_and_not_incomparable():
         )
         return found.verdict, found.before
 
-    assert verdict() == verdict(forward=seen("2.13.0", 30)) == ("note", 10)
-    assert verdict(forward=seen("2.13.0", 20)) == ("fail", 20)
+    now = seen("2.13.0", 30)
+    assert verdict() == verdict(forward=(now, now)) == ("note", 10)
+    assert verdict(forward=(seen("2.13.0", 20), now)) == ("fail", 20)
 
 
 def test_operators_are_named_by_their_share_whatever_the_machines_speed_in_the_trace():

@@ -174,3 +174,9 @@ def test_a_busy_machine_gets_more_steps_to_show_a_quick_one(
     """)
     steady = len(done.tests["test_a"]["measurements"][0]["details"]["calls"]) - 1
     assert sum(map(bool, looks)) == steady - undisturbed + 1
+
+
+def test_late_samples_are_worth_fewer_even_ones():
+    even, late = [0.001] * 100, [0.001] * 10 + [0.09]
+    worth = [Profile("", weights=(sum(s), sum(w * w for w in s))).worth for s in (even, late, [])]
+    assert worth == pytest.approx([100, 1.23, 0], abs=0.01)

@@ -140,7 +140,9 @@ def run_test(
             _behind(sides, shared).advance(Block(_SOLO_CALLS, enough=True))
             continue
         if name not in samplings:
-            samplings[name] = _Sampling(start_s + sum(side.active_s for side in sides))
+            # The first pair also inspects, so it overstates what another would cost.
+            setup_s = start_s + sum(side.active_s for side in sides)
+            samplings[name] = _Sampling(0.0 if order.inspects else setup_s)
         shared, sampling = name, samplings[name]
         cut = needed is not None and all(
             each in samplings and samplings[each].enough for each in needed

@@ -20,9 +20,10 @@ from ..._session.configuration import against_budget, timeout_of
 from ..._session.gate import GATE
 from .checkouts.checkout import Checkout, check_out
 from .checkouts.new_tests import changed_tests, renames, with_tests
+from .environments.evidence import run_controls, trace_slower
 from .environments.interpreter import OtherEnvironment
-from .environments.operators import trace_slower
-from .pairs import Campaign, ComparedTest
+from .one_pair import ComparedTest
+from .pairs import Campaign
 from .redirect import Redirect
 from .starting import Starter
 from .unchanged.survey import Survey, surely_reaches
@@ -164,7 +165,12 @@ class Comparer:
         campaign.run(entries)
         unseen = theirs.unseen(own_packages=other is not None)
         if other:
-            self._explain_upgrade(entries, theirs, other.differences, launches)
+            for entry in entries:
+                entry.case.upgrade = Upgrade(other.differences)
+            if other.differences and set(theirs.changed).difference(theirs.unseen()):
+                name, here = f"{ref.name} in this environment", partial(launches, here=True)
+                run_controls(entries, Campaign(name, here, self.starter, say, budget_s=0))
+            trace_slower(entries, launches, self.starter, self.scratch)
         for entry in entries:
             outcome, was = campaign.outcome(entry, unseen), former.get(files[entry.file])
             status = _status(entry, outcome, renamed=was is not None)
@@ -175,28 +181,6 @@ class Comparer:
                 standing = replace(standing, python=python, versions=other.differences)
             outcomes[entry.key] = replace(outcome, standing=standing)
         return outcomes, campaign.pairs
-
-    def _explain_upgrade(
-        self,
-        entries: Sequence[ComparedTest],
-        theirs: Checkout,
-        versions: Sequence[str],
-        launches: Callable[..., list[Launch]],
-    ) -> None:
-        """One more pair tells the code's counts from the packages', and one times the operators."""
-        name, say = theirs.reference.name, self._progress.status
-        controls = {}
-        if versions and set(theirs.changed).difference(theirs.unseen()):
-            for entry in (each for each in entries if each.case.runs and not each.trouble):
-                controls[entry.key] = replace(entry, case=TestComparison(entry.case.settings))
-        here = Campaign(
-            f"{name} in this environment", partial(launches, here=True), self.starter, say, 0
-        )
-        here.run(list(controls.values()))
-        for entry in entries:
-            runs = controls[entry.key].case.runs if entry.key in controls else []
-            entry.case.upgrade = Upgrade(versions, runs[0].snapshots[0] if runs else {})
-        trace_slower(entries, launches, self.starter, self.scratch)
 
     def changed_tests(self, checkout: Checkout, files: Iterable[str]) -> list[str]:
         """What a checkout needs of the working tree to run these test files as they are today."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Generator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -115,6 +116,8 @@ class Against:
 
     def _compare(self, items: Sequence[pytest.Item]) -> dict[str, Any]:
         name, started = self._reference.name, monotonic()
+        if "torch" in sys.modules:  # the first test needs these, and the warm parent is still busy
+            from ..._session import fixture, run  # noqa: F401
         try:
             with self._held:
                 checkout = check_out(self._reference, self._comparer.scratch.folder())

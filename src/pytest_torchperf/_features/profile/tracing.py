@@ -13,7 +13,7 @@ from ..._children.process import Child, Launch, LostError, Patience
 from ..._model.results import TestResult
 from ..._model.traces import LONGEST_S, Trace
 from ..against.comparer import Comparer
-from ..against.pairs import UNKNOWN_PACE
+from ..against.one_pair import UNKNOWN_PACE
 
 #: These hold whatever the test does. A longer one's trace would be too large to open.
 _OPEN_ENDED = ("test", "epochs", "phase")

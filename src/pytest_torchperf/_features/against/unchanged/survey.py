@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 
 from ...._children.messages import Block, Collected, Ended, Reached, Run
 from ...._children.process import Child, Launch, LostError, Patience
-from ..pairs import UNKNOWN_PACE, ComparedTest
+from ..one_pair import UNKNOWN_PACE, ComparedTest
 from ..starting import Starter
 
 #: After so many processes in a row that cleared no test, timing the rest is the cheaper way.

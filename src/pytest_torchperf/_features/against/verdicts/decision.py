@@ -79,7 +79,9 @@ def read_rounds(rounds: Sequence[Round]) -> Reading:
     if len(kept) < 2:
         return Reading(centre, (ratios[-1] - ratios[0]) / 2)
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
-    return Reading(centre, statistics.stdev(winsorized) * math.sqrt(count) / len(kept))
+    # This runs between the sides' turns, and `statistics.stdev` reckons in exact fractions.
+    spread = math.dist(winsorized, [statistics.fmean(winsorized)] * count) / math.sqrt(count - 1)
+    return Reading(centre, spread * math.sqrt(count) / len(kept))
 
 
 def share_risk(steady: int, one_offs: int) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...._checks.references.counts import compare_counts
@@ -37,8 +37,8 @@ class Upgrade:
 
     #: As "torch 2.12.0 -> 2.13.0".
     versions: Sequence[str]
-    #: By measurement, the ref's code in the working tree's environment, if the code differs too.
-    control: Mapping[str, Observation] = field(default_factory=dict)
+    #: By measurement, both sides in the working tree's environment, if the code differs too.
+    controls: dict[str, tuple[Observation, Observation]] = field(default_factory=dict)
     #: By measurement, the ref's trace and the working tree's.
     traces: dict[str, tuple[Trace, Trace]] = field(default_factory=dict)
 
@@ -76,8 +76,8 @@ class Upgrade:
             accept=None,
         )
         failed = {}
-        if control := self.control.get(name):
-            own, _ = compare_counts(name, control, new, settings, reference=reference, accept=None)
+        if control := self.controls.get(name):
+            own, _ = compare_counts(name, *control, settings, reference=reference, accept=None)
             failed = {each.metric: each for each in own if each.verdict == "fail"}
         return [
             *failed.values(),

@@ -1,20 +1,35 @@
-"""Traces the tests that another environment ran faster, to name the operators that slowed."""
+"""Extra pairs that say what an upgrade did: to the counts, and to each operator's time."""
 
 from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...._children.messages import Collected, Run
 from ...._children.orders import TRACE
-from ...._children.process import Child, Launch, LostError, Patience
+from ...._children.process import Child, LostError, Patience
 from ...._children.scratch import Scratch
 from ...._model.traces import LONGEST_S
 from ..alternate import Side, run_test
-from ..pairs import UNKNOWN_PACE, ComparedTest
+from ..one_pair import UNKNOWN_PACE, ComparedTest
+from ..pairs import Campaign, Launcher
 from ..starting import Starter
+from ..verdicts.comparison import TestComparison
+
+
+def run_controls(entries: Sequence[ComparedTest], campaign: Campaign) -> None:
+    """`campaign` runs both sides in one environment, so what differs there is the code's doing."""
+    compared = [each for each in entries if each.case.runs and not each.trouble]
+    controls = [replace(each, case=TestComparison(each.case.settings)) for each in compared]
+    campaign.run(controls)
+    for entry, control in zip(compared, controls, strict=True):
+        if entry.case.upgrade and control.case.runs:
+            old, new = control.case.runs[0].snapshots
+            entry.case.upgrade.controls = {
+                name: (old[name], new[name]) for name in old.keys() & new
+            }
 
 
 def _trace(children: Sequence[Child], entry: ComparedTest, order: Run) -> None:
@@ -30,7 +45,7 @@ def _trace(children: Sequence[Child], entry: ComparedTest, order: Run) -> None:
 
 def trace_slower(
     entries: Sequence[ComparedTest],
-    launcher: Callable[[Sequence[str], bool], Sequence[Launch]],
+    launcher: Launcher,
     starter: Starter,
     scratch: Scratch,
 ) -> None:
