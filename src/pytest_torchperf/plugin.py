@@ -72,6 +72,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     from ._session.roles import ENVIRONMENT
 
     early_config.stash[ENVIRONMENT] = dict(os.environ)
+    # pytest would parse all of a plugin's modules to rewrite their asserts, and pass over the
+    # bytecode that pip made: a second's work in each fresh environment.
+    getattr(early_config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard(__package__)
 
 
 def pytest_configure(config: pytest.Config) -> None:

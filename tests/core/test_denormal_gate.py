@@ -125,3 +125,19 @@ def test_slowdown_is_timed_with_and_without_flushing(run, spend):
     """)
     assert done.verdicts("test_slow", "denormal_slowdown") == {"fail"}
     assert done.metrics("test_slow", "forward")["denormal_slowdown"] == pytest.approx(3)
+
+
+def test_weights_that_decay_in_one_of_many_short_passes(run):
+    done = run("""
+        @pytest.mark.torchperf
+        def test_it():
+            model, loader = net(), data(2)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+            for epoch in range(6):
+                if epoch == 5:
+                    model[0].weight.data.mul_(1e-39)
+                for x, y in loader:
+                    step(model, optimizer, x, y)
+    """)
+    done.result.assert_outcomes(failed=1)
+    assert "`0.weight`" in done.message("test_it", "denormals")

@@ -227,3 +227,25 @@ def test_endless_recursion_is_still_the_users_error():
             endless()
 
     assert counted(work) == "recursion"
+
+
+_CACHE = {}
+
+
+def cached():
+    if "key" not in _CACHE:
+        _CACHE["key"] = leaf()
+
+
+def test_a_tree_that_was_used_before_gives_the_same_counts():
+    def calls(tree, skips_caches):
+        _CACHE.clear()
+        counter = CallCounter(SimpleNamespace(busy=0), tree=tree)
+        count = counter.start(skips_caches=skips_caches)
+        cached()
+        return counter.stop(count)
+
+    tree, order = module.Tree(), (False, True, False, True)
+    used, fresh = ([calls(each, skips) for skips in order] for each in (tree, None))
+    assert used == fresh
+    assert [sum(each.values()) for each in used] == [4, 1, 4, 1]

@@ -177,3 +177,22 @@ def test_what_a_rise_is_put_down_to(now, verdict, words):
     [found], _ = compare_counts("forward", before, now, Settings(), reference="main", accept=None)
     assert found.verdict == verdict
     assert words in found.message
+
+
+def test_training_between_its_passes_is_no_accumulation_of_a_validation(run):
+    source = """
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("trains", [False, True])
+        def test_it(trains):
+            model, training, validation = net(), data(2), data(1)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+            for _ in range(10):
+                for x, y in training if trains else ():
+                    step(model, optimizer, x, y)
+                with torch.no_grad():
+                    for x, _ in validation:
+                        model(x)
+    """
+    done = run(source, "--torchperf-update")
+    alone, beside = (done.metrics(f"test_it[{trains}]", "eval") for trains in (False, True))
+    assert beside["python_calls"] == alone["python_calls"]

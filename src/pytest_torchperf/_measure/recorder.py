@@ -32,12 +32,18 @@ _P = TypeVar("_P", bound=Probe)
 _STRETCH_S = 0.08
 #: A model of many layers is built in many stretches, each too short to move a costly reading.
 _BRIEF_S = 0.002
+_EVENTS = ("begin_pass", "begin", "step", "end_pass", "finish", "abort")
 
 
 @functools.cache
 def _probes_for(without: frozenset[str]) -> list[Callable[[Scope], Probe]]:
     names = (row.probe for name, row in METRICS.items() if row.probe and name not in without)
     return [pkgutil.resolve_name(f"{_probes.__name__}.{name}") for name in dict.fromkeys(names)]
+
+
+@functools.cache
+def _events_of(kind: type) -> list[str]:
+    return [event for event in _EVENTS if getattr(kind, event) is not getattr(Probe, event)]
 
 
 class Recorder:
@@ -75,14 +81,10 @@ class Recorder:
     def _keep(self, probes: list[Probe]) -> None:
         self._probes = probes
         #: By event, the probes that listen for it.
-        self._listeners = {
-            event: [
-                (each, getattr(each, event))
-                for each in probes
-                if getattr(type(each), event) is not getattr(Probe, event)
-            ]
-            for event in ("begin_pass", "begin", "step", "end_pass", "finish", "abort")
-        }
+        self._listeners: dict[str, list[tuple[Probe, Any]]] = {event: [] for event in _EVENTS}
+        for each in probes:
+            for event in _events_of(type(each)):  # type: ignore[arg-type]
+                self._listeners[event].append((each, getattr(each, event)))
         self._listeners["untimed"] = [
             each for each in self._listeners["step"] if each[0].every_step
         ]

@@ -31,6 +31,7 @@ class Recording:
     ) -> None:
         """If it is `compared`, one-offs are counted too."""
         self.tools, self.time_limit = tools, time_limit
+        tools.compared = compared
         self.once = OnceCounts(tools, wanted=compared)
         self.recorders: dict[str, Recorder] = {}
         #: Those that were not finished when last asked for.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
 import types
 import typing
@@ -34,6 +35,13 @@ def _defaults(kind: type) -> list[tuple[str, object]]:
     return [(member.name, _default(member)) for member in dataclasses.fields(kind)]
 
 
+def _members(value: Any) -> dict[str, Any]:
+    if hasattr(value, "STORED"):  # a class that has another form in files
+        value = value.stored()
+    members = _defaults(typing.cast(type, type(value)))
+    return {name: item for name, usual in members if (item := getattr(value, name)) != usual}
+
+
 def encode(value: Any) -> Any:
     """Plain JSON values. Fields at their default are left out, and so are NaN and infinity."""
     if isinstance(value, _PLAIN):
@@ -42,17 +50,19 @@ def encode(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
-    if hasattr(value, "STORED"):  # a class that has another form in files
-        return encode(value.stored())
     if dataclasses.is_dataclass(value):
-        return {
-            name: encode(item)
-            for name, usual in _defaults(typing.cast(type, type(value)))
-            if (item := getattr(value, name)) != usual
-        }
+        return {name: encode(item) for name, item in _members(value).items()}
     if isinstance(value, Mapping):
         return {str(key): encode(item) for key, item in value.items() if _finite(item)}
     return value
+
+
+def to_text(value: Any) -> str:
+    """The JSON of what `encode` gives. Unless a number has to be left out, `json` does the walk."""
+    try:
+        return json.dumps(value, default=_members, allow_nan=False, check_circular=False)
+    except ValueError:
+        return json.dumps(encode(value))
 
 
 class _Misfit(Exception):
@@ -126,20 +136,24 @@ def _table(each: _Reader) -> _Reader:
 
 def _record(kind: Any) -> _Reader:
     hints = typing.get_type_hints(kind)
-    members = [(name, hints[name], usual is dataclasses.MISSING) for name, usual in _defaults(kind)]
+    required = dict.fromkeys(name for name, own in _defaults(kind) if own is dataclasses.MISSING)
+    # They are made at first use, since a class may hold others of its kind.
+    readers: dict[str, _Reader] = {}
 
     def read(data: Any) -> Any:
         if not isinstance(data, dict):
             raise _not("an object", data)
+        if not readers:
+            readers.update({name: _reader(hints[name]) for name, _ in _defaults(kind)})
         values = {}
-        for name, member, required in members:
-            if name in data:
-                try:
-                    values[name] = _reader(member)(data[name])
-                except _Misfit as misfit:
-                    raise misfit.inside(f".{name}") from None
-            elif required:
-                raise _Misfit(f"lacks {name!r}")
+        try:
+            for name, item in data.items():
+                if name in readers:
+                    values[name] = readers[name](item)
+        except _Misfit as misfit:
+            raise misfit.inside(f".{name}") from None
+        if not required.keys() <= values.keys():
+            raise _Misfit(f"lacks {next(name for name in required if name not in data)!r}")
         return kind(**values)
 
     return read
@@ -154,7 +168,8 @@ def _reader(kind: Any) -> _Reader:
     if hasattr(kind, "STORED"):
         return lambda data: kind.restored(_reader(kind.STORED)(data))
     if origin in (typing.Union, types.UnionType):
-        return lambda data: None if data is None else _reader(parts[0])(data)
+        present = _reader(parts[0])
+        return lambda data: None if data is None else present(data)
     if origin is typing.Literal:
         return _choice(parts)
     if origin in (list, tuple):

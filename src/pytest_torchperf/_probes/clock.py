@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .compilation import Compilations
 from .system import unpatched
@@ -45,6 +45,12 @@ def lap(start: Mark, end: Mark) -> Lap:
     return Lap(max(net_s, 0.0), startup_s, compile_s, end.inspected_ops - start.inspected_ops)
 
 
+class Pausable(Protocol):
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+
 class NetClock(Clock):
     def __init__(self) -> None:
         self.own_s = 0.0
@@ -58,6 +64,8 @@ class NetClock(Clock):
         self._entered = 0.0
         #: Books a cost that runs up unseen.
         self.before_mark: Callable[[], None] | None = None
+        #: A hook that would slow the plugin's own code, and has no interest in it.
+        self.hook: Pausable | None = None
 
     def mark(self) -> Mark:
         """Inside `with clock`, the clock stands at the moment that block began."""
@@ -86,8 +94,12 @@ class NetClock(Clock):
         if not self.busy:
             self._entered = Clock.now()
         self.busy += 1
+        if self.hook is not None and self.busy == 1:
+            self.hook.pause()
 
     def __exit__(self, *_: object) -> None:
         self.busy -= 1
         if not self.busy:
             self.own_s += Clock.now() - self._entered
+            if self.hook is not None:
+                self.hook.resume()

@@ -54,6 +54,8 @@ class Instruments:
         self.habits = HabitTaps(self)
         #: The saved limit on the time of a measurement, if it has one. It is told how to observe.
         self.time_limit: Callable[[Callable[[], Observation]], float | None] = lambda _: None
+        #: A baseline or a ref will judge the counts, or they are being recorded.
+        self.compared = False
         #: How often weights were loaded.
         self.loads = 0
         #: By a model's `id`, its weak reference, in a list that is emptied when it is scanned.

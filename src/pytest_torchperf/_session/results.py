@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections import defaultdict
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .._model.codec import decode, encode
+from .._model.codec import decode, to_text
 from .roles import writes
 
 # Every run loads this module, and defining those classes takes a tenth of pytest's own import.
@@ -23,13 +24,16 @@ _PAYLOAD, UNREAD = "payload", "unread tolerances"
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
-    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = json.dumps(encode(payload))
+    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = to_text(payload)
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
     text = getattr(report, _ATTRIBUTE, {}).get(_PAYLOAD)
-    if text is None:
-        return None
+    return None if text is None else _decoded(text)
+
+
+@functools.lru_cache(maxsize=1)  # several plugins read each report
+def _decoded(text: str) -> Payload:
     from .payload import Payload
 
     return decode(Payload, json.loads(text))

@@ -25,6 +25,7 @@ from .blamed import located
 from .hooks import Reference
 from .payload import Payload
 from .progress import Progress
+from .roles import CHILD
 
 
 class TestRun:
@@ -113,9 +114,12 @@ class TestRun:
         text = for_terminal(told(list(failures)))
         fails = bool(text) and body_passed and settings.mode == "gate"
         self.judged, self.aside = judged, "" if fails else text
+        config = self._item.config
+        # Only an update, and the process that started this one, read the evidence.
+        read = judged if config.getoption("torchperf_update") or CHILD in config.stash else []
         self.payload = Payload(
             results,
-            {each.seen.name: each.seen.portable() for each in judged if each.seen.metrics},
+            {each.seen.name: each.seen.portable() for each in read if each.seen.metrics},
             judged[-1].seen.environment if judged else None,
             body_passed=body_passed,
             gate_failed=fails,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 import subprocess
@@ -18,6 +19,7 @@ _ROOT_FILES = (
 )
 
 
+@functools.lru_cache(maxsize=8)  # each test of a file asks, several times
 def relative(path: Path, root: Path) -> str | None:
     for inner, outer in ((path, root), (path.resolve(), root.resolve())):
         if inner.is_relative_to(outer):
@@ -41,6 +43,7 @@ def _typed(path: Path, config: pytest.Config) -> str:
     return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
 
 
+@functools.lru_cache(maxsize=1)
 def _same_root(config: pytest.Config, source: str) -> list[str]:
     """The options without which naming this file would lead to another `.torchperf/`."""
     root, ini = config.rootpath, config.inipath

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from ..devices.reading import on_host
 #: Bytes and mantissa bits. float16 is exempt: it is widened before any arithmetic.
 _FORMATS = {torch.float32: (4, 23), torch.float64: (8, 52), torch.bfloat16: (2, 7)}
 _CHUNK = 2**16
+_SMALL_BYTES = 2**14
 #: Larger tensors are sampled in evenly spaced chunks.
 _MOST_CHUNKS = 64
 #: How many chunks a rough count takes, and how long they are.
@@ -96,13 +98,26 @@ def _count_on_host(bits: Any, mantissa: int, rough: bool) -> Count:
     return Count(round(found * bits.size / seen), bits.size, leftovers)
 
 
+def _is_small_and_clean(tensor: torch.Tensor, width: int) -> bool:
+    """A denormal's top byte is 0 but for the sign. For few values this search beats numpy."""
+    size, address = tensor.nbytes, tensor.data_ptr()
+    if size > _SMALL_BYTES or not address or not tensor.is_contiguous():
+        return False
+    if tensor.untyped_storage().nbytes() < tensor.storage_offset() * width + size:
+        return False
+    top = ctypes.string_at(address, size)[width - 1 if sys.byteorder == "little" else 0 :: width]
+    return 0 not in top and 0x80 not in top
+
+
 def count(tensor: torch.Tensor, *, rough: bool = False) -> Count | None:
     """None for a tensor that cannot hold costly denormals, or cannot be read."""
     with private.tensor.no_overrides():
         if tensor.dtype not in _FORMATS or not is_plain(tensor) or not tensor.numel():
             return None
         width, mantissa = _FORMATS[tensor.dtype]
-        if tensor.device.type == "cpu":
+        if tensor.is_cpu:
+            if _is_small_and_clean(tensor, width):
+                return Count(0, tensor.numel())
             bits = _bits(tensor, width)
             return None if bits is None else _count_on_host(bits, mantissa, rough)
         if not tensor.untyped_storage().nbytes():

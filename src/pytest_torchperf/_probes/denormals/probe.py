@@ -21,6 +21,8 @@ _TIME_SHARE = 0.002
 _SPARSEST = 4
 #: Weights seldom decay to denormals in fewer steps.
 _EARLIEST = 48
+#: A pass ends with a scan once the loop is this many times as long as at the last such scan.
+_PASS_SPACING = 2.5
 
 
 def as_evidence(found: Iterable[DenormalCount | None]) -> Evidence:
@@ -57,6 +59,7 @@ class DenormalProbe(Probe):
         self._dirty_at: dict[str, int] = {}
         self._last_step, self._next_s = 0, 0.0
         self._routine, self._state_is_stale = 0, False
+        self._pass_scanned, self._limited = 0, self._tools.settings.limits_any("denormals")
 
     def begin_pass(self) -> None:
         if not self.scope.plan.found_late:
@@ -68,9 +71,7 @@ class DenormalProbe(Probe):
                 self._found["activations"] = step.counted.activations
             self._scan(step.values, state=self._steps in ("loop", "calls"))
         elif self._steps == "loop":
-            number = step.number
-            overdue = number >= _EARLIEST and (number - self._last_step) * _SPARSEST >= number
-            if overdue or (self._last_step and Clock.now() >= self._next_s):
+            if self._is_due(step.number):
                 self._routine += 1
                 self._refresh(state=self._routine % 3 == 0)
         elif self._steps == "found calls" and self._loads != self._tools.loads:
@@ -80,8 +81,16 @@ class DenormalProbe(Probe):
             if found is not None and found.share > (earlier.share if earlier else 0.0):
                 self._found["weights"] = found
 
+    def _is_due(self, number: int) -> bool:
+        overdue = number >= _EARLIEST and (number - self._last_step) * _SPARSEST >= number
+        return overdue or bool(self._last_step and Clock.now() >= self._next_s)
+
     def end_pass(self) -> None:
-        if self._steps == "loop":
+        """The model may be about to go. Of many short passes, only some end with a scan."""
+        steps = self.scope.steps
+        due = steps >= _PASS_SPACING * self._pass_scanned or steps - self._pass_scanned >= _EARLIEST
+        if self._steps == "loop" and (due or self.scope.ended or self._limited):
+            self._pass_scanned = steps
             self._refresh(state=True)
 
     def _refresh(self, *, state: bool) -> None:

@@ -8,11 +8,12 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
+from ..._checks.growth.rules import LEAK_BYTES_PER_STEP
 from ..._model.growth import Levels, Series
 from ..._model.metrics import GROWING
 from .. import torch_private as private
@@ -34,6 +35,8 @@ _TIME_SHARE = 0.0005
 _SPARSEST = 10
 _DENSE_PASSES = 4
 _NEARLY = 0.85
+#: Early in a pass, this many more steps lie between the readings of a level that stands still.
+_REST_STEPS = 2
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
 _RISING_STEPS = 5
@@ -109,13 +112,25 @@ class _Reader:
     sparsest: int = _SPARSEST
     last_step: int = 0
     next_s: float = math.inf
+    #: A level that gains no more than this a step stands still.
+    still: float = -math.inf
+    _latest: Reading = field(default_factory=dict)
+    _rests: bool = False
+
+    def note(self, step: int, reading: Reading) -> None:
+        most, self._rests = self.still * (step - self.last_step), self.still >= 0
+        for name, value in reading.items():
+            self.traces[name].add(step, value)
+            if value - self._latest.get(name, value) > most:
+                self._rests = False
+        self.last_step, self._latest = step, reading
 
     def due(self, start: int, nearly: float) -> float:
         """The step of its next reading, in a pass that began after step `start`."""
         if self.last_step <= start:
             return max(start + 1, self.first_step)
         gap = nearly * (self.last_step - start) / (self.sparsest - 1)
-        return self.last_step + max(gap, _SPARSEST // self.sparsest)
+        return self.last_step + max(gap, _SPARSEST // self.sparsest + _REST_STEPS * self._rests)
 
 
 class LevelSampler:
@@ -140,7 +155,8 @@ class LevelSampler:
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
         self._live_tensors = _LiveTensors()
         # Most loops end too soon for the default rules, which besides pass over the first steps.
-        soon, later = (1, 4) if tools.settings.limits_any(*GROWING) else (3, 6)
+        limited = tools.settings.limits_any(*GROWING)
+        soon, later = (1, 4) if limited else (3, 6)
         half = _SPARSEST // 2
         self._readers = [
             _Reader(host.heap, self._host, soon),
@@ -154,6 +170,8 @@ class LevelSampler:
             _Reader(handles.threads, self._handles, soon),
             _Reader(handles.processes, self._handles, 4, _SPARSEST // 3),
         ]
+        for reader in () if limited else self._readers:
+            reader.still = 0 if reader.traces is self._handles else LEAK_BYTES_PER_STEP / 4
 
     def after_first_backward(self) -> None:
         """The first step's backward pass has already run."""
@@ -169,6 +187,10 @@ class LevelSampler:
             self.passes = self.passes[::2]
         if (self.pass_count - 1) % stride == 0 and self.passes[-1:] != [self.steps]:
             self.passes.append(self.steps)
+
+    @property
+    def has_one_pass(self) -> bool:
+        return self.steps > 0 and self.passes[1:2] in ([], [self.steps])
 
     def _read_tensors(self) -> Reading:
         return {} if host.heap_sees_tensors() else self._live_tensors()
@@ -222,16 +244,15 @@ class LevelSampler:
             # Readers that are nearly due go along: waking them one by one costs more.
             if force or now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
                 reading = self._errors.guard("reading memory and handles", reader.read) or {}
-                for name, value in reading.items():
-                    reader.traces[name].add(self.steps, value)
+                reader.note(self.steps, reading)
                 started, now = now, Clock.now()
-                reader.last_step, reader.next_s = self.steps, now + (now - started) / _TIME_SHARE
+                reader.next_s = now + (now - started) / _TIME_SHARE
         self._due_s = self._readers[0].next_s
         self._due_step = min(reader.due(start, 1) for reader in self._readers)
 
-    def read_low(self) -> None:
+    def read_low(self, heap: Reading) -> None:
         """Between passes: what has been given back by now does not count as held later."""
-        for name, value in (host.heap() | self._kept_tensors() | self._devices.allocated()).items():
+        for name, value in (heap | self._kept_tensors() | self._devices.allocated()).items():
             self._low[name] = min(value, self._low.get(name, value))
 
     def has_risen(self, memory_bytes: float, handles: float = math.inf) -> bool:

@@ -54,6 +54,7 @@ def is_cache(value: object) -> bool:
     return type(value) is _CACHE
 
 
+@functools.lru_cache(maxsize=2**14)  # each search asks about every module
 def _is_installed(path: str) -> bool:
     # An environment may also see the packages of the user, the system or another environment.
     return path.startswith((*_INSTALLED, "<")) or f"-packages{os.sep}" in path

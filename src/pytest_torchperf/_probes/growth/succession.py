@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..._checks.growth.rules import Growth
 from ..._model.growth import Levels
 from ..._model.observation import Evidence
+from ..system import host
 from .following import Follower
 from .levels import LevelSampler
 
@@ -39,9 +40,12 @@ class Succession(Follower):
 
     def read_lows(self) -> None:
         """Call before new work allocates, so that it is not taken for what a loop left behind."""
-        for sampler in self._latest:
-            if sampler.steps:
-                self._tools.errors.guard("reading memory and handles", sampler.read_low)
+        # Only the default rule for a single pass asks what was given back.
+        if samplers := [each for each in self._latest if each.has_one_pass]:
+            guard, doing = self._tools.errors.guard, "reading memory and handles"
+            heap = guard(doing, host.heap) or {}
+            for sampler in samplers:
+                guard(doing, sampler.read_low, heap)
 
     def step(self, scope: Scope | None = None) -> None:
         """`scope` is the measurement that the step belongs to, if it has one."""

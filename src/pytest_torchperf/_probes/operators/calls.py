@@ -111,9 +111,13 @@ def decomposes(func: Any, types: tuple[type, ...], inputs: list[Tensor]) -> bool
 def tensors(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
-    if isinstance(value, (list, tuple)):
-        return [found for item in value if isinstance(item, _HOLDERS) for found in tensors(item)]
-    return []
+    found: list[Tensor] = []
+    for item in value if isinstance(value, (list, tuple)) else ():
+        if (kind := type(item)) is Tensor:
+            found.append(item)
+        elif kind not in _SCALARS:
+            found += tensors(item)
+    return found
 
 
-_HOLDERS = (Tensor, list, tuple)
+_SCALARS = frozenset((int, float, bool, type(None), str, torch.dtype))

@@ -17,7 +17,9 @@ from ..patching import Listening, Patch
 from ..torch_private import dispatcher, modes
 from . import keys, stack, waits
 from .calls import Call, decomposes, describe, tensors
-from .tally import Tally
+from .tally import Tally, is_accumulating
+
+_DETACH = torch.ops.aten.detach.default
 
 _DEVICE = torch.ops.prim.device.default
 
@@ -62,7 +64,7 @@ class Inspector:
     def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
         """None where inspecting could change the work. `force` inspects under another mode."""
         # What is missing must show here, and not inside the user's operator or with the mode on.
-        for names in (modes, dispatcher, private.tensor, private.tracing):
+        for names in (modes, dispatcher, private.tensor, private.tracing, private.autograd):
             names.require()
         Patch.INFERENCE.find(), Patch.PROFILER.find()
         self._mode = self._mode or stack.new_mode(self.dispatch)
@@ -166,6 +168,8 @@ class Inspector:
         __tracebackhide__ = True
         if func is _DEVICE and type(args[0]).__name__ == "DryTensor":
             return args[0].device  # torch asks many times for each operator
+        if func is _DETACH and not types and not is_accumulating():
+            return func(*args, **kwargs)  # autograd calls it for each tensor that it saves
         clock, thread = self._clock, self._listening.thread
         ours = clock.busy or thread.ident is None or thread.importing or dynamo.is_busy()
         # The mode stays on through a pause that another thread asked for.

@@ -57,8 +57,10 @@ def unspent(func: Any) -> int:
     schema = getattr(func, dispatcher.schema, None)
     if schema is None:  # a higher-order operator, for which torch changes no key
         return 0
-    keys = bits(*_LAZY) | bits(*_AUTOCAST) & ~autocast_keys(func)
     composite = has_kernel(func, "CompositeImplicitAutograd")
+    if func.namespace == "aten" and func.is_view and not composite:  # it computes nothing
+        return 0
+    keys = bits(*_LAZY) | bits(*_AUTOCAST) & ~autocast_keys(func)
     # A custom operator with no derivative of its own leaves autograd to the operators inside.
     bare = func.namespace != "aten" and not any(
         has_kernel(func, key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA")
@@ -71,6 +73,11 @@ def unspent(func: Any) -> int:
     return keys
 
 
+@functools.cache
+def _key_set(keys: int) -> Any:
+    return dispatcher.KeySet.from_raw_repr(keys)
+
+
 def restored(func: Any) -> Any:
     """Call it in a dispatch mode, and carry on with `func` inside the context that it returns."""
     keys = unspent(func)
@@ -78,7 +85,7 @@ def restored(func: Any) -> Any:
         return UNCHANGED
     with dispatcher.as_on_entry():
         keys &= ~(dispatcher.excluded().raw_repr() | _ENCLOSING.cast)
-    excluded = dispatcher.KeySet.from_raw_repr(dispatcher.excluded().raw_repr() & ~keys)
+    excluded = _key_set(dispatcher.excluded().raw_repr() & ~keys)
     return dispatcher.forced(dispatcher.included(), excluded)
 
 

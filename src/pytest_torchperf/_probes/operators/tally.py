@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import ctypes
 import random
 import weakref
 import zlib
@@ -37,6 +38,7 @@ from .weights import Weights
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"
 _MOST_INPUTS = 12
+_TWISTER = ctypes.c_uint32 * 625
 
 
 def signature(*values: Any, depth: int = 3) -> str:
@@ -67,15 +69,23 @@ def values_in(value: Any, depth: int = 3) -> int:
 def python_generators() -> tuple[object, object]:
     """A value that changes whenever `random` or numpy's global generator is drawn from."""
     # Their own objects, since a test may mock the modules' functions.
-    state: Any = numpy.random.mtrand._rand.get_state()
-    own = random._inst.getstate()
-    return own, (state[1][0], state[2]) if isinstance(state, tuple) else None
+    own, twister = random._inst.getstate(), numpy.random.mtrand._rand._bit_generator
+    if type(twister) is not numpy.random.MT19937:
+        return own, None
+    # `get_state` copies these words one by one, in Python. The position comes last.
+    words = _TWISTER.from_address(twister.ctypes.state_address)
+    return own, (numpy.uint32(words[0]), words[-1])
 
 
 def grad_mode() -> str:
     if torch.is_inference_mode_enabled():
         return "inference_mode"
     return "grad" if torch.is_grad_enabled() else "no_grad"
+
+
+def is_accumulating() -> bool:
+    """Whether autograd is storing a gradient."""
+    return type(private.autograd.running_node()).__name__ == "AccumulateGrad"
 
 
 class Tally:
@@ -188,7 +198,7 @@ class Tally:
         node = private.autograd.running_node()
         if operator.counted or name == "lift_fresh":
             self._add_call(call, node)
-        if type(node).__name__ == "AccumulateGrad":
+        if node is not None and is_accumulating():
             self.weights.accumulated(tensors(call.out))
 
     def _add_call(self, call: Call, node: Any) -> None:

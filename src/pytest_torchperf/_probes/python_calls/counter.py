@@ -8,7 +8,6 @@ import gc
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
@@ -64,11 +63,24 @@ class _Node:
     closed: bool = False
 
 
+class Tree:
+    """Who has called whom. It has no counts, so that one test can go on with another's."""
+
+    def __init__(self) -> None:
+        #: By whether what fills a cache is left out.
+        self.roots, self.branches = {False: _Node("relay"), True: _Node("relay")}, 0
+        self.sites: list[Site | None] = [None]
+        #: A function of the user's is booked alike whoever calls it, so it has one node.
+        self.functions: dict[tuple[int, bool], _Node] = {}
+
+
 @dataclass(eq=False)
 class Count:
     """One stretch of counting. Several can be open at once."""
 
-    before: list[int]
+    before: dict[int, int]
+    #: What fills a cache is left out, as test order decides whether a one-off does that.
+    skips_caches: bool
     absence: Absence | None = None
 
 
@@ -78,31 +90,39 @@ def _name(code: CodeType) -> str:
 
 class CallCounter:
     def __init__(
-        self, plugin: Busy, hide: hooks.Hide = lambda f: f, asked: frozenset[str] = frozenset()
+        self,
+        plugin: Busy,
+        hide: hooks.Hide = lambda f: f,
+        asked: frozenset[str] = frozenset(),
+        tree: Tree | None = None,
+        now: Callable[[], float] = float,
     ) -> None:
         """`asked` names the functions that the plugin's relays call for their own ends."""
         self._asked, self.open = asked, list[Count]()
-        self._root, self._nothing = _Node("relay"), _Node("left out", closed=True)
-        self._sites: list[Site | None] = [None]
-        self._counts, self._branches = [0], 0
+        self._tree, self._nothing = tree or Tree(), _Node("left out", closed=True)
+        self._sites, self._skips_caches = self._tree.sites, False
+        self._most_branches = self._tree.branches + MOST_BRANCHES
+        #: Spent on new branches, which may take parsing. Only the first test to need them pays.
+        self.branching_s, self._now = 0.0, now
+        self._counts = collections.defaultdict[int, int](int)
         #: The node of each running frame, by the frame's `id`.
         self._running: dict[int, _Node] = {}
         self._thread, self._collecting = get_ident(), False
-        #: What fills a cache is left out, as test order decides whether a one-off does that.
-        self.skips_caches = False
         self._hook = hooks.Hook(self._listener(plugin), hide)
         hide(CallCounter._on_collection)
 
     @property
     def calls(self) -> int:
         """All that the hook has heard of, which is what costs time."""
-        return sum(self._counts)
+        return sum(self._counts.values())
 
     def _listener(self, plugin: Busy) -> hooks.Listener:
         running, counts, nothing = self._running, self._counts, self._nothing
         deepest = sys.getrecursionlimit() - _SPARE_FRAMES
 
         def listener(frame: Any, event: str, callee: Any) -> None:
+            if event == "c_return":
+                return
             if event == "return":
                 running.pop(id(frame), None)
             elif not self.open:  # the test's profiler has put back what it found
@@ -130,7 +150,7 @@ class CallCounter:
 
     def _adopt(self, frame: FrameType | None) -> _Node:
         """The node of a frame that began unheard. The step runs in it, so nothing closes it."""
-        unheard, node = [], self._root
+        unheard, root = [], self._tree.roots[self._skips_caches]
         while frame is not None and origin(frame.f_code)[0] != "left out":
             if id(frame) in self._running:
                 node = self._running[id(frame)]
@@ -138,7 +158,7 @@ class CallCounter:
             unheard.append(frame)
             frame = frame.f_back
         else:
-            node = self._root if unheard or frame is None else self._nothing
+            node = root if unheard or frame is None else self._nothing
         for each in reversed(unheard):
             code, back = each.f_code, each.f_back
             key = id(code), -1 - (back.f_lasti if back else 0)
@@ -150,12 +170,19 @@ class CallCounter:
         return node
 
     def _keep(self, caller: _Node, key: tuple[int, int], node: _Node) -> _Node:
-        if self._branches < MOST_BRANCHES:
-            self._branches += key not in caller.callees
+        if self._tree.branches < self._most_branches:
+            self._tree.branches += key not in caller.callees
             return caller.callees.setdefault(key, node)
         return node
 
-    def _branch(
+    def _branch(self, *args: Any) -> _Node:
+        started = self._now()
+        try:
+            return self._new_branch(*args)
+        finally:
+            self.branching_s += self._now() - started
+
+    def _new_branch(
         self,
         caller: _Node,
         key: tuple[int, int],
@@ -184,6 +211,13 @@ class CallCounter:
             and caller.code.co_filename == contextlib.__file__
         ):
             self._sites[caller.index] = None  # it only ends a `with` block of the plugin's
+        spans: tuple[range, ...] = ()
+        if code and role in ("user", "library"):
+            spans = clocked_lines(code) + (filling_lines(code) if self._skips_caches else ())
+        spans_now = tuple(each for each in spans if adopted_at not in each)
+        shared = role == "user" and name[0] != "<" and spans_now == spans
+        if shared and (known := self._tree.functions.get((id(code), self._skips_caches))):
+            return self._keep(caller, key, known)
         if caller.role == "user":
             site = site._replace(
                 line=line, called="" if name[0] == "<" or role == "relay" else name
@@ -197,16 +231,14 @@ class CallCounter:
             inner = site.inner if name.startswith("<") else name
             site = Site(*site[:3], site.called or name, packages, inner)
         node = _Node(role, site, code=code, closed=role == "waits" and not adopted_at)
-        if role != "relay" and self._branches < MOST_BRANCHES:
-            node.index = len(self._counts)
-            self._counts.append(0)
+        node.clocked, node.by_line = spans_now, role == "user" or bool(spans_now)
+        if role != "relay" and self._tree.branches < self._most_branches:
+            node.index = len(self._sites)
             self._sites.append(site)
+            if shared:
+                self._tree.functions[id(code), self._skips_caches] = node
         elif role != "relay":
-            node.index = caller.index or len(self._counts) - 1
-        if code and role in ("user", "library"):
-            spans = clocked_lines(code) + (filling_lines(code) if self.skips_caches else ())
-            node.clocked = tuple(each for each in spans if adopted_at not in each)
-            node.by_line = role == "user" or bool(node.clocked)
+            node.index = caller.index or len(self._sites) - 1
         return self._keep(caller, key, node)
 
     def _is_plugins_own(self, code: CodeType) -> bool:
@@ -225,8 +257,23 @@ class CallCounter:
             count.absence = count.absence or absence
         self._hook.off()
 
-    def start(self) -> Count:
-        count = Count(self._counts.copy())
+    def pause(self) -> None:
+        """Until `resume`. The caller will return unheard."""
+        if self._hook.pause():
+            self._running.pop(id(sys._getframe(1)), None)
+
+    def resume(self) -> None:
+        self._hook.resume()
+
+    def _follow(self, count: Count) -> None:
+        """The innermost count decides which side of the tree is walked."""
+        if count.skips_caches != self._skips_caches:
+            self._skips_caches = count.skips_caches
+            self._running.clear()
+
+    def start(self, *, skips_caches: bool = False) -> Count:
+        count = Count(dict(self._counts), skips_caches)
+        self._follow(count)
         if self.open:
             count.absence = self.open[-1].absence
             self.open.append(count)
@@ -253,10 +300,13 @@ class CallCounter:
                 gc.callbacks.remove(self._on_collection)
         self.open.remove(count)
         calls: dict[Site, int] = {}
-        pairs = zip_longest(self._counts, count.before, fillvalue=0)
-        for site, (now, before) in zip(self._sites, pairs, strict=False):
-            if now != before and site is not None:
-                calls[site] = calls.get(site, 0) + now - before
+        for index, now in self._counts.items():
+            if (more := now - count.before.get(index, 0)) and (site := self._sites[index]):
+                calls[site] = calls.get(site, 0) + more
+        if self.open:
+            self._follow(self.open[-1])
+        else:
+            self._counts.clear()
         return calls
 
     def close(self) -> None:

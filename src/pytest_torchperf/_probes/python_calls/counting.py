@@ -10,7 +10,7 @@ from collections.abc import Callable
 from .. import dynamo
 from ..clock import INSPECTION_S_PER_OP, Clock, NetClock
 from ..patching import Patch
-from .counter import CallCounter, Count, Site, seconds_per_call
+from .counter import MOST_BRANCHES, CallCounter, Count, Site, Tree, seconds_per_call
 
 _COUNTERS: weakref.WeakSet[CallCounter] = weakref.WeakSet()
 
@@ -30,31 +30,44 @@ def _cost_s(now: Callable[[], float]) -> float:
     return seconds_per_call(now, dynamo.hidden)
 
 
+@functools.cache
+def _tree() -> Tree:
+    return Tree()
+
+
 class Counting:
     """Keeps its cost off the clock, and marks the times that it bent."""
 
     def __init__(self, clock: NetClock) -> None:
         self._clock, self._cost_s = clock, _cost_s(Clock.now)
-        self.counter = CallCounter(clock, dynamo.hidden, frozenset({"is_compiling"}))
+        if _tree().branches > MOST_BRANCHES:
+            _tree.cache_clear()
+        asked = frozenset({"is_compiling"})
+        self.counter = CallCounter(clock, dynamo.hidden, asked, _tree(), clock.user_s)
         _COUNTERS.add(self.counter)
         self._booked = 0
         #: What it has added to `clock.inspected_ops`.
         self.doubt = 0
 
-    def start(self) -> Count:
-        self._clock.before_mark = self._book
-        return self.counter.start()
+    def start(self, *, skips_caches: bool) -> Count:
+        self._clock.before_mark, self._clock.hook = self._book, self.counter
+        count = self.counter.start(skips_caches=skips_caches)
+        if self._clock.busy:
+            self.counter.pause()
+        return count
 
     def stop(self, count: Count) -> dict[Site, int]:
         calls = self.counter.stop(count)
         if not self.counter.open:
-            self._clock.before_mark, self._booked = None, self.counter.calls
+            self._clock.before_mark = self._clock.hook = None
+            self._booked, self.counter.branching_s = self.counter.calls, 0.0
         return calls
 
     def _book(self) -> None:
         before, self._booked = self._booked, self.counter.calls
         seconds = (self._booked - before) * self._cost_s
         doubt = 1 + int(seconds / INSPECTION_S_PER_OP)
-        self._clock.own_s += seconds
+        self._clock.own_s += seconds + self.counter.branching_s
+        self.counter.branching_s = 0.0
         self._clock.inspected_ops += doubt
         self.doubt += doubt

@@ -60,6 +60,8 @@ def profiler_runs() -> bool:
 class _Profiling:
     def __init__(self, listener: Listener, hide: Hide) -> None:
         self._listener = hide(listener)
+        #: The thread in which it is paused.
+        self._paused: int | None = None
         vars(listener)["counts_calls"] = True
         if sys.version_info < (3, 11):
             hide(_relay)
@@ -70,9 +72,21 @@ class _Profiling:
 
     def off(self) -> bool:
         """Whether it was still on. A profiler that has taken its place stays."""
+        held, self._paused = self.pause() or self._paused is not None, None
+        return held
+
+    def pause(self) -> bool:
+        """Whether that has taken it off."""
         if held := sys.getprofile() is self._listener:
             sys.setprofile(None)
+            self._paused = get_ident()
         return held
+
+    def resume(self) -> None:
+        if self._paused == get_ident():
+            self._paused = None
+            if sys.getprofile() is None:
+                _set_profile(self._listener)
 
 
 class _Monitoring:
@@ -117,6 +131,13 @@ class _Monitoring:
             _monitoring.register_callback(tool, event, None)
         _monitoring.free_tool_id(tool)
         return True
+
+    def pause(self) -> bool:
+        """It stays on: each change of events has all code instrumented anew."""
+        return False
+
+    def resume(self) -> None:
+        pass
 
 
 Hook = _Monitoring if _monitoring else _Profiling

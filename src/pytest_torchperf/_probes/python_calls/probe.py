@@ -14,6 +14,8 @@ from .summary import summarize
 
 #: A third step is counted only to choose between two that differ.
 _SAMPLES = 3
+#: Two agree if the places at which they differ have no more than this share of the calls.
+_NEGLIGIBLE = 0.02
 _TRIES = 6
 #: Steady steps that go first, since a loop may end at any time. A limit on a clock gets more.
 _TIMED_FIRST, _TIMED_FOR_LIMIT = 1, 3
@@ -33,6 +35,12 @@ _CLOCKS = (
 )
 
 
+def _differ(one: Counter[Site], other: Counter[Site]) -> bool:
+    both = one & other
+    unsure = sum(calls for site, calls in both.items() if one[site] != other[site])
+    return unsure > _NEGLIGIBLE * both.total()
+
+
 class CallProbe(Probe):
     doing = "counting Python calls"
 
@@ -48,6 +56,9 @@ class CallProbe(Probe):
         self._per = 1
         self._limited = scope.tools.settings.limit("python_calls", scope.name) is not None
         self._timed_first = self._room_for_timing()
+        # A figure that is only reported needs no second sample to steady it.
+        judged = self._limited or scope.tools.compared or not scope.tools.settings.watched
+        self._wanted = 2 if judged else 1
         #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
         self._updates = None if scope.plan.trains else scope.tools.optimizers.steps
         self._cycle, self._heard = 1, 0
@@ -65,12 +76,12 @@ class CallProbe(Probe):
 
     @property
     def is_done(self) -> bool:
-        scope, samples = self.scope, self._samples
+        scope = self.scope
         if self._count is not None:
             return False
         if self._absence or self._once:
             return bool(self._absence)
-        enough = len(samples) == _SAMPLES or (len(samples) == 2 and samples[0] == samples[1])
+        enough = len(self._samples) >= self._wanted
         late = self._tries >= _TRIES or (scope.steps > _LAST_STEP and not self._limited)
         return enough or late or not scope.plan.inspections
 
@@ -89,13 +100,18 @@ class CallProbe(Probe):
         # A dispatch mode makes calls, and leads torch to take other paths.
         return due and step.group == self._group and not self.scope.tools.inspector.active
 
+    def begin_pass(self) -> None:
+        """What optimizers did since the last pass is another loop's work."""
+        if self._updates is not None and not self.scope.plan.found_late:
+            self._updates = self.scope.tools.optimizers.steps
+
     def begin(self, step: Step) -> None:
         if self._count is None and not self.is_done and self._wants(step):
             self._tries += 1
             if not dynamo.is_tracing():
                 self._began, self._inspected = step.number, self._inspections()
-                self.scope.tools.counting.counter.skips_caches = self._once and not self._limited
-                self._count = self.scope.tools.counting.start()
+                skips_caches = self._once and not self._limited
+                self._count = self.scope.tools.counting.start(skips_caches=skips_caches)
 
     def step(self, step: Step) -> None:
         self._timed_first -= step.steady or step.number > _UNSTEADY_STEPS
@@ -129,6 +145,8 @@ class CallProbe(Probe):
             self._samples[0].update(calls)
         else:
             self._samples.append(Counter(calls))
+            if len(self._samples) == 2 and _differ(*self._samples):
+                self._wanted = _SAMPLES
 
     def abort(self) -> None:
         if self._count is not None and self._once and self._limited:
