@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-from markupsafe import Markup
+from ..._model import units
+from ..._model.observation import STEP_NOUNS
+from ..._model.results import Details, MeasurementResult, SizeResult
+from .. import svg, text
+from .figure import Bar, Figure
+from .waterfall import cold_start
 
-from .._model import units
-from .._model.observation import STEP_NOUNS
-from .._model.results import Details, MeasurementResult, SizeResult, TestResult
-from . import svg, text
+__all__ = ["Figure", "cold_start", "of_measurement"]
 
 #: Times that spread further than this over their median would flatten the steady calls.
 _LOG_SPREAD = 8
@@ -22,25 +23,6 @@ _LEAST_BYTES = 4096
 _MOST_BARS = 12
 _HOST_SERIES = ("heap", "resident", "mapped")
 _SWEPT = ("time", "peak_memory", "flops")
-
-
-@dataclass(frozen=True)
-class Bar:
-    label: str
-    value: str
-    #: Per cent of the track.
-    start: float
-    length: float
-
-
-@dataclass(frozen=True)
-class Figure:
-    title: str
-    plot: Markup | None = None
-    #: Style and label of each series or mark.
-    legend: Sequence[tuple[str, str]] = ()
-    bars: Sequence[Bar] = ()
-    remark: str = ""
 
 
 def _finite(points: Iterable[svg.Point]) -> list[svg.Point]:
@@ -150,34 +132,3 @@ def of_measurement(measurement: MeasurementResult, most_points: int) -> list[Fig
     series = [*_timing(measurement, most_points), *_memory(measurement, most_points)]
     details = measurement.details
     return [*series, *_denormals(details), *_sweep(details), *_devices(details)]
-
-
-def cold_start(test: TestResult) -> Figure | None:
-    """From nothing to the first answer, as a waterfall. None for a test that builds no model."""
-    # A watched test's `test` is the whole body, which holds the other measurements.
-    parts = [each for each in test.measurements if each.kind in ("construct", "load", "forward")]
-
-    def total(metric: str, kind: str | None = None) -> float:
-        chosen = (each for each in parts if kind in (None, each.kind))
-        return sum(text.finite(each.metrics).get(metric, 0) for each in chosen)
-
-    forwards = (each for each in parts if each.kind == "forward")
-    first_calls = (dict(m.details.calls).get(1, m.metrics.get("time", 0)) for m in forwards)
-    reading, copying = total("read_time"), total("copy_time")
-    stages = {
-        "start-up": total("startup"),
-        "construction": total("time", "construct"),
-        "reading": reading,
-        "copying": copying,
-        "loading": 0 if reading or copying else total("time", "load"),
-        "compiling": total("compile_time"),
-        "first call": next(first_calls, 0),
-    }
-    stages = {name: seconds for name, seconds in stages.items() if 0 < seconds < math.inf}
-    if len(stages) < 2:
-        return None
-    whole, bars, start = sum(stages.values()), [], 0.0
-    for name, seconds in stages.items():
-        bars.append(Bar(name, units.seconds(seconds), start, 100 * seconds / whole))
-        start += bars[-1].length
-    return Figure(f"Cold start: {units.seconds(whole)}", bars=bars)
