@@ -16,6 +16,9 @@ CASES = (
     ("test_checkpoint_as_trained", "denormals", "test_checkpoint_cleaned"),
     ("test_loss_summed_as_a_tensor", "ram_growth", "test_loss_summed_as_a_number"),
     ("test_plain_unet", "failed_sizes", "test_padded_unet"),
+    ("test_generation_without_a_cache", "flops", "test_generation_with_a_cache"),
+    ("test_log_flushed_every_8_requests", "p95", "test_log_flushed_every_500_requests"),
+    ("test_pruned_with_masks", "speedup", "test_pruned_to_smaller_layers"),
     ("test_trained_in_float32", "total_memory", "test_trained_in_bfloat16"),
 )
 NEEDS_GPU = {"test_first_request_starts_cuda", "test_cuda_started_beforehand"}

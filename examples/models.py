@@ -76,3 +76,35 @@ class PaddedUNet(UNet):
         height, width = images.shape[-2:]
         padded = functional.pad(images, (0, -width % 16, 0, -height % 16))
         return super().forward(padded)[..., :height, :width]
+
+
+class Attention(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.project, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, features, cache, start):
+        queries, *new = self.project(features)[:, None].chunk(3, dim=3)
+        end = start + features.shape[1]
+        cache[:, :, :, start:end] = torch.stack(new)
+        keys, values = cache[:, :, :, :end]
+        seen = functional.scaled_dot_product_attention(queries, keys, values, is_causal=not start)
+        return features + self.mix(seen[:, 0])
+
+
+class Decoder(nn.Module):
+    """A language model. It takes the tokens from `start` on, and finds the others in `caches`."""
+
+    def __init__(self, words=256, width=64):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(words, width), nn.Linear(width, words)
+        self.layers = nn.ModuleList(Attention(width) for _ in range(2))
+
+    def caches(self, batch, length):
+        return torch.zeros(len(self.layers), 2, batch, 1, length, self.embed.embedding_dim)
+
+    def forward(self, tokens, caches, start):
+        features = self.embed(tokens[:, start:])
+        for layer, cache in zip(self.layers, caches, strict=True):
+            features = layer(features, cache, start)
+        return self.head(features[:, -1:])

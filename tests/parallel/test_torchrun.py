@@ -92,6 +92,14 @@ def test_late_start(torchperf):
     time.sleep(1.5 * RANK)
     torchperf.forward(step)
 
+def test_variants(torchperf):
+    def reduce(length, late_s):
+        summed = torch.ones(length)
+        dist.all_reduce(summed)
+        assert summed.tolist() == [2] * length
+        time.sleep(late_s * RANK)
+    torchperf.compare(lambda: reduce(1, 0), lambda: reduce(3, 0.022))
+
 def test_after(torchperf):
     torchperf.forward(training())
 """

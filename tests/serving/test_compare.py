@@ -159,6 +159,25 @@ def test_a_lone_threads_waits_are_taken_out(run, spend, one_thread, monkeypatch)
     assert done.metrics("test_busy", "compare")["speedup"] == pytest.approx(2)
 
 
+def test_a_dry_run_has_memory_and_counts_but_no_times(run):
+    done = run(
+        """
+        pytestmark = pytest.mark.torchperf(dry_run=True)
+
+        def test_variants(torchperf):
+            with torch.no_grad():
+                torchperf.compare(net(2**20), net(2**19), torch.ones(1, 8))
+
+        def test_tokens(torchperf):
+            model = net(2**20)
+            torchperf.generate(lambda: (model(torch.ones(n, 8)) for n in (4, 1, 1)))
+        """
+    )
+    done.result.assert_outcomes(passed=2)
+    assert done.metrics("test_variants", "compare") == {"memory_ratio": pytest.approx(0.5, 1e-4)}
+    assert done.metrics("test_tokens", "decode")["flops"] == 2 * 9 * 2**20
+
+
 def test_bad_input(run, spend):
     done = run(
         """
@@ -205,6 +224,12 @@ def test_looking_again_and_again_raises_no_alarm_and_misses_no_slowdown():
     chance = random.Random(0)
     assert sum(fails(chance, 0.97, 0.97) for _ in range(200)) <= 1
     assert sum(fails(chance, 1 / 1.08, 0.97) for _ in range(100)) >= 95
+
+
+def test_an_open_limit_gets_back_the_time_that_it_waited():
+    rounds = rounds_of(random.Random(0), 30, 1, 0.05)
+    asked = [(9, 0), (11, 0), (20, 15), (41, 39)]
+    assert [wants_more(rounds, 1, *each) for each in asked] == [True, False, True, False]
 
 
 def test_waits_that_hide_a_lead_do_not_fail_it():

@@ -145,6 +145,10 @@ def test_a_lost_or_copied_cache(run, spend, monkeypatch):
             model = Language()
             torchperf.generate(lambda: model.generate(PROMPT, 6, cached=not CHANGED))
 
+        @pytest.mark.torchperf(max_flops={"decode": 3200})
+        def test_over_a_limit(torchperf):
+            torchperf.generate(Language().generate, PROMPT, 6, cached=not CHANGED)
+
         def test_copied(torchperf):
             model = Language()
             def speak():
@@ -173,12 +177,14 @@ def test_a_lost_or_copied_cache(run, spend, monkeypatch):
     assert "cache" not in first.message("test_lost", "flops")
     monkeypatch.setenv("CHANGED", "1")
     done = run(source)
-    done.result.assert_outcomes(passed=2, failed=2)
+    done.result.assert_outcomes(passed=2, failed=3)
+    over = next(f for f in done.findings("test_over_a_limit", "flops") if f["verdict"] == "fail")
+    assert "no KV cache" in over["message"].splitlines()[1]
     # It is fed 7 to 11 tokens.
     assert done.metrics("test_lost", "decode")["flops"] == 9 * TOKEN_FLOPS
     failed = [f["message"] for f in done.findings("test_lost", "flops") if f["verdict"] == "fail"]
     assert len(failed) == 1
-    assert "no KV cache: from 22,400 to 35,200 FLOPs" in failed[0]
+    assert failed[0].count("no KV cache: from 22,400 to 35,200 FLOPs") == 1
     assert "the cache is copied" in done.message("test_copied", "allocated")
     assert done.verdicts("test_sampled_to_its_end", "flops") == {"pass"}
     assert "not_comparable" in done.verdicts("test_longer", "flops")

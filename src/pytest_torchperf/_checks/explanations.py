@@ -21,6 +21,7 @@ from .python_calls import most_calls
 from .references import source_lines
 from .references.blame import COSTS
 from .references.checkpoint_parts import largest
+from .serving.tokens import with_cache_fault
 from .serving.variants import explain_memory_ratio, explain_speedup
 
 _SHOWN, _LINES_SHOWN = 3, 5
@@ -134,7 +135,8 @@ def _steepest(small: SizeOutcome, large: SizeOutcome, of: str) -> list[str]:
 
 def explain(seen: Observation, metric: str) -> Explanation:
     if (sweep := seen.sweep) is None:
-        return _EXPLANATIONS[metric](seen, metric) if metric in _EXPLANATIONS else Explanation()
+        why = _EXPLANATIONS[metric](seen, metric) if metric in _EXPLANATIONS else Explanation()
+        return with_cache_fault(why, seen, metric)
     of = EXPONENTS.get(metric, metric)
     listing = ", ".join(f"{show(of, each.metrics[of])} at {each.size}" for each in sweep.ran(of))
     if metric in EXPONENTS:

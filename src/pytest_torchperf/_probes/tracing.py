@@ -55,7 +55,9 @@ class Tracer:
         self._ranges: list[contextlib.ExitStack] = []
 
     def probe(self, scope: Scope) -> Probe | None:
-        return None if scope.name in self._untraced else TraceProbe(scope, self)
+        # Steps that are not timed only hold those of other measurements.
+        untraced = scope.name in self._untraced or "time" in scope.plan.without
+        return None if untraced else TraceProbe(scope, self)
 
     def hold(self, probe: TraceProbe) -> bool:
         if self._profile is None:

@@ -82,7 +82,9 @@ def _measurement(grid: _Grid, each: MeasurementResult, width: int) -> Iterator[L
         yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
         beside = _beside(row.metrics, lambda name: text.is_by_device(name) or name in spare)
         yield from wrapped(beside, width, 6)
-    yield from wrapped(_beside(each.metrics, lambda name: name.endswith("_exponent")), width, 4)
+    ratios = {"speedup", "memory_ratio"} - grid.widths.keys()
+    beside = _beside(each.metrics, lambda name: name.endswith("_exponent") or name in ratios)
+    yield from wrapped(beside, width, 4)
     for paired in each.details.intervals:
         change = f"{text.plain(paired.metric)} {text.change(paired.estimate)}"
         spread = f"({text.span(paired)}) over {plural(paired.pairs, 'pair')}"

@@ -20,10 +20,10 @@ _TICK_S = 1e-9
 _CALM = 0.02
 #: Rounds go on until the noise is this small, and settle for as much more after each such stretch.
 _PRECISION, _STRETCH_S, _MOST_STRETCHES = 0.02, 0.7, 5
-#: A limit that is still open gets this long, unless the noise is already far below the luck.
+#: An open limit gets this long on a processor, unless the noise is already far below the luck.
 _OPEN_S, _NEGLIGIBLE = 10.0, _LUCK / 3
-#: Slow calls get their `SURE_ROUNDS` for a limit, unless those would take longer than this.
-_SLOW_S = 60.0
+#: Past this, a limit waits neither for a processor nor for the `SURE_ROUNDS` of slow calls.
+_LONGEST_S = 40.0
 
 
 def is_calm(time_s: float, wait_s: float) -> bool:
@@ -86,14 +86,16 @@ def estimate(rounds: Sequence[Round]) -> Estimate:
     return Estimate(math.exp(middle), middle - min(ends), max(ends) - middle, rounds)
 
 
-def wants_more(rounds: Sequence[Round], least: float | None, elapsed_s: float) -> bool:
+def wants_more(
+    rounds: Sequence[Round], least: float | None, elapsed_s: float, waited_s: float = 0.0
+) -> bool:
     """Whether more rounds are worth their time. `least` is the limit on the speedup."""
     if len(rounds) < SURE_ROUNDS:
-        allowed_s = _STRETCH_S if least is None else _SLOW_S
+        allowed_s = _STRETCH_S if least is None else _LONGEST_S
         return elapsed_s < allowed_s or 0 < len(rounds) < LEAST_ROUNDS
     found = estimate(rounds)
     noise, (low, high) = max(found.below, found.above), found.interval or (0.0, math.inf)
     if least is not None and low < least <= high and noise > _NEGLIGIBLE:
-        return elapsed_s < _OPEN_S
+        return elapsed_s - waited_s < _OPEN_S and elapsed_s < _LONGEST_S
     stretches = max(1.0, elapsed_s / _STRETCH_S)
     return noise > _PRECISION * stretches and stretches < _MOST_STRETCHES

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..._model.observation import Observation
 from ..._model.results import Finding, finding
@@ -42,6 +43,14 @@ def cache_fault(seen: Observation) -> tuple[str, Explanation] | None:
         cure = 'Fix: allocate the cache once (cache_implementation="static"), and write into it.'
         return "allocated", Explanation([f"{text}: {span}, {share}."], cure)
     return None
+
+
+def with_cache_fault(why: Explanation, seen: Observation, metric: str) -> Explanation:
+    """It leads the causes of the count that it raises, and of the times."""
+    raised, cache = cache_fault(seen) or (None, None)
+    if cache is None or metric not in (raised, "time", "p95", "throughput"):
+        return why
+    return replace(why, causes=[*cache.causes, *why.causes], cure=cache.cure)
 
 
 def cache_lines(seen: Observation) -> list[str]:

@@ -40,6 +40,8 @@ class Side:
     def __init__(self, role: str, caller: Caller, recorder: Recorder) -> None:
         self.role, self.caller, self.recorder = role, caller, recorder
         self._tools, self.block = recorder.scope.tools, 1
+        #: All that was taken out of its times.
+        self.waited_s = 0.0
         #: The calls of an experiment, which it makes in place of its steps.
         self.experiment: Iterator[Action] | None = None
         self._trial: Action | None = None
@@ -59,8 +61,9 @@ class Side:
         # Only a lone thread's wait is known to have held up the call by just so much.
         if torch.get_num_threads() == 1 and step.device_s is None:
             with tools.clock:
-                queued_s = procfs.queued_s(_THREAD) - queued_s
-            return step.spent.net_s - min(queued_s, step.stalled_s), 0.0
+                waited_s = min(procfs.queued_s(_THREAD) - queued_s, step.stalled_s)
+            self.waited_s += waited_s
+            return step.spent.net_s - waited_s, 0.0
         return step.spent.net_s, step.stalled_s if self._knows_waits else 0.0
 
     def steps(self) -> tuple[float, float] | None:

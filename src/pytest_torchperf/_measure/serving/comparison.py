@@ -56,7 +56,8 @@ class Comparison(Divided):
         if len(rounds) > speedup.SURE_ROUNDS and done < self._look_at:
             return True
         self._look_at = done * _LOOK_AFTER
-        return speedup.wants_more(rounds, self._least, elapsed_s)
+        waited_s = sum(side.waited_s for side in self._rounds.sides)
+        return speedup.wants_more(rounds, self._least, elapsed_s, waited_s)
 
     def _trying(self, experiment: Experiment, sides: Sequence[Side]) -> Iterator[Action]:
         for side in sides:

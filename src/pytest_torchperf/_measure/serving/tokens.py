@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import statistics
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
@@ -23,7 +24,7 @@ from .landmarks import Landmarks
 __tracebackhide__ = True
 _DOING = "telling tokens apart"
 MOST_ITEMS = 10_000
-#: Generations whose times are kept token by token.
+#: The latest generations, whose times are kept token by token.
 _KEPT = 15
 
 
@@ -78,7 +79,8 @@ class Tokens:
         self.pace: Callable[[float | None], bool | None] | None = None
         self._rewind: list[Undo] = []
         self._made, self._together = 0, False
-        self._seconds: dict[int, list[float]] = defaultdict(list)
+        #: By token, allocated at once: one that grew with each generation would count as growth.
+        self._seconds: dict[int, array[float]] = defaultdict(lambda: array("d", [-1]) * _KEPT)
         self._totals: list[TokenCost] = []
         self._costs: tuple[TokenCost, ...] = ()
 
@@ -163,8 +165,8 @@ class Tokens:
 
     def _end_token(self) -> None:
         step = self._decode.end()
-        if step.steady and len(kept := self._seconds[self._made]) < _KEPT:
-            kept.append(step.spent.net_s)
+        if step.steady:
+            self._seconds[self._made][self._prefill.scope.steps % _KEPT] = step.spent.net_s
         if self.pace and not self.pace(step.spent.net_s if step.steady else None):
             self.pace = None
 
@@ -201,6 +203,6 @@ class Tokens:
     def course(self) -> Generated:
         medians = Steady()
         for number, times in sorted(self._seconds.items()):
-            medians.add(number, statistics.median(times))
+            medians.add(number, statistics.median(each for each in times if each >= 0))
         seconds = tuple(sorted(medians.plotted().items()))
         return replace(self.first or Generated(0), seconds=seconds, costs=self._costs)
