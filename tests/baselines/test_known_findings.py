@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from pytest_torchperf._checks.judge import judge
 from pytest_torchperf._features.baselines.accepted import Known, Waiver
+from pytest_torchperf._features.baselines.accepting.known import revised
 from pytest_torchperf._features.baselines.accepting.recording import with_accepted
 from pytest_torchperf._features.baselines.accepting.reference import Accepting
 from pytest_torchperf._features.baselines.entry import blank_entry, entry_of
 from pytest_torchperf._features.baselines.format import BaselineError, dump, parse
 from pytest_torchperf._features.baselines.verdicts import Baseline
 from pytest_torchperf._model.evidence import DenormalCount
+from pytest_torchperf._model.results import MeasurementResult, finding
 
 ACCEPT, UPDATE, STRICT = "--torchperf-accept", "--torchperf-update", "--torchperf-strict"
 LEAK = """
@@ -61,6 +63,7 @@ def test_a_leak_is_known_until_it_is_worse_or_cured(run, pytester):
     hooked = run(leak(256, more="model.register_forward_hook(lambda *_: None)"))
     assert hooked.verdicts("test_a", "handle_growth") == {"fail"}
 
+    run(leak(0)).result.stdout.fnmatch_lines(["*ram_growth, known at *, is gone)", "*-update"])
     run(leak(0), UPDATE).result.stdout.fnmatch_lines(["*updated * ram_growth is cured*"])
     assert "known" not in stored(pytester)
     run(leak(256)).result.assert_outcomes(failed=1)
@@ -119,6 +122,13 @@ def test_an_update_lowers_a_known_size_and_never_raises_it(now, verdict, left):
 def test_a_time_that_slips_under_its_limit_is_not_cured():
     _, entries = updated({}, warming(1.2), accept=True)
     assert updated(entries, warming(0.9)) == ({"pass"}, entries)
+
+
+@pytest.mark.parametrize(("then", "now", "stays"), [(18, 15, True), (18, 1, False), (6, 0, False)])
+def test_nor_is_a_leak_that_slips_under_its_limit(then, now, stays):
+    findings = [finding("ram_growth", "pass", "")]
+    own = MeasurementResult("m", {"ram_growth": now * 1024}, findings)
+    assert bool(revised({"ram_growth": Known(then * 1024)}, own, set())) == stays
 
 
 def test_it_is_known_everywhere_and_cured_only_on_its_own_architecture():

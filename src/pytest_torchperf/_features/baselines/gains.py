@@ -1,4 +1,4 @@
-"""The closing lines on counts that fell, so that their baselines get tightened."""
+"""The closing lines on counts that fell and faults that were cured, so that they get recorded."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def lines(config: pytest.Config, results: Results) -> list[str]:
     if not gains:
         return []
     gains.sort(key=lambda gain: -moved(gain[2]))
-    said = [f"torchperf: counts fell in {plural(len(gains), 'test')}"]
+    what = "counts fell" if all(moved(found) for _, _, found in gains) else "costs fell"
+    said = [f"torchperf: {what} in {plural(len(gains), 'test')}"]
     said += [plain(f"  {test} ({name}: {_fall(found)})") for test, name, found in gains[:_LISTED]]
     said += [f"  and {len(gains) - _LISTED:,} more"] * (len(gains) > _LISTED)
     places, unmarked = zip(*(notes[test] for test, _, _ in gains), strict=True)

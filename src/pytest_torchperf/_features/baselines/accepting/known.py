@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from ...._checks.growth.rules import LEAK_BYTES_PER_STEP
+from ...._checks.references.comparable import Platform
 from ...._checks.references.counts import exceeds
 from ...._model.metrics import METRICS, Tolerance
-from ...._model.results import KNOWN, NOW_KNOWN, REPEATED, Finding, MeasurementResult
+from ...._model.results import GAIN, KNOWN, NOW_KNOWN, REPEATED, Finding, MeasurementResult, finding
 from ...._model.settings import Settings
 from ...._model.units import show
 from ..accepted import Known
@@ -15,7 +17,7 @@ from ..entry import Entry
 
 #: By unit, how far a size moves from run to run and from machine to machine. Counts do not.
 _NOISE = {
-    "B/step": Tolerance(0.5, 16 * 2**10),
+    "B/step": Tolerance(0.5, LEAK_BYTES_PER_STEP),
     "count/step": Tolerance(0.5),
     "share": Tolerance(0.25, 0.01),
     "s": Tolerance(1.0),
@@ -44,6 +46,12 @@ def known_in(entries: Iterable[Entry]) -> dict[str, Known]:
         failing = tuple(dict.fromkeys((*other.failing, *own.failing)))
         every[metric] = Known(max(other.size, own.size), failing)
     return every
+
+
+def alike(entries: Iterable[Entry], here: Platform) -> list[Entry]:
+    """A fault that does not show here may still show on another device or architecture."""
+    kind = here.device, here.architecture
+    return [each for each in entries if (each.platform.device, each.platform.architecture) == kind]
 
 
 def _how_worse(metric: str, now: Known, then: Known) -> str:
@@ -115,6 +123,15 @@ def _may_remain(metric: str, then: Known, findings: list[Finding], value: float 
         return True
     if value is None:
         return metric in _PAID_ONCE
-    # A time crosses its limit by luck, so one pass is no cure.
-    is_clock = METRICS[metric].unit == "s" and any(each.verdict == "pass" for each in findings)
-    return is_clock and not exceeds(then.size, value, _noise(metric))
+    # A time or a small leak crosses its limit by luck, so one pass is no cure.
+    unit, passed = METRICS[metric].unit, any(each.verdict == "pass" for each in findings)
+    hovers = unit == "s" or (unit == "B/step" and value > LEAK_BYTES_PER_STEP / 2)
+    return passed and hovers and not exceeds(then.size, value, _noise(metric))
+
+
+def cures(known: Mapping[str, Known], own: MeasurementResult) -> Iterator[Finding]:
+    """A note for each that an update would drop."""
+    left = revised(known, own, set())
+    for metric in (each for each in known if each not in left):
+        text = f"{metric}, known at {show(metric, known[metric].size)}, is gone"
+        yield finding(metric, "note", text, code=GAIN)

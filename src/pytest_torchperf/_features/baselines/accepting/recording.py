@@ -10,7 +10,7 @@ from ...._model.results import NOW_KNOWN, NOW_WAIVED, MeasurementResult
 from ...._model.units import plural, show
 from ..accepted import Waiver
 from ..entry import Entry, Measurements, pruned
-from .known import known_in, revised
+from .known import alike, known_in, revised
 from .waivers import waiver_of
 
 
@@ -18,9 +18,8 @@ def _revised(
     entries: Sequence[Entry], blank: Entry, own: MeasurementResult, accepted: set[str], ref: str
 ) -> tuple[list[Entry], list[str]]:
     """`blank` is an entry of this environment."""
-    # A fault that does not show here may still show on another device or architecture.
-    alike = [each for each in entries if each.platform[:2] == blank.platform[:2]]
-    before = known_in(alike)
+    near = alike(entries, blank.platform)
+    before = known_in(near)
     after = revised(before, own, accepted)
     changed = {metric for metric in {*before, *after} if before.get(metric) != after.get(metric)}
     known = {metric: after[metric] for metric in after if metric in changed}
@@ -28,7 +27,7 @@ def _revised(
     waivers = {each.metric: waiver_of(each, own, ref) for each in waived}
 
     def rewritten(entry: Entry) -> Entry:
-        outdated, here = changed if entry in alike else (), entry.platform == blank.platform
+        outdated, here = changed if entry in near else (), entry.platform == blank.platform
         old_known = {m: size for m, size in entry.known.items() if m not in outdated}
         old_waivers = {m: waiver for m, waiver in entry.waivers.items() if m not in waivers}
         if here:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...._checks.references.comparable import platform_of
 from ...._model.observation import Observation
 from ...._model.results import MEASURED, Judged, finding
 from ...._model.settings import Settings
@@ -45,10 +46,12 @@ class Accepting:
         return list(map(self._less_waived, compared))
 
     def _less_known(self, own: Judged) -> Judged:
-        stored = known.known_in(self.entries.get(own.seen.name, ()))
-        rest = own.result(), stored, self.settings, self.to_know
+        entries = self.entries.get(own.seen.name, ())
+        rest = own.result(), known.known_in(entries), self.settings, self.to_know
         findings = (known.judged(each, *rest, offer=self.records) for each in own.findings)
-        return replace(own, findings=tuple(findings))
+        own = replace(own, findings=tuple(findings))
+        here = {} if self.records else known.known_in(known.alike(entries, platform_of(own.seen)))
+        return own.adding(*known.cures(here, own.result()))
 
     def _less_waived(self, own: Judged) -> Judged:
         if self.holding is None:
