@@ -147,8 +147,8 @@ def measured(names):
         Path(folder, "pytest.ini").touch()
         tests = [f"{__file__}::test[{name}-{run}]" for name in names for run in ("real", "dry")]
         options = ["-c", f"{folder}/pytest.ini", "-q", "--tb=short", "-p", "no:cacheprovider"]
-        pytest.main([*tests, *options, "--torchperf-report", f"--rootdir={folder}"])
-        results = json.loads(Path(folder, "torchperf-report", "results.json").read_text("utf-8"))
+        pytest.main([*tests, *options, f"--torchperf-report-dir={folder}/report"])
+        results = json.loads(Path(folder, "report", "results.json").read_text("utf-8"))
     return {
         each["id"].partition("[")[2][:-1]: {m["name"]: m for m in each["measurements"]}
         for each in results["tests"]

@@ -59,6 +59,22 @@ def test_counts_are_those_of_the_real_run(run):
         assert done.measurement("test[1]", way)["details"]["dry_run"] == "native"
 
 
+def test_running_statistics_and_what_an_lstm_keeps(run):
+    done = run("""
+        DRY = pytest.param(True, marks=pytest.mark.torchperf(dry_run=True))
+
+        @pytest.mark.parametrize("dry", [False, DRY])
+        def test(torchperf, dry):
+            norm, lstm = nn.BatchNorm1d(8), nn.LSTM(24, 64)
+            work = lambda x: lstm(norm(x))[0].sum().backward()
+            torchperf.using(calls=3).forward(work, torch.randn(50, 8, 24))
+            assert norm.num_batches_tracked == 1
+    """)
+    done.result.assert_outcomes(passed=2)
+    real, dry = (done.metrics(f"test[{dry}]", "forward")["total_memory"] for dry in (False, True))
+    assert dry == pytest.approx(real, rel=0.01)
+
+
 def test_a_failure_says_what_fills_the_memory(run):
     done = run("""
         @pytest.fixture

@@ -63,6 +63,12 @@ def test_what_can_be_read(run):
             with pytest.raises(IndexError):
                 nn.Embedding(4, 2)(torch.arange(5))
 
+        def test_experts_in_float32():
+            weights, ends = torch.randn(4, 16, 32, requires_grad=True), torch.arange(1, 5).int() * 8
+            out = torch._grouped_mm(torch.randn(32, 16), weights, offs=ends)
+            out.backward(torch.ones_like(out))
+            assert (out.shape, out.dtype, weights.grad.dtype) == ((32, 32), *[torch.float32] * 2)
+
         def test_tokens():
             def generate(model, tokens):
                 while len(tokens) < 5 and tokens[-1] != 0:
@@ -73,12 +79,13 @@ def test_what_can_be_read(run):
         def test_weights_are_handled_like_any():
             model = nn.Sequential(nn.LazyLinear(2**30), nn.LayerNorm(2**30))
             model(torch.randn(1, 8))
+            nn.init.trunc_normal_(model[0].weight), nn.init.trunc_normal_(model[0].bias, a=1.9)
             model[0].bias.data = torch.zeros(2**30)
             for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
                 assert twin.half()[0].weight.shape == (2**30, 8)
                 assert isinstance(twin[0].weight, nn.Parameter)
             assert model[0].weight.dtype == torch.float32
-    """).result.assert_outcomes(passed=4)
+    """).result.assert_outcomes(passed=5)
 
 
 def test_nothing_fake_reaches_a_later_test(run, pytester):

@@ -7,6 +7,9 @@ import pytest
 import torch
 from torch import nn
 
+from pytest_torchperf._checks.references.counts import compare_counts
+from pytest_torchperf._model.evidence import Cost, Environment, Work
+from pytest_torchperf._model.observation import Observation
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.instruments import Instruments
 
@@ -73,6 +76,29 @@ def test_each_gradient_costs_another_forward(name, input_gradient, passes):
     build, shape, multiply_adds = PRODUCTS[name]
     layer, x = build(), torch.randn(shape, requires_grad=input_gradient)
     assert flops(lambda: layer(x).sum().backward()) == passes * 2 * multiply_adds
+
+
+@pytest.mark.skipif(
+    torch.__version__ < "2.11", reason="older CPU builds lack it, or need alignment"
+)
+def test_each_row_meets_one_expert():
+    rows, experts = (torch.randn(*size, requires_grad=True) for size in ((32, 16), (4, 16, 24)))
+    ends, back = torch.tensor([4, 8, 24, 32]).int(), torch.ones(32, 24)
+    total = flops(lambda: torch._grouped_mm(rows, experts, offs=ends).backward(back))
+    assert total == 3 * 2 * 32 * 16 * 24
+
+
+@pytest.mark.parametrize(("others", "verdict"), [(100, "pass"), (200, "fail")])
+def test_a_baseline_from_before_a_formula_gates_the_rest(others, verdict):
+    def seen(work):
+        here = Environment("2.13.0", "3.12", "Linux", "x86_64", "", 2, ())
+        total = sum(cost.flops for cost in work.operators.values())
+        return Observation({"flops": total}, work=work, name="f", kind="forward", environment=here)
+
+    then = seen(Work(operators={"mm": Cost(flops=100)}, uncounted=("_grouped_mm",)))
+    now = seen(Work(operators={"mm": Cost(flops=others), "_grouped_mm": Cost(flops=900)}))
+    [found], _ = compare_counts("f", then, now, Settings(), reference="main", accept=None)
+    assert found.verdict == verdict
 
 
 @INFERENCE

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._probes.denormals.bits import is_plain
+from .fake.tensors import lacks_values
 
 #: Smaller tensors are not worth a mapping of their own.
 _LEAST_BYTES = 2**16
@@ -56,6 +57,8 @@ class Copy:
             saved, data = self._saved, tensor.data
             if data.shape != saved.shape or data.dtype != saved.dtype:
                 tensor.data = saved.to(data.device, copy=True)
+                return
+            if lacks_values(data) or lacks_values(saved):
                 return
             alike = self._pages is not None and data.stride() == saved.stride()
             target = _bytes(data) if alike else None

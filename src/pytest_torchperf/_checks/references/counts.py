@@ -97,6 +97,12 @@ def _step_over(metric: str, then: Work, now: Work, tolerance: Tolerance) -> Sequ
     return max(over, key=lambda pair: pair[1] - pair[0], default=())
 
 
+def _newly_counted(then: Work, now: Work) -> float:
+    """The FLOPs of operators that have gained a formula since."""
+    gained = set(then.uncounted) - set(now.uncounted)
+    return sum(cost.flops for name, cost in now.operators.items() if name in gained)
+
+
 def compare_counts(
     name: str,
     before: Observation,
@@ -120,6 +126,7 @@ def compare_counts(
         if old is None or new is None:
             findings += _one_sided(metric, old, new, reference)
             continue
+        new -= _newly_counted(*works) if metric == "flops" else 0
         blocked = obstacle(before, after, metric)
         typical = blocked or luck or exceeds(new, old, tolerance)
         step = () if typical else _step_over(metric, *works, tolerance)

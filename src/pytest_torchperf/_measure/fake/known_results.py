@@ -11,13 +11,14 @@ from torch import Tensor
 
 from ..._probes.operators.calls import describe, tensors
 from .shapes import Answer, Placed, Question, mapped
-from .tensors import lacks_values
-from .values import is_choosing_a_token
+from .tensors import Layout, lacks_values, new_fake
+from .values import is_choosing_a_token, is_initializing
 
 if TYPE_CHECKING:
     from .tracer import Tracer
 
 UNKNOWN = object()
+_PAGE = 4096
 _Rule = Callable[["Tracer", Any, Any, dict[str, Any]], Any]
 
 
@@ -89,6 +90,37 @@ def _index(_: Tracer, func: Any, args: Any, __: Any) -> Any:
     return Question(func, (args[0], indices), {}).faked()
 
 
+def _grouped(_: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
+    """Its fake version takes only bfloat16, but the real one takes any floats."""
+    if not args[0].is_floating_point() or args[0].dtype is not args[1].dtype:
+        return UNKNOWN
+    narrow = [new_fake(Layout.of(each)._replace(dtype=torch.bfloat16)) for each in args[:2]]
+    layout = Question(func, (*narrow, *args[2:]), kwargs).answer.out.layout
+    return new_fake(layout._replace(dtype=args[0].dtype))
+
+
+def _lstm_workspace(steps: int, batch: int, inputs: int, hidden: int) -> int:
+    """The bytes that oneDNN keeps for backward in float32: gates, outputs and five of states."""
+
+    def padded(width: int) -> int:
+        width += -width % 16
+        return width + 16 * (width % 256 == 0)
+
+    states = [padded(max(inputs, hidden))] * 3 + [hidden] * 2
+    parts = [steps * padded(4 * hidden), steps * padded(hidden)]
+    parts += [2 * (steps + 1) * width for width in states]
+    return sum(size + -size % _PAGE for size in (4 * batch * part for part in parts))
+
+
+def _lstm(_: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
+    """Its fake version keeps nothing for backward."""
+    if not torch.is_grad_enabled():
+        return UNKNOWN
+    size = _lstm_workspace(*args[0].shape, args[10])  # type: ignore[call-arg]
+    workspace = new_fake(Layout((size,), (1,), 0, torch.uint8, args[0].device))
+    return (*Question(func, args, kwargs).faked()[:3], workspace)
+
+
 def _collective(tracer: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
     """The group is given empty tensors, and its own handle on the work comes back."""
     originals: dict[int, Tensor] = {}
@@ -109,11 +141,15 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("zeros_like", "new_zeros", "isnan", "isinf"), _constant(lambda _: 0)),
     **dict.fromkeys(("ones_like", "new_ones"), _constant(lambda _: 1)),
     **dict.fromkeys(("full_like", "new_full"), _constant(lambda args: args[-1])),
+    # `trunc_normal_` draws again while any value is out of bounds.
+    "any": _constant(lambda _: False if is_initializing() else None),
     "eq": _constant(_equality),
     "ne": _constant(lambda args: None if (equal := _equality(args)) is None else not equal),
     **dict.fromkeys(("argmax", "multinomial"), _constant(_token)),
     **dict.fromkeys(("embedding", "index_select"), _lookup),
     "index": _index,
+    "_grouped_mm": _grouped,
+    "mkldnn_rnn_layer": _lstm,
     # GradScaler's flag stays at "no overflow".
     "_amp_foreach_non_finite_check_and_unscale_": lambda *_: None,
     "_c10d_functional::wait_tensor": lambda _, __, args, ___: args[0],

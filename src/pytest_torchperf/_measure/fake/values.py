@@ -65,6 +65,10 @@ def is_importing() -> bool:
     return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame in _frames())
 
 
+def is_initializing() -> bool:
+    return any(frame.f_globals is vars(torch.nn.init) for frame in _frames())
+
+
 def is_choosing_a_token() -> bool:
     """Whether a function named `generate` is running, and no module inside it."""
     names = (frame.f_code.co_name for frame in _frames())

@@ -86,6 +86,14 @@ def _trilinear(args: Arguments, _: Any) -> int:
     return 2 * math.prod(map(max, *shapes))
 
 
+def _grouped(args: Arguments, _: Any) -> int:
+    """Each row, column or slice belongs to one group, so their sizes do not matter."""
+    left, right = args[:2]
+    if left.dim() > right.dim():
+        return int(2 * left.size(1) * right.numel())
+    return int(2 * left.numel() * right.size(-1))
+
+
 _PRODUCTS = ("mm", "bmm", "_int_mm")
 _ADDED_PRODUCTS = ("addmm", "addmm_", "_addmm_activation", "addbmm", "baddbmm_")
 _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
@@ -107,6 +115,7 @@ _FLOPS: dict[str, Callable[[Arguments, Any], int]] = {
     **dict.fromkeys(("mv", "dot"), lambda args, _: 2 * args[0].numel()),
     "addmv": lambda args, _: 2 * args[1].numel(),
     "_trilinear": _trilinear,
+    "_grouped_mm": _grouped,
 }
 
 
