@@ -59,6 +59,9 @@ def main():
     found = []
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder), options.threads, 3)
+        # The ref's side needs the plugin too, and shares what is ignored.
+        with (project.root / ".gitignore").open("a") as ignored:
+            ignored.write("undecided.py\nreadings\n")
         with (project.root / "test_torchperf.py").open("a") as test:
             test.write("# Changed, or it would not be timed.\n")
         while left := options.pairs - len(found):

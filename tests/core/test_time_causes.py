@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_torchperf._checks.profiles import compare_profiles, where_it_went
+from pytest_torchperf._measure.caller import Caller
+from pytest_torchperf._measure.experiments import sampled_closely
 from pytest_torchperf._model.evidence import Hotspot
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.instruments import Instruments
@@ -180,3 +183,15 @@ def test_late_samples_are_worth_fewer_even_ones():
     even, late = [0.001] * 100, [0.001] * 10 + [0.09]
     worth = [Profile("", weights=(sum(s), sum(w * w for w in s))).worth for s in (even, late, [])]
     assert worth == pytest.approx([100, 1.23, 0], abs=0.01)
+
+
+def test_close_samples_are_kept_only_from_inside_the_call():
+    tools, profile, parts = Instruments(Settings()), Profile("forward"), []
+    caller = Caller(tools, lambda: parts.append(profile.part), (), {})
+    recorder = SimpleNamespace(scope=SimpleNamespace(profile=profile, tools=tools))
+    calls = sampled_closely(recorder, caller)
+    next(calls)()
+    parts.append(profile.part)
+    calls.close()
+    caller.call()
+    assert parts == ["steady", None, None]

@@ -138,8 +138,17 @@ def sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[],
         __tracebackhide__ = True
         caller.call()
 
-    profile.part, profile.seconds["steady"], started = "steady", {}, Clock.now()
-    profile.weights = 0.0, 0.0
+    def sampled(*args: Any, **kwargs: Any) -> Any:
+        """A late sample finds the plugin between two calls, and would blame the test's own line."""
+        __tracebackhide__ = True
+        profile.part = "steady"
+        try:
+            return run(*args, **kwargs)
+        finally:
+            profile.part = None
+
+    run, caller.run, started = caller.run, sampled, Clock.now()
+    profile.part, profile.seconds["steady"], profile.weights = None, {}, (0.0, 0.0)
     sampler.look_closely(math.inf, _SAMPLING_INTERVAL_S)
     try:
         for _ in range(_SAMPLED_CALLS):
@@ -147,7 +156,7 @@ def sampled_closely(recorder: Recorder, caller: Caller) -> Iterator[Callable[[],
             if profile.worth >= _STACKS or Clock.now() - started > _SAMPLED_S:
                 break
     finally:
-        profile.part = None
+        caller.run = run
         sampler.look_closely(0)
         if profile.worth:
             profile.grain_s = profile.weights[0] / profile.worth
