@@ -116,7 +116,8 @@ def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
         plots = _LEFT_OUT
         if room > 0:
             coarse = len(slots) > _LARGE_RUN and entry.standing == "passed"
-            drawn = figures.of_measurement(measurement, _COARSE_POINTS if coarse else _FINE_POINTS)
+            points = _COARSE_POINTS if coarse else _FINE_POINTS
+            drawn = figures.of_measurement(measurement, points, entry.test.measurements)
             full = str(parts.evidence(measurement, drawn))
             room -= len(full.encode()) - len(_LEFT_OUT)
             plots = full if room >= 0 else plots

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from .. import text
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -15,6 +17,14 @@ class Bar:
     #: Per cent of the track.
     start: float
     length: float
+    #: The length of a second bar, for what this one is compared with.
+    before: float | None = None
+
+    @classmethod
+    def pair(cls, label: str, metric: str, before: float, after: float, whole: float) -> Bar:
+        """`whole` fills the track."""
+        value = f"{text.show(metric, before)} \u2192 {text.show(metric, after)}"
+        return cls(label, value, 0, 100 * after / whole, 100 * before / whole)
 
 
 @dataclass(frozen=True)
