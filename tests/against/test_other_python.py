@@ -133,7 +133,7 @@ def test_operators_are_named_by_their_share_whatever_the_machines_speed_in_the_t
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({}, "lacks pytest-torchperf. Install it: .*python.* -m pip install "),
+        ({}, "lacks pytest-torchperf. To mend that: .*python.* -m pip install "),
         (package("pytest-torchperf", "0.0.1"), "has pytest-torchperf 0.0.1, .*--force-reinstall"),
     ],
 )

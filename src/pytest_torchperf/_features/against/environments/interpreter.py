@@ -61,7 +61,7 @@ def _find(given: str, folder: Path) -> str:
     if os.path.isfile(path):
         raise InterpreterError("that file is not a program. Give an environment's python")
     home = Path(path).parents[1] if Path(path).parent.name in ("bin", "Scripts") else path
-    make = shlex.join([sys.executable, "-m", "venv", str(home)])
+    make = shlex.join([sys.executable, "-m", "venv", os.path.normpath(home)])
     raise InterpreterError(f"there is no such interpreter. To make an environment there: {make}")
 
 
@@ -103,15 +103,15 @@ def examine(given: str, folder: Path, variables: Mapping[str, str]) -> OtherEnvi
     theirs, ours = _inventory_of(python, folder, variables), inventory.take()
 
     def install(*arguments: str) -> str:
-        return f"Install it: {shlex.join([python, '-m', 'pip', 'install', *arguments])}"
+        return f"To mend that: {shlex.join([python, '-m', 'pip', 'install', *arguments])}"
 
     if not theirs.digest or _PLUGIN not in theirs.versions:
         raise InterpreterError(f"that environment lacks {_PLUGIN}. {install(_requirement())}")
     if theirs.digest != ours.digest:
         there, here = theirs.versions[_PLUGIN], ours.versions.get(_PLUGIN)
-        has = f"another build of {_PLUGIN} {there}" if there == here else f"{_PLUGIN} {there}"
+        unlike = "in another build than this one's" if there == here else f"and this one {here}"
         cure = install("--force-reinstall", "--no-deps", _requirement())
-        raise InterpreterError(f"that environment has {has}, and needs this one's {here}. {cure}")
+        raise InterpreterError(f"that environment has {_PLUGIN} {there}, {unlike}. {cure}")
     for name in ("torch", "pytest"):
         if name in ours.versions and name not in theirs.versions:
             raise InterpreterError(f"that environment lacks {name}. {install(name)}")
