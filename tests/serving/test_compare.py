@@ -150,13 +150,13 @@ def test_a_lone_threads_waits_are_taken_out(run, spend, one_thread, monkeypatch)
     monkeypatch.setattr(procfs, "queued_s", lambda _: machine_load.usage().stalled_s)
     done = run(
         """
-        @pytest.mark.torchperf(min_speedup="1.9x")
         def test_busy(torchperf):
             busy = lambda own_s: lambda: (spend(own_s), spend(0.02, stalled=True))
             torchperf.compare(busy(0.01), busy(0.005))
         """
     )
     assert done.metrics("test_busy", "compare")["speedup"] == pytest.approx(2)
+    assert "10 ms, the candidate 5 ms, without waits" in done.message("test_busy", "speedup")
 
 
 def test_a_dry_run_has_memory_and_counts_but_no_times(run):

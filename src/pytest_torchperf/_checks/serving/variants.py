@@ -9,7 +9,7 @@ from ..._model.variants import Compared, differences
 from ..case import Case, Explanation
 from .speedup import LEAST_ROUNDS
 
-_SHOWN = 3
+_SHOWN, _NOTABLE_WAIT = 3, 0.1
 
 
 def _line(compared: Compared, metric: str, title: str) -> list[str]:
@@ -22,7 +22,10 @@ def explain_speedup(seen: Observation) -> Explanation:
     if (compared := seen.compared) is None:
         return Explanation()
     old, new = compared.reference, compared.candidate
-    causes = [f"The reference takes {seconds(old.time_s)}, the candidate {seconds(new.time_s)}."]
+    times = f"The reference takes {seconds(old.time_s)}, the candidate {seconds(new.time_s)}"
+    # Their own `time` still holds the waits, so a reader would see two figures for each.
+    waited = old.timing and old.timing.stalled_s > _NOTABLE_WAIT * old.time_s
+    causes = [times + (", without waits for a processor." if waited and not compared.busy else ".")]
     by_module = _line(compared, "time", "Time by module")
     if not (by_module or compared.busy) and len(new.seconds) > 1:
         largest = sorted(new.seconds.items(), key=lambda part: -part[1])[:_SHOWN]
