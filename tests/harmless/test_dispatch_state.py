@@ -151,7 +151,7 @@ def test_a_pause_takes_the_mode_off_and_puts_it_back_in_its_place(inspector):
             inspector.paused -= 1
         x.sin()
     assert recorder.seen == [aten.exp.default]
-    assert [name for _, name in tally.ops] == ["exp", "sin"]
+    assert [name for _, name, _ in tally.ops] == ["exp", "sin"]
     assert not tally.spoiled
 
 

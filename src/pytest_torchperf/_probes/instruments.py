@@ -12,6 +12,7 @@ from .._model.errors import ProbeErrors
 from .._model.observation import Observation
 from .._model.pacing import Pacer
 from .._model.settings import Settings
+from . import dynamo
 from .clock import Clock, Mark, NetClock
 from .devices import Devices
 from .growth.graphs import Graphs
@@ -99,8 +100,9 @@ class Instruments:
         self.habits.start()
 
     def _on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.graphs.on_backward(args, kwargs)
-        self.habits.gradients.on_backward(args, kwargs)
+        if not (dynamo.in_backward() or dynamo.is_busy()):
+            self.graphs.on_backward(args, kwargs)
+            self.habits.gradients.on_backward(args, kwargs)
 
     def _tap_training(self) -> None:
         # Both `backward` and `grad` go through it, however they were imported.

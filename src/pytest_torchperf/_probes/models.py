@@ -45,13 +45,24 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
         yield from (item for item in getattr(module, table).items() if item[1] is not None)
 
 
+def _parts(model: nn.Module) -> set[int]:
+    """The `id` of all under it. `modules` spends most of its time on their names."""
+    found, pending, children = set[int](), [model], private.module.children
+    while pending:
+        for part in getattr(pending.pop(), children, {}).values():
+            if part is not None and part is not model and id(part) not in found:
+                found.add(id(part))
+                pending.append(part)
+    return found
+
+
 def roots(modules: Iterable[nn.Module]) -> list[nn.Module]:
     """Those of the modules that are not part of another of them, in their order."""
     distinct = list({id(each): each for each in modules if is_built(each)}.values())
     inner: set[int] = set()
-    for module in distinct:
+    for module in distinct if len(distinct) > 1 else ():
         if id(module) not in inner:
-            inner.update(id(part) for part in module.modules() if part is not module)
+            inner |= _parts(module)
     return [module for module in distinct if id(module) not in inner]
 
 
@@ -70,7 +81,7 @@ def holding(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> list[nn.Mo
     """The models that the used modules are part of."""
     wanted = {id(module): module for module in used}
     models = roots([*wanted.values(), *known])
-    return [model for model in models if any(id(part) in wanted for part in model.modules())]
+    return [model for model in models if id(model) in wanted or _parts(model) & wanted.keys()]
 
 
 def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, str]:
@@ -78,8 +89,8 @@ def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, st
     models = holding(used, known)
     # A slice of a Sequential is a root too, so the largest model names what they share.
     owners, taken = list(models), set[int]()
-    for model in sorted(models, key=lambda model: -sum(1 for _ in model.modules())):
-        parts = {id(part) for part in model.modules() if part is not model}
+    with_parts = ((model, _parts(model)) for model in models)
+    for model, parts in sorted(with_parts, key=lambda pair: -len(pair[1])):
         if parts and parts <= taken:
             owners = [owner for owner in owners if owner is not model]
         taken |= parts

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from .. import dynamo
 from ..clock import Clock
 
 _KEY = "torchperf"
@@ -60,8 +59,6 @@ class Graphs:
         return counts[len(counts) // 2] if counts else 0
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if dynamo.in_backward() or dynamo.is_busy():
-            return
         self.backward_calls += 1
         if not self.wanted:
             return

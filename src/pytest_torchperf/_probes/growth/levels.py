@@ -35,7 +35,7 @@ _TIME_SHARE = 0.0005
 _SPARSEST = 10
 _DENSE_PASSES = 4
 _NEARLY = 0.85
-#: Early in a pass, this many more steps lie between the readings of a level that stands still.
+#: A level that stands still is read half as often; early in a pass, after this many more steps.
 _REST_STEPS = 2
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
@@ -129,7 +129,8 @@ class _Reader:
         """The step of its next reading, in a pass that began after step `start`."""
         if self.last_step <= start:
             return max(start + 1, self.first_step)
-        gap = nearly * (self.last_step - start) / (self.sparsest - 1)
+        sparsest = min(self.sparsest, _SPARSEST // 2) if self._rests else self.sparsest
+        gap = nearly * (self.last_step - start) / (sparsest - 1)
         return self.last_step + max(gap, _SPARSEST // self.sparsest + _REST_STEPS * self._rests)
 
 

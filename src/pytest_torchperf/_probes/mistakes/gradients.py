@@ -67,8 +67,6 @@ class Gradients:
             self._anomaly_at = origin()
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if dynamo.in_backward() or dynamo.is_busy():
-            return
         self._passes += 1
         if self._passes == 2 and not self._backward_at and is_grouped():
             self._backward_at = origin()
