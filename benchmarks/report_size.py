@@ -16,7 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from pytest_torchperf._model.footprint import KINDS, Footprint
 from pytest_torchperf._model.results import Details, MeasurementResult, TestResult, finding
+from pytest_torchperf._model.serving import histogram
 from pytest_torchperf._model.units import show
 from pytest_torchperf._reports import folder
 from pytest_torchperf._reports.document import Report
@@ -37,12 +39,16 @@ OFFLINE = [
 
 
 def measurement(kind: str, leaks: bool, rng: random.Random) -> MeasurementResult:
-    """Repeated work, which has the most to plot: a time and two memory series."""
+    """Repeated work, which has the most to plot: its times, and its memory by step and by kind."""
     steady = rng.uniform(0.001, 0.05)
     rate = 40_000 if leaks else 0
     steps = range(1, STEPS + 1)
+    calls = [(n, round(steady * rng.uniform(1, 1.2) * (5 if n < 3 else 1), 7)) for n in steps]
+    series = {each: tuple(rng.randrange(10**7) for _ in range(60)) for each in KINDS}
     details = Details(
-        calls=[(n, round(steady * rng.uniform(1, 1.2) * (5 if n < 3 else 1), 7)) for n in steps],
+        calls=calls,
+        distribution=histogram([seconds for _, seconds in calls[2:]]),
+        footprint=Footprint({each: max(series[each]) for each in KINDS}, series=series),
         warmup_calls=2,
         memory={
             name: [(n, rate * n + rng.randrange(9000)) for n in steps[::2]]

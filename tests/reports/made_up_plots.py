@@ -54,12 +54,13 @@ def decoding():
 
 
 def variants(word="blocks.*.mlp"):
+    """The reference's own time holds waits, which the rounds of the speedup leave out."""
     details = Details(
-        variants=Variants("int8.reference", "int8.candidate", 24, (1.9, 2.1)),
+        variants=Variants("int8.reference", "int8.candidate", 24, (1.9, 2.1), (0.004, 0.002)),
         changes=[Change("time", "module", word, 0.003, 0.001)],
     )
     return [
-        measured("int8.reference", kind="reference", time=0.004, total_memory=8 * MIB),
+        measured("int8.reference", kind="reference", time=0.009, total_memory=8 * MIB),
         measured("int8.candidate", kind="candidate", time=0.002, total_memory=10 * MIB),
         measured("int8.compare", over("speedup", 2, 3), kind="compare", details=details, speedup=2),
     ]

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._model.results import SAVED_TIME, Details
+from pytest_torchperf._model.results import SAVED_TIME, Details, Interval
 from pytest_torchperf._model.serving import histogram
-from pytest_torchperf._reports import figures
+from pytest_torchperf._reports import figures, svg
 from pytest_torchperf._reports.document import Report
 from pytest_torchperf._reports.page import to_html
 
@@ -133,7 +133,7 @@ def test_memory_is_stacked_by_kind_up_to_its_peak():
         *("total_memory 8 MiB", "limit 6 MiB"),
         *("weights 2 MiB", "gradients 1 MiB", "activations 5 MiB"),
     ]
-    assert plot.remark == "The peak comes in the backward of head, at mm."
+    assert plot.remark == "Sizes are those at the peak: in the backward of module head, at mm."
     (top,), (peak,) = marks(plot, "area fourth"), dots(plot)
     assert [round((142 - y) / (142 - peak[1]) * 8) for _, y in top] == [2, 5, 8, 4]
     assert top[2] == peak
@@ -161,14 +161,14 @@ def test_a_limit_that_a_predicted_size_broke_is_drawn_with_that_size():
     assert keys(by_size) == ["measured", "predicted", "limit 16 MiB"]
     _, (_, ran), (_, predicted) = dots(by_size)
     assert predicted < marks(by_size, "line limit")[0][0][1] < ran
-    assert not marks(plots["Memory through one step at size 8"], "line limit")
+    assert not marks(plots["Memory through one call at size 8"], "line limit")
 
 
 def test_a_slowdown_shows_where_the_time_went_with_the_largest_gain_first():
     plots = drawn(made.slowed())
     assert bars(plots["Time by source line"]) == [
-        ("net.py:9 x = main(x)", "0 s → 55 us", 0, 12),
-        ("net.py:8 x = self.body(x)", "459 us → 459 us", 100, 100),
+        ("net.py:9: x = main(x)", "0 s → 55 us", 0, 12),
+        ("net.py:8: x = self.body(x)", "459 us → 459 us", 100, 100),
     ]
     assert [bar.label for bar in plots["Time by operator"].bars] == [
         "aten::sort",
@@ -178,9 +178,31 @@ def test_a_slowdown_shows_where_the_time_went_with_the_largest_gain_first():
     assert keys(plots["Time by operator"]) == ["main", "now"]
 
 
-def test_a_trace_with_no_ref_shows_its_own_operators():
-    plot = drawn(made_up.measured(details=Details(traces=made.slowed().details.traces[1:])))
-    assert [bar.value for bar in plot["Time by operator"].bars] == ["400 us", "100 us", "50 us"]
+def test_traces_are_not_drawn_where_nothing_slowed():
+    details = replace(made.slowed().details, intervals=[Interval("time", 0.01, -0.01, 0.03, 4)])
+    assert "Time by operator" not in drawn(made_up.measured(details=details))
+
+
+def test_no_line_crosses_calls_that_were_not_timed():
+    numbers = [*range(1, 65), *range(208, 308), 400]
+    (plot,) = drawn(made_up.measured(details=Details([(n, 0.02) for n in numbers]))).values()
+    assert [(each[0][0], each[-1][0]) for each in marks(plot, "line first")] == [
+        *((58, 103), (207, 279), (346, 346))
+    ]
+    assert len(dots(plot)) == 1
+    assert plot.remark == "No call was timed in the gaps."
+
+
+@pytest.mark.parametrize(
+    ("values", "ticks"),
+    [
+        ([1, 3], [1, 1.5, 2, 2.5, 3]),
+        ([0.8, 30], [1, 2, 5, 10, 20]),
+        ([2, 2e4], [10, 100, 1e3, 1e4]),
+    ],
+)
+def test_a_tight_axis_has_round_ticks(values, ticks):
+    assert sorted(at for at, _ in svg.around(values, str).ticks) == ticks
 
 
 def test_a_failed_size_next_to_one_that_works_has_its_own_label():

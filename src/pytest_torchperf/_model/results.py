@@ -182,10 +182,13 @@ class Variants:
     candidate: str
     rounds: int
     interval: tuple[float, float] | None = None
+    #: Each one's median over those rounds. Its own `time` also holds rounds that waited.
+    seconds: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
     def of(cls, seen: Compared) -> Variants:
-        return cls(seen.reference.name, seen.candidate.name, seen.rounds, seen.interval)
+        old, new = seen.reference, seen.candidate
+        return cls(old.name, new.name, seen.rounds, seen.interval, (old.time_s, new.time_s))
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ def of_variants(
         yield from _estimate(title, "speedup", speedup, variants.interval, neutral, limit)
     by_name = {each.name: text.finite(each.metrics) for each in siblings}
     old, new = by_name.get(variants.reference, {}), by_name.get(variants.candidate, {})
+    if all(variants.seconds):
+        old["time"], new["time"] = variants.seconds
     bars = [
         Bar.pair(metric, metric, old[metric], new[metric], max(old[metric], new[metric]))
         for metric in _SIDE_BY_SIDE

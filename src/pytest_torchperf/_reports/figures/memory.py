@@ -15,6 +15,13 @@ from .limits import held
 #: A flat series is drawn against at least this, so that a few bytes do not look like a climb.
 _LEAST_BYTES = 4096
 _HOST_SERIES = ("heap", "resident", "mapped")
+#: What a footprint covers, where that is not one of the measurement's steps.
+_SPANS = {
+    **dict.fromkeys(ONE_OFFS, "the work"),
+    "prefill": "the prefill",
+    "decode": "the later tokens",
+    "sweep": "one call",
+}
 _STYLES = dict(zip(KINDS, ("first", "second", "third", "earlier", "fourth"), strict=True))
 
 
@@ -29,7 +36,7 @@ def gained(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
         every = [point for points in group.values() for point in points]
         y = svg.linear([_LEAST_BYTES, *(value for _, value in every)], units.size, binary=True)
         x = svg.counting([step for step, _ in every])
-        plot = svg.Plot(x, y, "call" if measurement.kind == "forward" else "step")
+        plot = svg.Plot(x, y, STEP_NOUNS.get(measurement.kind, "step"))
         legend = []
         for style, (name, points) in zip(("first", "second", "third"), group.items(), strict=False):
             plot.line(svg.thinned(points, most), style)
@@ -52,10 +59,12 @@ def _where(measurement: MeasurementResult, footprint: Footprint) -> str:
 
 def _moment(footprint: Footprint) -> str:
     if not footprint.operator:
-        return ""
+        return "Sizes are those at the peak."
     in_module = footprint.module and footprint.stage != "optimizer step"
-    inside = f" of {footprint.module}" if in_module else ""
-    return f"The peak comes in the {footprint.stage}{inside}, at {footprint.operator}."
+    inside = f" of module {footprint.module}" if in_module else ""
+    return (
+        f"Sizes are those at the peak: in the {footprint.stage}{inside}, at {footprint.operator}."
+    )
 
 
 def through_step(measurement: MeasurementResult) -> Iterator[Figure]:
@@ -70,7 +79,7 @@ def through_step(measurement: MeasurementResult) -> Iterator[Figure]:
         if len(footprint.kinds) > 1:
             bars = [Bar(k, units.size(n), 0, 100 * n / total) for k, n in footprint.kinds.items()]
             limit = f", limit {units.size(judged.limit)}" if judged else ""
-            remark = f"{peak}{limit}. {_moment(footprint)}".rstrip()
+            remark = f"{peak}{limit}. {_moment(footprint)}"
             yield Figure(f"Memory at its peak{where}", bars=bars, remark=remark)
         return
     totals = [sum(each) for each in moments]
@@ -82,13 +91,13 @@ def through_step(measurement: MeasurementResult) -> Iterator[Figure]:
         plot.area([(at, sum(each[:depth])) for at, each in enumerate(moments)], _STYLES[kind])
     for each in limits:
         plot.level(each, "limit")
-    plot.dot((totals.index(max(totals)), total), "hollow", peak)
-    legend = [("hollow", peak), *([judged.key(drawn=bool(limits))] if judged else [])]
+    plot.dot((totals.index(max(totals)), total), "", peak)
+    legend = [("", peak), *([judged.key(drawn=bool(limits))] if judged else [])]
     legend += [
         (f"area {_STYLES[kind]}", f"{kind} {units.size(footprint.kinds.get(kind, 0))}")
         for kind in series
     ]
-    noun = STEP_NOUNS.get(measurement.kind, "step")
-    title = f"Memory through {'the work' if measurement.kind in ONE_OFFS else f'one {noun}'}{where}"
+    step = f"one {STEP_NOUNS.get(measurement.kind, 'step')}"
+    title = f"Memory through {_SPANS.get(measurement.kind, step)}{where}"
     summary = f"{title}. At the peak: {', '.join(label for _, label in legend)}"
     yield Figure(title, plot.render(summary), legend, remark=_moment(footprint))

@@ -11,7 +11,7 @@ from .. import text
 from .figure import Bar, Figure
 
 _MOST_BARS, _MOST_PAIRS, _LABEL_LETTERS = 12, 8, 70
-_TRACED = "From traces, which slow the work: the times add up to more than was measured."
+_TRACED = "From traces of a few calls, which are slower and noisier than timed ones."
 
 
 def _sides(details: Details) -> tuple[str, str]:
@@ -45,7 +45,7 @@ def _before_and_after(
 
 
 def of_lines(details: Details) -> Iterator[Figure]:
-    rows = [(f"{row.place} {row.source}", row.before, row.after) for row in details.profile]
+    rows = [(f"{row.place}: {row.source}", row.before, row.after) for row in details.profile]
     yield from _before_and_after("Time by source line", "time", rows, _sides(details))
 
 
@@ -62,16 +62,13 @@ def of_changes(details: Details) -> Iterator[Figure]:
 
 
 def of_traces(details: Details) -> Iterator[Figure]:
+    """Only of a slowdown: two traces of a few calls differ by chance too."""
+    slowed = any(each.metric == "time" and each.low > 0 for each in details.intervals)
+    then = next((each.operators for each in details.traces if each.ref), {})
     now = next((each.operators for each in details.traces if not each.ref), {})
-    then = next((each for each in details.traces if each.ref and each.operators), None)
-    if then and now:
-        names = dict.fromkeys([*now, *then.operators])
-        rows = [(name, then.operators.get(name, 0), now.get(name, 0)) for name in names]
-        yield from _before_and_after("Time by operator", "time", rows, (then.ref, "now"), _TRACED)
-    elif parts := [(name, x) for name, x in now.items() if 0 < x < math.inf][:_MOST_PAIRS]:
-        whole = max(x for _, x in parts)
-        bars = [Bar(name, units.seconds(x), 0, 100 * x / whole) for name, x in parts]
-        yield Figure("Time by operator", bars=bars, remark=_TRACED)
+    if slowed and then and now:
+        rows = [(name, then.get(name, 0), now.get(name, 0)) for name in now | then]
+        yield from _before_and_after("Time by operator", "time", rows, _sides(details), _TRACED)
 
 
 def of_denormals(details: Details) -> Iterator[Figure]:

@@ -34,7 +34,7 @@ def _figure(rows: Sequence[SizeResult], metric: str, judged: Held | None) -> Fig
     )
     labelled = sorted(placed, key=lambda pair: not pair[1].error)
     ticks = [(x, text.shortened(text.size_label(row), _LABEL_LETTERS)) for x, row in labelled]
-    plot = svg.Plot(svg.Axis(0, 1, ticks), y, "size")
+    plot = svg.Plot(svg.Axis(-0.02, 1, ticks), y, "size")
     measured = [at for at, (_, row) in zip(points, known, strict=True) if not row.predicted]
     legend = [("first", "measured")] if measured else []
     if len(measured) < len(points):

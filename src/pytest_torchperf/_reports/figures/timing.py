@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,9 @@ from .limits import held
 _LOG_SPREAD = 8
 #: Fewer times have no shape to show.
 _LEAST_TIMES = 10
+#: A line across this many untimed calls, and this share of the plot, would make up their times.
+_GAP, _GAP_SHARE = 5, 1 / 8
+_TITLES = {"prefill": "Time to the first token", "decode": "Time per token over all generations"}
 
 
 def _positive(series: Sequence[svg.Point]) -> list[svg.Point]:
@@ -26,6 +30,15 @@ def _positive(series: Sequence[svg.Point]) -> list[svg.Point]:
 def _own(measurement: MeasurementResult, metric: str) -> list[float]:
     value = measurement.metrics.get(metric, 0)
     return [value] if 0 < value < math.inf else []
+
+
+def _stretches(points: Sequence[svg.Point]) -> list[list[svg.Point]]:
+    gap, stretches = max(_GAP, _GAP_SHARE * (points[-1][0] - points[0][0])), [[points[0]]]
+    for last, point in itertools.pairwise(points):
+        if point[0] - last[0] > gap:
+            stretches.append([])
+        stretches[-1].append(point)
+    return stretches
 
 
 def _course(
@@ -45,7 +58,13 @@ def _course(
     plot = svg.Plot(svg.counting([number for number, _ in points]), y, noun)
     if warmup:
         plot.band(warmup + 0.5, f"warm-up: {units.plural(warmup, noun)}")
-    plot.line(svg.thinned(points, most), "first")
+    for stretch in (stretches := _stretches(points)):
+        plot.line(svg.thinned(stretch, math.ceil(most * len(stretch) / len(points))), "first")
+        if len(stretch) == 1:
+            plot.dot(stretch[0], "", units.seconds(stretch[0][1]))
+    remarks = [f"No {noun} was timed in the gaps."] * (len(stretches) > 1)
+    if measurement.details.intervals:
+        remarks.append("These are of the test's own run, and not of the pairs of processes.")
     legend = []
     if judged and steady:
         # Single calls may cross a limit that the median keeps.
@@ -55,14 +74,14 @@ def _course(
         plot.level(each, "limit")
     title += ", log scale" * log
     summary = f"{title}: {units.seconds(times[0])} at first, {units.seconds(times[-1])} at last"
-    return Figure(title, plot.render(summary), legend)
+    return Figure(title, plot.render(summary), legend, remark=" ".join(remarks))
 
 
 def by_call(measurement: MeasurementResult, most: int) -> Iterator[Figure]:
     details, noun = measurement.details, STEP_NOUNS.get(measurement.kind, "step")
     if len(calls := _positive(details.calls)) > 1:
         warmup = details.warmup_calls if measurement.metrics.get("warmup") != 0 else 0
-        title = f"Time per {noun}" + " over all generations" * bool(details.tokens)
+        title = _TITLES.get(measurement.kind, f"Time per {noun}")
         yield _course(measurement, calls, most, title, noun, warmup)
 
 
@@ -83,7 +102,7 @@ def distribution(measurement: MeasurementResult) -> Iterator[Figure]:
     judged = held(measurement, "p95")
     limit = judged.near(span) if judged else []
     y = svg.linear([4, *(count for _, _, count in bins)], units.count)
-    plot = svg.Plot(svg.around([*span, *limit], units.seconds), y, f"time per {noun}, log scale")
+    plot = svg.Plot(svg.around([*span, *limit], units.seconds), y, "time, log scale")
     plot.columns(bins, "first")
     legend = []
     for style, name, values in (("third", "median", median), ("second", "p95", tail)):

@@ -60,9 +60,14 @@ def around(values: Sequence[float], label: Label) -> Axis:
     """For positive values: logarithmic, and only a little wider than they are."""
     margin = max(1.02, math.exp((math.log(max(values)) - math.log(min(values))) / 16))
     low, high = max(min(values) / margin, sys.float_info.min), max(values) * margin
-    shares = (each / (_TICKS - 1) for each in range(_TICKS))
-    ticks = {label(at): at for at in (low ** (1 - share) * high**share for share in shares)}
-    return Axis(low, high, [(at, shown) for shown, at in ticks.items()], log=True)
+    if high < 5 * low:
+        step = _step((high - low) / 2, binary=False)
+        ticks = [each * step for each in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    else:
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+        factors = (1, 2, 5) if len(powers) < _TICKS else (1,)
+        ticks = [each * 10.0**power for each in factors for power in powers]
+    return Axis(low, high, [(at, label(at)) for at in ticks if low <= at <= high], log=True)
 
 
 def counting(values: Sequence[float]) -> Axis:

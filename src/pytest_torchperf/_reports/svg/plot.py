@@ -118,6 +118,7 @@ class Plot:
     def render(self, description: str, *, every_label: bool = False) -> Markup:
         """`every_label`: slant those of the x axis, sooner than leave any out."""
         grid = "".join(f"M{_LEFT} {self._up(value)}H{_RIGHT}" for value, _ in self._y.ticks)
+        grid += "".join(f"M{self._across(value)} {self._bottom}v4" for value, _ in self._x.ticks)
         left = "".join(
             f'<text x="{_LEFT - 6}" y="{self._up(value) + 4}">{escape(label)}</text>'
             for value, label in self._y.ticks
