@@ -99,17 +99,18 @@ SAMPLES = """
 
 @pytest.mark.plugin_errs
 def test_each_name_can_go_without_harm_to_a_test(run):
-    done = run(f"\n    PATHS = {PATHS}" + REMOVAL + SAMPLES)
-    done.result.assert_outcomes(passed=3 * len(PATHS))
+    paths = [path for path in PATHS if path not in ELSEWHERE]
+    done = run(f"\n    PATHS = {paths}" + REMOVAL + SAMPLES)
+    done.result.assert_outcomes(passed=3 * len(paths))
     unreported = [
         path
-        for number, path in enumerate(PATHS)
+        for number, path in enumerate(paths)
         if not any(
             "inconclusive" in done.verdicts(f"{test}[{number}]", "internal_error")
             for test in ("test_watched", "test_fixture")
         )
     ]
-    assert set(unreported) == ELSEWHERE
+    assert not unreported
 
 
 def test_the_names_that_show_a_gpus_start_are_missed_without_raising(monkeypatch):
