@@ -163,6 +163,21 @@ def test_a_gpus_choices(run):
     assert "leaves out the CUDA context" in done.message("test", "total_memory")
 
 
+def test_building_on_the_host_is_mentioned_only_where_it_may_be_the_cause(run):
+    done = run("""
+        @pytest.mark.torchperf(dry_run="cuda", max_total_memory={"test": "3GB"})
+        @pytest.mark.parametrize("trains", [False, True])
+        def test(trains):
+            model = nn.Linear(2**15, 2**15).half().cuda().requires_grad_(trains)
+            loss = model(torch.randn(1, 2**15).half()).sum()
+            if trains:
+                loss.backward(), torch.optim.Adam(model.parameters()).step()
+    """)
+    done.result.assert_outcomes(failed=2)
+    for trains in (False, True):
+        assert ("on the host" in done.message(f"test[{trains}]", "total_memory")) != trains
+
+
 def test_one_rank_of_a_sharded_model(run):
     done = run("""
         import torch.distributed as dist

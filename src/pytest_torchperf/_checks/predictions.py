@@ -17,12 +17,13 @@ _ON_HOST = (
 )
 
 
-def _marked(found: Finding, name: str, kernels: Kernels) -> Finding:
+def _marked(found: Finding, of: MeasurementResult, kernels: Kernels) -> Finding:
     if found.metric not in PREDICTED or found.value is None:
         return found
     found = replace(found, headline=f"{found.headline} (predicted)")
     on_gpu = kernels == "cuda" and found.metric in ("total_memory", "peak_memory")
-    if on_gpu and found.verdict == "fail" and name in _BEFORE_THE_STEPS:
+    trains = of.details.footprint and "gradients" in of.details.footprint.kinds
+    if on_gpu and found.verdict == "fail" and of.name in _BEFORE_THE_STEPS and not trains:
         found = found.noting(_ON_HOST)
     return found.noting(_LEFT_OUT) if on_gpu else found
 
@@ -33,7 +34,7 @@ def as_predicted(
     def kept(each: MeasurementResult) -> list[Finding]:
         # What was over a limit by then would be over it in the end too.
         standing = (f for f in each.findings if not refusal or f.verdict == "fail")
-        return [_marked(f, each.name, kernels) for f in standing]
+        return [_marked(f, each, kernels) for f in standing]
 
     results = [replace(each, findings=kept(each)) for each in results]
     if refusal is None:
