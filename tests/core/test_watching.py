@@ -66,7 +66,7 @@ def test_measurements_are_named_by_what_ran(run):
     """)
     once = ["test", "construct", "forward"]
     assert {test: sorted(done.names(test)) for test in done.tests} == {
-        "test_everything": sorted([*once, "load", "save", "save", "train", "eval"]),
+        "test_everything": sorted([*once, "load", "save", "train", "eval"]),
         "test_backward_without_an_optimizer": sorted([*once, "train"]),
         "test_repeated_calls": sorted([*once, "eval"]),
         "test_one_batch_is_no_loop": sorted(once),
