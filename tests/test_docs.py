@@ -1,6 +1,9 @@
-"""The manual's code runs, its quoted cures are real, its links lead somewhere, and it is complete.
+"""The manual's code runs, its failures are real, its links lead somewhere, and it is complete.
 
-docs/contributing.md describes how a page marks its fragments and its expected failures.
+A page's Python blocks run as one module, with `IMPORTS` before them except in the README. A test
+must pass, unless its `def` line ends with `# fails: METRIC`. A block that is a lone decorator, has
+a `...` body or follows `<!-- fragment -->` is only imported. Each line of a `text` block must be
+in the output of the page's tests, though its figures may differ.
 """
 
 import json
@@ -81,23 +84,41 @@ def findings(test):
 @pytest.mark.parametrize("page", [p for p in PAGES if python(p)[0]], ids=lambda page: page.name)
 def test_code_does_what_the_page_says(page, manual):
     output, results = manual
-    expected, said = TEST.findall(python(page)[0]), ""
+    expected = TEST.findall(python(page)[0])
     assert len(dict(expected)) == len(expected), "a later test hides one of the same name"
     for name, metric in expected:
         node = f"{module_name(page)}.py::{name}"
         outcomes = set(re.findall(rf"^{node}(?:\[.*\])? ([A-Z]+)", output, re.MULTILINE))
         assert outcomes == {"FAILED" if metric else "PASSED"}, f"{node}\n{output}"
         found = findings(results[node]) if node in results else []
-        said += "\n".join(each["message"] for each in found)
         if metric:
             assert metric in {each["metric"] for each in found if each["verdict"] == "fail"}
-    if any(metric for _, metric in expected):
-        for cure in re.findall(r"Fix: .*", "".join(blocks(page, "text"))):
-            assert cure in said
 
 
-def test_the_readme_has_a_test_that_runs(manual):
-    assert manual[1]["test_readme.py::test_inference"]["outcome"] == "passed"
+def quoted(page):
+    return [line for text in blocks(page, "text") for line in text.splitlines() if line != "  ..."]
+
+
+def wording(line):
+    return re.sub(r"\d[\d.,]*( (\w?i?B|\w?s)\b)?", "N", line)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES[1:] if quoted(p)], ids=lambda page: page.name)
+def test_quoted_failures_are_worded_as_real_ones(page, manual):
+    said = {wording(line) for line in manual[0].splitlines()}
+    assert [line for line in quoted(page) if wording(line) not in said] == []
+
+
+def test_the_readmes_change_fails_its_test_as_quoted(pytester):
+    code, (change,) = python(README)[0], blocks(README, "diff")
+    before, after = (line[1:] for line in change.splitlines())
+    pytester.makepyfile(test_speed=code)
+    pytester.runpytest("--torchperf-update").assert_outcomes(passed=1)
+    # The newline changes the file's size, so bytecode from the same second is not taken for it.
+    (pytester.path / "test_speed.py").write_text(code.replace(before, after) + "\n", "utf-8")
+    result = pytester.runpytest("--torchperf-report")
+    result.assert_outcomes(failed=1)
+    assert [line for line in quoted(README) if line not in result.outlines] == []
 
 
 def anchors(page):
@@ -127,6 +148,12 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(README))
 
 
+@each_page
+def test_source_paths_exist(page):
+    named = re.findall(r"(?:^|`)(_[a-z]+/[\w/.]*)", page.read_text("utf-8"), re.MULTILINE)
+    assert [path for path in named if not (Path(plugin.__file__).parent / path).exists()] == []
+
+
 class Declared:
     """Stands in for pytest's parser, and keeps what the plugin declares."""
 
@@ -147,7 +174,8 @@ class Declared:
 def listed(heading):
     """The names in the first column of a section of the reference."""
     section = REFERENCE.read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n#")[0]
-    return set(re.findall(r"^\| `([\w-]+)", section, re.MULTILINE))
+    cells = re.findall(r"^\| (.*?) \|", section, re.MULTILINE)
+    return set(re.findall(r"`([\w-]+)[^`]*`", " ".join(cells)))
 
 
 def with_limits(names):

@@ -154,12 +154,3 @@ def test_importing_the_plugin_needs_none_of_them(pytester):
                 importlib.import_module(each.name)
     """)
     assert pytester.runpython(script).ret == 0
-
-
-def test_the_manual_shows_the_table_of_patches():
-    page = (Path(__file__).parents[2] / "docs" / "how-it-measures.md").read_text("utf-8")
-    section = page.partition("## What it patches")[2].partition("\n## ")[0]
-    assert [line for line in section.splitlines() if line.startswith("| `")] == [
-        f"| `{each.path.replace(':', '.').format('DEVICE')}` | {each.when} | {each.why} |"
-        for each in Patch
-    ]

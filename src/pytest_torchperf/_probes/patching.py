@@ -32,7 +32,7 @@ _COUNTED = "from a test's first count to its end"
 
 
 class Patch(enum.Enum):
-    """Where, when and why. The manual shows this table."""
+    """Where, when and why. The manual sends its readers here."""
 
     IMPORT = "importlib._bootstrap:_find_and_load", _TEST, "books lazy imports as `startup`"
     RUNTIME = private.RUNTIME_START, "until its first call", "books a GPU's start as `startup`"
