@@ -116,7 +116,8 @@ class TestRun:
         self.judged, self.aside = judged, "" if fails else text
         config = self._item.config
         # Only an update, and the process that started this one, read the evidence.
-        read = judged if config.getoption("torchperf_update") or CHILD in config.stash else []
+        updates = config.getoption("torchperf_update") or config.getoption("torchperf_accept")
+        read = judged if updates or CHILD in config.stash else []
         self.payload = Payload(
             results,
             {each.seen.name: each.seen.portable() for each in read if each.seen.metrics},
