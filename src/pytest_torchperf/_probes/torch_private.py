@@ -94,7 +94,7 @@ autograd = Names(
     task="torch._C:_current_graph_task_id",
     running_node="torch._C:_current_autograd_node",
     next_number="torch._C:_autograd._get_sequence_nr",
-    number="torch.autograd.graph:Node/_sequence_nr",
+    number="torch._C:_FunctionBase/_sequence_nr",
     version="torch:Tensor._version.__get__",
     set_versions="torch._C:_autograd._unsafe_set_version_counter",
 )
