@@ -49,6 +49,8 @@ def test_new_renamed_and_newly_measured_tests_meet_the_refs_code(pytester):
     result = pytester.runpytest("--torchperf-against=main", "--torchperf-report")
     result.assert_outcomes(failed=3, passed=1)
     assert result.stdout.str().count("forward: ops") >= 3
+    assert "`x = x + 1`: +7 (add)" in result.stdout.str()
+    assert "`x = x + 1`: 9 (add)" not in result.stdout.str()
     found = {name: standing for name, (standing, _) in compared(tree).items()}
     assert found["test_moved"] == {
         "ref": "main",

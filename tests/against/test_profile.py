@@ -39,8 +39,8 @@ def test_nested(torchperf):
     with torchperf.phase("outer"):
         torchperf.using(calls=1).forward(torch.sin, torch.ones(2))
 
-def test_sizes(torchperf):
-    torchperf.sweep(torch.cos, torch.ones, [2, 7])
+def test_sizes(request):
+    request.getfixturevalue("torchperf").sweep(torch.cos, torch.ones, [2, 7])
 
 def test_tokens(torchperf):
     torchperf.generate(lambda: (torch.ones(2).exp() for _ in range(30)))

@@ -10,6 +10,7 @@ from repos import commit, git, write
 
 from pytest_torchperf._features.against.checkouts.checkout import check_out
 from pytest_torchperf._features.against.checkouts.git import GitError, resolve
+from pytest_torchperf._features.against.redirect import Redirect
 
 
 def contents(folder):
@@ -51,6 +52,27 @@ def test_ignored_files_are_shared_but_bytecode_is_not(tmp_path, monkeypatch, sym
     assert [(root / name).read_text() for name in names] == ["ignored"] * 4
     assert (root / "old/kept.txt").read_text() == "old"
     assert not (root / "pkg/__pycache__").exists()
+
+
+def test_a_new_file_is_a_change_though_a_rule_ignores_it(tmp_path):
+    tree = commit(tmp_path / "repo", {".gitignore": "data/"})
+    write(tree, dict.fromkeys(("data/old.py", "data/new.py", "data/private.pt"), ""))
+    git(tree, "add", "-f", "data/old.py")
+    commit(tree, {})
+    git(tree, "add", "-f", "data/new.py")
+    checkout = check_out(resolve(tree, "HEAD"), tmp_path)
+    assert (checkout.changed, checkout.shared) == (["data/new.py"], ["data/private.pt"])
+
+
+def test_a_folder_with_only_ignored_files_left_is_still_the_refs_own(tmp_path):
+    files = {".gitignore": "__pycache__\n*.pt", "old/test_it.py": ""}
+    tree = commit(tmp_path / "repo", files)
+    git(tree, "mv", "old/test_it.py", "test_it.py")
+    write(tree, {"old/__pycache__/test_it.pyc": "", "old/w.pt": ""})
+    checkout = check_out(resolve(tree, "HEAD"), tmp_path)
+    moved = Redirect(str(tree), str(checkout.root), checkout.shared, checkout.changed).moved
+    assert moved(str(tree / "old/test_it.py")) == str(checkout.root / "old/test_it.py")
+    assert moved(str(tree / "old/w.pt")) is None
 
 
 def test_tracked_links_that_leave_the_repository_still_arrive(tmp_path):

@@ -31,6 +31,10 @@ with contextlib.suppress(ImportError):
     {}
 print(reads.found())
 """
+SPAWN = (
+    "import multiprocessing as m; "
+    "__name__ == '__main__' and m.get_context('spawn').Process(target=int).start()"
+)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,7 @@ print(reads.found())
         ("pathlib.Path('configs/new.md').exists()", "looks for configs/new.md"),
         ("glob.glob('configs/*')", "lists the folder of configs/new.md"),
         ("subprocess.run([sys.executable, '-S', '-c', ''])", "starts a process"),
+        (SPAWN, "starts a process"),
         pytest.param("ctypes.CDLL(None).open(b'data.json', 0)", "reads data.json", marks=LINUX),
     ],
 )
@@ -55,6 +60,14 @@ def test_each_way_to_a_changed_file_is_seen(tmp_path, action, expected):
     changed = [path for path in OLD | NEW if sys.platform == "linux" or path != "data.json"]
     command = [sys.executable, tree / "script.py", root, *changed]
     assert expected in subprocess.check_output(command, cwd=tree, text=True)
+
+
+def test_a_module_that_was_imported_at_start_up_is_seen(tmp_path):
+    script = "import early\n" + SCRIPT.format("pass")
+    write(tmp_path, {"ref/early.py": "", "tree/early.py": "#", "tree/script.py": script})
+    command = [sys.executable, "script.py", tmp_path / "ref", "early.py"]
+    found = subprocess.check_output(command, cwd=tmp_path / "tree", text=True)
+    assert "early.py" in found
 
 
 def test_a_data_file_that_has_gone_may_matter_to_any_test(tmp_path):
@@ -98,6 +111,21 @@ def test_only_the_tests_that_reach_a_change_are_timed(pytester):
     assert compared(tree)["test_clean"][1] == ["pass"]
     result.stdout.fnmatch_lines(["*compared 4 of 6 tests*", "*2 tests unchanged since main*"])
     assert "\n\n" not in result.stderr.str()
+
+
+def test_a_changed_baseline_is_no_reason_to_time_a_test(pytester):
+    tree = commit(pytester.path, {"test_a.py": TEST.format("it", "pass")})
+    write(tree, {".torchperf/test_a.py.json": '{"format": 1, "tests": {}}'})
+    result = pytester.runpytest("--torchperf-against=main")
+    result.stdout.fnmatch_lines(["*1 test unchanged since main*"])
+
+
+def test_one_that_could_not_be_known_for_measured_is_said_not_to_be_compared(pytester):
+    test = "def test_it(request): request.getfixturevalue('torchperf').construct(list)"
+    commit(pytester.path, {"test_a.py": test})
+    result = pytester.runpytest("--torchperf-against=main", "--torchperf-strict")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*time not compared: *@pytest.mark.torchperf*"])
 
 
 def test_where_nothing_differs_a_strict_run_passes_untimed(pytester):

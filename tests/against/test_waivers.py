@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,12 @@ from pytest_torchperf._features.against.plugin import adopt
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
 from pytest_torchperf._features.against.verdicts.findings import conclude
 from pytest_torchperf._features.against.verdicts.outcome import Outcome
-from pytest_torchperf._model.codec import encode
+from pytest_torchperf._model.codec import decode, encode
 from pytest_torchperf._model.evidence import Environment
 from pytest_torchperf._model.observation import Observation
+from pytest_torchperf._model.results import Finding, finding
 from pytest_torchperf._model.settings import Settings
+from pytest_torchperf._model.topics import about, topic_of
 
 ACCEPT, UPDATE, MAIN = "--torchperf-accept", "--torchperf-update", "--torchperf-against=main"
 MACHINE = Environment("2.13.0", "3.11", "Linux", "x86_64", "some", 2, ())
@@ -173,3 +176,9 @@ def test_real_pairs_of_processes_give_a_waiver(pytester):
     waiver = entry["waivers"]["time"]
     assert waiver["ref"] == "main"
     assert waiver["before"] * (1 + waiver["relative"]) > waiver["after"] > waiver["before"]
+
+
+def test_the_causes_of_a_rise_keep_their_topics_on_the_way_to_the_test():
+    found = finding("flops", "fail", "flops rose", about("line", "words", "net.py:3"), value=2)
+    arrived = decode(Finding, encode(replace(found, before=1)))
+    assert list(map(topic_of, arrived.body)) == ["line net.py:3"]

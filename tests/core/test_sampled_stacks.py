@@ -47,6 +47,41 @@ def test_sampling_keeps_nothing_of_another_thread_alive():
         gc.enable()
 
 
+def test_following_another_threads_frames_cannot_start_a_collection():
+    """One that gives up the GIL inside `f_back` corrupts memory on Python 3.11."""
+    deep, done = threading.Event(), threading.Event()
+
+    def descend(levels):
+        return descend(levels - 1) if levels else deep.set() or done.wait()
+
+    thread = threading.Thread(target=descend, args=(200,))
+    thread.start()
+    deep.wait()
+    gc.disable()
+    try:
+        frame, made = other_threads()[thread.ident], gc.get_count()[0]
+        while frame is not None:
+            frame = frame.f_back
+        assert gc.get_count()[0] - made < 100 or sys.version_info >= (3, 12)
+    finally:
+        gc.enable()
+        done.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+def test_a_sample_is_dropped_if_the_plugins_own_code_began_meanwhile(overtaken):
+    tools, profile = Instruments(Settings(), announce=print), Profile("loop", announce_at=math.inf)
+
+    def late():
+        tools.clock.busy += overtaken
+        return ()
+
+    tools.sampler._open, tools.sampler._current = [profile], late
+    tools.sampler._sample(1.0, 0.5)
+    assert profile.seconds == ({} if overtaken else {"all": {(): 0.5}})
+
+
 def sleeps(laps):
     for _ in laps:
         time.sleep(0.001)

@@ -67,6 +67,12 @@ def test_changes_come_largest_first_with_their_modules(project):
     ]
 
 
+def test_a_fall_to_a_tenth_comes_before_a_doubling(project):
+    project.commit("Record", entry(100, 300), test_b=entry(100, 300))
+    project.record(entry(500, 300), test_b=entry(10, 30))
+    assert [row[5] for row in rows(project("diff", "main"))] == ["-90.0%", "+100.0%"]
+
+
 def test_layers_that_all_grew_are_told_by_the_part_that_did(project):
     def blocks(up, down):
         parts = {"attention": 50, "mlp.up": up, "mlp.down": down}
@@ -87,7 +93,7 @@ def test_new_waivers_and_known_findings_are_listed_and_old_ones_are_not(project)
     printed = project("diff", "main")
     assert "1 new waiver, 1 known finding, 1 cured finding" in printed.out
     assert rows(printed) == [
-        [NET, "forward", "time", "10 ms", "12.5 ms", "+25.0%", "+40%"],
+        [NET, "forward", "time", "10 ms", "12.5 ms", "+25.0%", "+40% and the tolerance"],
         [NET, "forward", "denormals", "50%", "cured"],
         [NET, "forward", "ram_growth", "not known", "2 KiB/step"],
     ]

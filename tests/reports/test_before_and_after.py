@@ -17,6 +17,7 @@ def test_counts_and_paired_times_have_their_references():
     findings = [
         compared("ops", "pass", 100, 104),
         compared("flops", "not_comparable", 100, 280),
+        compared("hidden_syncs", "note", 100, 10),
         compared("syncs", "pass", 1, 1),
         compared("time", "fail", 0.01, 0.011),
     ]
@@ -25,6 +26,7 @@ def test_counts_and_paired_times_have_their_references():
     summary = to_markdown(Report([result("test_a", forward)]))
     moved = summary.partition("### Counts that moved")[2].partition("<details>")[0]
     assert [line.partition("forward</code> | ")[2] for line in moved.split("\n")[4:-2]] == [
+        "<code>hidden_syncs</code> | 100 | 10 | -90.0% |",
         "<code>flops</code> | 100 | 280 | +180.0%, not compared |",
         "<code>ops</code> | 100 | 104 | +4.0% |",
     ]

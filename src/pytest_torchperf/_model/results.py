@@ -96,7 +96,9 @@ class Finding:
     def stored(self) -> StoredFinding:
         figures = (self.metric, self.verdict, self.value, self.limit, self.unit)
         rest = (self.code, self.places, self.blamed, self.before, self.accept)
-        topics = tuple(map(topic_of, self.body)) if self.accept else ()
+        # A failure against a ref gets its `accept` only after it has travelled.
+        told = self.accept or (self.verdict == "fail" and self.before is not None)
+        topics = tuple(map(topic_of, self.body)) if told else ()
         return StoredFinding(*figures, self.message, *rest, topics)
 
     @classmethod

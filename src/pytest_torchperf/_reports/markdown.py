@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from .._model.metrics import METRICS
 from .._model.results import Finding, MeasurementResult
-from .._model.units import plural
+from .._model.units import distance, plural
 from . import text, triage
 from .document import GENERATOR, Report
-from .gains import gain, share
+from .gains import gain
 from .markup import COMMENT_BYTES, Section, block, code, fitted, folded, header, row
 from .story import told
 from .triage import ReportedTest
@@ -82,7 +82,7 @@ def _moved(tests: list[ReportedTest]) -> Section:
         if both[0] != both[1] and metric in METRICS and METRICS[metric].tolerance is not None
     ]
     lines = []
-    for test, each, metric, *both in sorted(moves, key=lambda move: -abs(share(*move[2:]))):
+    for test, each, metric, *both in sorted(moves, key=lambda move: -distance(*move[2:])):
         verdicts = {found.verdict for found in each.findings if found.metric == metric}
         change = gain(metric, *both) + ", not compared" * ("not_comparable" in verdicts)
         figures = (text.show(metric, value) for value in both)

@@ -41,7 +41,11 @@ class PairedReferences:
         return None if limited else _Hurried()
 
     def pytest_torchperf_reference(self, item: pytest.Item) -> Outcome | None:
-        return item.stash.get(OUTCOME, None)
+        if OUTCOME in item.stash or CHILD in item.config.stash:
+            return item.stash.get(OUTCOME, None)
+        from .verdicts.outcome import Outcome
+
+        return Outcome(reason="it asks for the fixture only as it runs. Add @pytest.mark.torchperf")
 
 
 def register(config: pytest.Config) -> None:

@@ -54,6 +54,11 @@ class PairedChild(ChildPlugin):
     def stray(self) -> str | None:
         return self._redirect.stray() if self._redirect else None
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        super().pytest_sessionstart(session)
+        # A side only measures. Reading a baseline, or asking git of it, would pass for the test's.
+        session.config.pluginmanager.unregister(name="torchperf-baselines")
+
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         forbid_reruns(session)
         # Both sides load these at the same time now; in the first test they would take turns.

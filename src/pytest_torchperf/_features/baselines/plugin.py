@@ -52,9 +52,6 @@ class Baselines:
         self, item: pytest.Item, settings: Settings
     ) -> Generator[None, Reference | None, Reference | None]:
         paired = yield
-        # The sides of a comparison with a git ref only measure.
-        if paired is None and self._config.getoption("torchperf_against"):
-            return None
         return self._loaded().of(item, settings, paired)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

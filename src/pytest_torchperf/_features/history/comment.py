@@ -39,7 +39,8 @@ def _move(subject: Subject, move: Move) -> str:
 
 def _waiver(subject: Subject, metric: str, waiver: Waiver) -> str:
     allowed = percent(waiver.relative) if waiver.relative else show(metric, waiver.absolute)
-    return row(*_names(subject), *_figures(metric, waiver.before, waiver.after), f"+{allowed}")
+    figures = _figures(metric, waiver.before, waiver.after)
+    return row(*_names(subject), *figures, f"+{allowed} and the tolerance")
 
 
 def _known(subject: Subject, metric: str, then: Known | None, now: Known | None) -> str:

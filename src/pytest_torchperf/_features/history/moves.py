@@ -16,7 +16,7 @@ from ..._model.calls import CallRanking, Calls
 from ..._model.evidence import Work
 from ..._model.observation import Observation
 from ..._model.results import Change
-from ..._reports.gains import share
+from ..._model.units import distance
 from ..baselines.entry import Entry, nearest
 
 #: What `total_memory` is told by, since it has no table of modules.
@@ -36,7 +36,7 @@ class Move(NamedTuple):
 
     @property
     def size(self) -> float:
-        return abs(share(self.metric, self.before, self.after))
+        return distance(self.metric, self.before, self.after)
 
 
 def label(platform: Platform) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from ..._session.configuration import timeout_of
-from ..._session.gate import GATE
+from ..._session.gate import GATE, RUN
 from ..._session.roles import writes
 
 TOPIC = "how to run it again"
@@ -15,10 +15,11 @@ class Noting:
     """Under xdist, the process that traces has no items."""
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
+    def pytest_runtest_makereport(self, item: pytest.Item) -> None:
         from ..._children.launching import key_of
 
-        if (gate := item.config.stash[GATE]).measures(item):
+        # A test may have asked for the fixture by name, as it ran.
+        if (gate := item.config.stash[GATE]).measures(item) or RUN in item.stash:
             file, isolated = str(item.path.resolve()), gate.settings(item).isolate
             gate.results.note(TOPIC, [key_of(item), file, isolated, timeout_of(item)])
 

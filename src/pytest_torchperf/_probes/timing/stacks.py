@@ -37,9 +37,15 @@ def other_threads() -> dict[int, FrameType]:
     # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
     with host.collector_paused() if sys.version_info < (3, 12) else contextlib.nullcontext():
         frames = sys._current_frames()
-    # This frame would close a cycle, which keeps every thread's locals until a collection. One
-    # that comes in a forked loader worker frees pinned memory there, and CUDA aborts the worker.
-    del frames[_thread.get_ident()]
+        # This frame would close a cycle, which keeps every thread's locals until a collection. One
+        # in a forked loader worker frees pinned memory there, and CUDA aborts the worker.
+        del frames[_thread.get_ident()]
+        # Python 3.11 makes a caller's frame when first asked. A collection at that moment can let
+        # its thread move on, and memory is then corrupted. So all of them are made here.
+        frame: FrameType | None
+        for frame in frames.values() if sys.version_info[:2] == (3, 11) else ():
+            while frame is not None:
+                frame = frame.f_back
     return frames
 
 
@@ -195,13 +201,19 @@ class Sampler:
         on_host = frame and stack and self.accelerated() and is_on_host(frame, stack)
         return (*stack, ON_HOST) if on_host else stack
 
+    @property
+    def _is_theirs(self) -> bool:
+        return not (self._clock.busy or self._thread.importing or self.aside)
+
     def _sample(self, now: float, seconds: float) -> None:
         profiles = self._open
         if not profiles:
             return
-        theirs = seconds > 0 and not (self._clock.busy or self._thread.importing or self.aside)
+        theirs = seconds > 0 and self._is_theirs
         parts = [each.part for each in profiles]
         stack = self._current()
+        # The GIL may have been away until the plugin's next turn, under the loop's own line.
+        theirs = theirs and self._is_theirs
         for profile, part in zip(profiles, parts, strict=True):
             if theirs and part is not None and profile.part == part:
                 profile.merge(part, {stack: min(seconds, now - profile.opened_at)})

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,13 +58,18 @@ class Checkout:
         return bool(self.unseen()) or not kept
 
 
+def _lacking(checkout: Checkout, path: str) -> Iterator[str]:
+    """What the commit lacks of it. Git calls a folder ignored if only bytecode is left in it."""
+    source, target = checkout.reference.tree / path, checkout.root / path
+    if not os.path.lexists(target):
+        yield path
+    elif source.is_dir() and target.is_dir() and not target.is_symlink():
+        for inner in source.iterdir():
+            yield from _lacking(checkout, f"{path}/{inner.name}")
+
+
 def _link(source: Path, target: Path) -> None:
-    if source.name in _NEVER_SHARED or source.suffix == ".pyc":
-        return
-    if os.path.lexists(target):
-        if source.is_dir() and target.is_dir() and not target.is_symlink():
-            for inner in source.iterdir():
-                _link(inner, target / inner.name)
+    if source.name in _NEVER_SHARED or source.suffix == ".pyc" or os.path.lexists(target):
         return
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -76,7 +82,8 @@ def _link(source: Path, target: Path) -> None:
                 shutil.copy2(source, target)
         elif not (source / "pyvenv.cfg").exists():
             target.mkdir()
-            _link(source, target)
+            for inner in source.iterdir():
+                _link(inner, target / inner.name)
 
 
 def _keep_target(checkout: Checkout, path: str) -> None:
@@ -113,9 +120,12 @@ def _export(checkout: Checkout, prefix: str, commit: str, indexes: Path) -> None
     git(source, "update-index", "-q", "--ignore-submodules", "--refresh", index=index)
     changed = listed(source, "diff-files", "--name-only", "--ignore-submodules", index=index)
     changed += listed(source, "ls-files", "--others", "--exclude-standard", index=index)
-    ignored = listed(
-        source, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
-    )
+    # A file that was added despite an ignore rule is no "other" of the commit's index either.
+    ignoring = "ls-files", "--ignored", "--exclude-standard"
+    if forced := set(listed(source, *ignoring, "--cached")):
+        forced -= set(listed(source, *ignoring, "--cached", index=index))
+        changed += sorted(path for path in forced if os.path.lexists(source / path))
+    ignored = listed(source, *ignoring, "--others", "--directory")
     _sort_changes(checkout, prefix, changed)
     checkout.shared += [prefix + path.rstrip("/") for path in ignored]
     differing = set(changed)
@@ -143,7 +153,8 @@ def check_out(reference: GitRef, folder: Path) -> Checkout:
     # It keeps the tree's name, which is a package's name where the top folder is one.
     checkout = Checkout(reference, folder / "ref" / (reference.tree.name or "tree"))
     _export(checkout, "", reference.commit, folder)
-    for path in sorted(checkout.shared):
+    checkout.shared = sorted({own for path in checkout.shared for own in _lacking(checkout, path)})
+    for path in checkout.shared:
         # A file can vanish meanwhile, or have a file of the commit where its folder would be.
         with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
             _link(reference.tree / path, checkout.root / path)

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -22,8 +23,6 @@ _READ_BY_PYTHON = re.compile(
 )
 _STARTS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork"}
 _STARTS |= {"os.forkpty", "os.startfile", "_winapi.CreateProcess"}
-#: These start processes in a way that raises no audit event.
-_STARTERS = ("multiprocessing.popen_", "joblib.externals.loky.backend.popen_")
 
 
 class Reads:
@@ -39,7 +38,9 @@ class Reads:
             self._changed |= dict.fromkeys((str(ours), os.path.realpath(ours)), path)
             if ours.exists() != theirs.exists():
                 self._note_absence(ours, theirs, path)
-        self._opens, self._modules = Opens(self._changed), set(sys.modules)
+        self._opens = Opens(self._changed)
+        #: Those that need no check. The project's can be here already, as its sitecustomize is.
+        self._modules = {name for name, file in module_files() if not file.startswith(self._tree)}
         #: Why what has run so far has to be timed.
         self._found: str | None = None
         self.in_test = False
@@ -65,6 +66,14 @@ class Reads:
         sys.meta_path.insert(0, self)
         for name in ("stat", "lstat", "access"):  # these raise no audit event
             setattr(os, name, self._asking(getattr(os, name)))
+        start = BaseProcess.start
+
+        def starting(process: BaseProcess) -> None:  # nor does a spawned worker, joblib's included
+            if self._is_meant():
+                self._note("it starts a process")
+            start(process)
+
+        BaseProcess.start = starting  # type: ignore[assignment,method-assign]
 
     def _asking(self, ask: Callable[..., Any]) -> Callable[..., Any]:
         def asking(path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -116,8 +125,6 @@ class Reads:
     def find_spec(self, name: str, path: Sequence[str] | None, _: object = None) -> None:
         """A module that only the ref has is opened by nobody here, but it is looked for."""
         last = name.rpartition(".")[2]
-        if name.startswith(_STARTERS) and self.in_test:
-            self._note("it starts a process")
         for gone, changed in self._gone.items():
             folder, own = os.path.split(gone)
             if own == last and (path is None or folder in map(os.path.realpath, path)):

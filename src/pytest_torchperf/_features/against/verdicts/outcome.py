@@ -7,8 +7,14 @@ from dataclasses import dataclass, field, replace
 from ...._checks.explanations import explain
 from ...._checks.references.counts import EXACT
 from ...._checks.references.strict import is_uncompared, strictly
-from ...._model.results import NO_PAIRS, Judged, Standing, Verdict, finding
+from ...._model.results import NO_PAIRS, Finding, Judged, Standing, Verdict, finding
+from ...._model.topics import topic_of
 from .findings import Additions
+
+
+def _has_cause(found: Finding) -> bool:
+    """Whether it says what rose, beside which the largest totals would only mislead."""
+    return any(not topic_of(line).startswith(("switch", "context")) for line in found.body)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Outcome:
         for found in additions.findings:
             if strict and is_uncompared(found) and found.metric in EXACT:
                 found = strictly(found)
-            if found.verdict == "fail" and found.metric in explained:
+            if found.verdict == "fail" and found.metric in explained and not _has_cause(found):
                 why = explain(seen, found.metric)
                 found = replace(found.noting(*why.lines), places=(*found.places, *why.places))
             findings.append(found)
