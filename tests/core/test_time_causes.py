@@ -58,6 +58,20 @@ def test_the_wait_for_a_batch_is_among_the_causes_of_a_step(run, spend):
     assert "__getitem__` (test_user.py:26: spend(0.1))" in first
 
 
+def test_what_few_steps_do_is_no_cause_of_the_median(run, spend):
+    source = LOOP.format(fetch=0, tidy="next(SAVES)", limit='max_time={"train": "10ms"}')
+    ran = run(f"{source}\n    SAVES = iter([0, 0, 0, 0, 0, 0, 0, 0.3] * 3)\n")
+    message = ran.message("test_it", "time")
+    assert "About 20 ms in `test_it` (test_user.py:38: spend(0.02))" in message
+    assert "tidy_up" not in message
+
+
+def test_a_long_line_is_cut_with_a_mark(tmp_path):
+    (tmp_path / "long.py").write_text(f"x = {'1 + ' * 30}1\n")
+    [spot] = hotspots({(frame(str(tmp_path / "long.py"), "f"),): 1.0}, 1.0)
+    assert spot.source == f"x = {'1 + ' * 18}1..."
+
+
 def test_a_forward_with_few_calls_names_the_line(run, spend):
     ran = run("""
         def slow():

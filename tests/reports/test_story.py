@@ -41,6 +41,14 @@ def test_metrics_come_largest_first_then_each_cause_once_then_one_command():
     ]
 
 
+def test_topics_survive_the_way_from_a_paired_run_which_has_no_command_yet():
+    context = about("context", "New operators: select.", "operators")
+    paired = [rose("python_calls", 100, 400, context), rose("syncs", 0, 1, context, SWITCH)]
+    sent = [decode(Finding, encode(replace(each, accept=""))) for each in paired]
+    lines = told([("forward", replace(each, accept=ACCEPT)) for each in sent]).split("\n")
+    assert lines[2:] == [f"  {SWITCH}", f"  {context}", f"  {ACCEPT}"]
+
+
 def test_long_lists_give_way_to_the_first_cause_of_each_metric():
     metrics = ["flops", "syncs", "ops", "recompiles"]
     findings = [

@@ -9,7 +9,7 @@ from .._model.dry_runs import PREDICTED, Kernels, Refusal
 from .._model.results import MEASURED, Finding, MeasurementResult, finding
 from .unused_limits import placed
 
-_LEFT_OUT = "It leaves out the CUDA context, kernels' workspaces and fragmentation."
+_LEFT_OUT = "The figure leaves out the CUDA context, kernels' workspaces and fragmentation."
 _BEFORE_THE_STEPS = ("construct", "load", "test")
 _ON_HOST = (
     "What is built or loaded on the host counts too. To leave that out, limit one measurement, "

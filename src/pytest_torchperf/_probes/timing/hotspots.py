@@ -63,7 +63,8 @@ def _named(frame: Frame) -> tuple[str, str]:
 
 def _source(frame: Frame) -> str:
     linecache.checkcache(path := frame[0].co_filename)
-    return linecache.getline(path, frame[1]).strip()[:_SOURCE_CHARACTERS]
+    text = linecache.getline(path, frame[1]).strip()
+    return text if len(text) <= _SOURCE_CHARACTERS else f"{text[: _SOURCE_CHARACTERS - 3]}..."
 
 
 def hotspots(

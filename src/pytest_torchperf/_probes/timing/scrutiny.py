@@ -20,7 +20,7 @@ _MARGIN = 1.1
 _LOOK_S, _BUDGET_S = 0.15, 3.0
 #: Past this share of waiting for a processor, each sample costs the work a turn in the queue.
 #: No step would then be quick, which is how a busy machine is told from slow code.
-_CROWDED, _STEPS_IF_CROWDED = 0.25, 6
+CROWDED, _STEPS_IF_CROWDED = 0.25, 6
 
 
 class Scrutiny(Probe):
@@ -56,7 +56,7 @@ class Scrutiny(Probe):
     def _patience(self) -> int:
         """How many slow steps in a row call for a close look."""
         start, now = self.scope.tools.began, machine_load.usage()
-        crowded = machine_load.used(start, now)[1] > _CROWDED * (now.wall_s - start.wall_s)
+        crowded = machine_load.used(start, now)[1] > CROWDED * (now.wall_s - start.wall_s)
         return _STEPS_IF_CROWDED if crowded and self._bound_s else 2
 
     def step(self, step: Step) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from ..probe import Probe, Scope, Step
 from ..system import debuggers, machine_load
 from ..system.machine_load import Usage
 from .hotspots import hotspots, initializing_s, on_host_s
+from .scrutiny import CROWDED
 from .tail import SlowCalls
 from .times import Steady, Times
 
@@ -23,6 +26,8 @@ _WARM_STEP = 4
 #: A later call on far smaller inputs, as after a prompt, says nothing of the first one's warm-up.
 _COMPARABLE_SIZE = 0.5
 _RAGGED_STEPS = 3
+#: A step this many times as long as most of the latest ones is no cause of the median.
+_RARE, _LATEST = 3, 15
 
 
 class _Clocked(Probe):
@@ -100,6 +105,7 @@ class StepTimer(_Clocked):
         self._groups: dict[str, Times] = {}
         self._any_group, self._first_size = Times(early_calls=1), 0
         self._device_s = Steady()
+        self._latest: deque[float] = deque(maxlen=_LATEST)
         self._first = scope.tools.began if plan.trains else machine_load.usage()
         self._warm = self._last = self._first
         #: Readings by step, for a warm-up that outlasts `_warm`.
@@ -172,8 +178,11 @@ class StepTimer(_Clocked):
             self._span_s += spent.net_s * step.calls
         if step.steady and step.device_s is not None:
             self._device_s.add(step.number, step.device_s)
+        self._latest.append(spent.net_s)
         if stacks := self.scope.profile.take_step():
-            for part, holds in (("early", step.number <= plan.early), ("steady", step.steady)):
+            is_rare = not plan.profiled and spent.net_s > _RARE * statistics.median(self._latest)
+            later = "rare" if is_rare else "steady"
+            for part, holds in (("early", step.number <= plan.early), (later, step.steady)):
                 if holds:
                     self.scope.profile.merge(part, stacks)
             if self._slow and step.steady:
@@ -215,9 +224,10 @@ class StepTimer(_Clocked):
             timing = replace(timing, tracer=None, tracer_s=0.0)
         warm = self._warmup()
         on_device = {"device_time": self._device_s.median_s} if self._device_s.count else {}
-        where = hotspots(
-            scope.profile.seconds.get("steady"), samples.median_s, scope.profile.grain_s
-        )
+        stacks, grain_s = scope.profile.seconds, scope.profile.grain_s
+        where = hotspots(stacks.get("steady"), samples.median_s, grain_s)
+        if not where and timing.stalled_s > CROWDED * timing.mean_s:  # a sample makes a step long
+            where = hotspots(stacks.get("rare"), samples.median_s, grain_s)
         slowest = {"p95": p95(samples.seconds)} if samples.count > 1 else {}
         tail = self._slow.evidence(samples) if self._slow else Evidence()
         return replace(
