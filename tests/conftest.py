@@ -16,6 +16,7 @@ import torch._dynamo.repro.after_dynamo
 import torch.utils.flop_counter  # noqa: F401
 from _pytest.pytester import SysModulesSnapshot
 
+import pytest_torchperf._measure.fake.dry_run
 import pytest_torchperf._session.fixture
 import pytest_torchperf._session.run  # noqa: F401
 from pytest_torchperf._probes.clock import Clock

@@ -139,7 +139,9 @@ def test_a_gpus_choices(run):
             torchperf.using(name="masked").forward(attend, x, x, x, mask, 0.1)
             torchperf.using(name="dropout").forward(nn.Dropout(), x)
             torchperf.using(name="tiny").forward(torch.randn, 3)
+            torch.set_default_device("cuda")
             layer = nn.Linear(1024, 1024).to("cuda:0")
+            torch.set_default_device(None)
             with torch.autocast("cuda"):
                 out = layer(torch.randn(2, 1024))
                 assert (out.dtype, out.softmax(1).dtype) == (torch.half, torch.float)

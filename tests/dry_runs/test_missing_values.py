@@ -6,6 +6,13 @@ STEERED = {
     "tensor": "if y.max() > 0: pass",
     "item": "big = (2 * y.sum().item() + 1) > 9",
     "float": "if float(y.sum()) > 9: pass",
+    "whole": "x[: int(y.sum())]",
+    "rounded": "x[: round(y.sum().item())]",
+    "ceiling": "x[: math.ceil(y.sum().item())]",
+    "range": "torch.arange(y.argmax().item())",
+    "range_to_a_tensor": "torch.arange(y.detach().sum())",
+    "range_later": "last = y.argmax().item()\n            torch.arange(last + 1)",
+    "float_later": "gate = float(y.sum())\n            if 2 * gate > 9: pass",
     "count": "x[: y.argmax().item()]",
     "mask": "y[y > 0]",
     "numpy": "y.detach().numpy()",
@@ -26,7 +33,7 @@ def test_code_that_needs_a_value_fails_with_its_line(run):
         for name, line in STEERED.items()
     )
     done = run("""
-        import contextlib
+        import contextlib, math
         pytestmark = pytest.mark.torchperf(dry_run=True, max_total_memory="1GB")
         torch.library.custom_op(
             "dry_tests::opaque", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
@@ -35,7 +42,8 @@ def test_code_that_needs_a_value_fails_with_its_line(run):
     done.result.assert_outcomes(failed=len(STEERED))
     for name, line in STEERED.items():
         assert done.verdicts(f"test_{name}", "measured") == {"fail"}
-        assert line in done.message(f"test_{name}", "measured")
+        message = done.message(f"test_{name}", "measured")
+        assert any(each.strip() in message for each in line.splitlines())
         assert "pass" not in done.verdicts(f"test_{name}", "total_memory")
         assert not done.metrics(f"test_{name}", "forward")
     assert "`dry_tests::opaque` has no fake version" in done.message("test_operator", "measured")
@@ -43,7 +51,7 @@ def test_code_that_needs_a_value_fails_with_its_line(run):
 
 def test_what_can_be_read(run):
     run("""
-        import copy, json, math, pickle
+        import copy, io, json, math, pickle
         pytestmark = pytest.mark.torchperf(dry_run=True)
 
         def test_logging():
@@ -55,6 +63,11 @@ def test_what_can_be_read(run):
             best = min(best, loss.item())
             right = (model(torch.randn(4, 8)).argmax(1) == 0).sum().item()
             assert json.dumps([best, right / 4]) == "[1.0, 0.25]"
+            json.dump({"loss": loss.item()}, io.StringIO())
+            assert f"{right:2d} {round(best):d} {best:.1f}" == " 1 1 1.0"
+            losses = [float(loss.detach())]
+            if len(losses) > 0:
+                assert len(torch.arange(4.0)) == 4
 
         def test_masks_and_tables():
             x = torch.randn(4, 8)
@@ -143,6 +156,71 @@ def test_nothing_fake_reaches_a_later_test(run, pytester):
             assert all(type(state["exp_avg"]) is torch.Tensor for state in optimizer.state.values())
             assert not {"item", "data"} & vars(torch.Tensor).keys()
     """).result.assert_outcomes(passed=3)
+
+
+def test_shared_fixtures_that_are_asked_for_by_name(run):
+    run("""
+        dry, MADE = pytest.mark.torchperf(dry_run=True), []
+        is_real = lambda model: type(model.weight) is nn.Parameter
+
+        @pytest.fixture(scope="module")
+        def model():
+            MADE.append(1)
+            return nn.Linear(8, 8)
+
+        @pytest.fixture(scope="module")
+        def teacher():
+            return nn.Linear(8, 8)
+
+        @pytest.fixture(scope="module")
+        def student(request):
+            return request.getfixturevalue("teacher"), nn.Linear(8, 8)
+
+        @dry
+        def test_dry(request, student):
+            assert not is_real(request.getfixturevalue("model")) and not is_real(student[1])
+
+        def test_teacher(teacher):
+            assert is_real(teacher)
+
+        @dry
+        def test_dry_again(model):
+            assert not is_real(model) and len(MADE) == 1
+
+        @pytest.mark.parametrize("_", range(2))
+        def test_real(request, _):
+            assert is_real(request.getfixturevalue("model")) and len(MADE) == 2
+    """).result.assert_outcomes(passed=5)
+
+
+def test_an_import_does_not_allocate_the_model(run, pytester, monkeypatch):
+    monkeypatch.setattr("pytest_torchperf._measure.fake.real_tensors._IMPORTED", 2**21)
+    pytester.makepyfile(app="import torch\nLAYERS = [torch.nn.Linear(512, 512) for _ in range(3)]")
+    pytester.syspathinsert()
+    done = run("""
+        @pytest.mark.torchperf(dry_run=True)
+        def test():
+            import app
+    """)
+    done.result.assert_outcomes(failed=1)
+    for words in ("an import builds", "At app.py:2", "in a function that the test calls"):
+        assert words in done.message("test", "measured")
+
+
+def test_a_sweep_predicts_a_training_step_that_branches_on_its_loss(run):
+    run("""
+        def test(torchperf):
+            model = nn.Linear(8, 8)
+
+            def train(x):
+                loss = model(x).sum()
+                loss.backward()
+                if loss.item() > 1e9 or float(loss.detach()) < -1e9:
+                    raise ArithmeticError
+
+            rows = torchperf.using(calls=3).sweep(train, lambda n: torch.randn(n, 8), [4], [1000])
+            assert rows[1].metrics["flops"] == 250 * rows[0].metrics["flops"] > 0
+    """).result.assert_outcomes(passed=1)
 
 
 @pytest.mark.parametrize("kind", ["pt", "safetensors"])

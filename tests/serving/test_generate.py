@@ -253,3 +253,24 @@ def test_bad_input(run, spend, monkeypatch):
         assert "made only one token" in done.message(test, "time")
     assert done.verdicts("test_no_model", "time") == {"inconclusive"}
     assert "a function that yields them" in done.message("test_no_model", "time")
+
+
+def test_repeats_that_make_no_tokens_end_and_say_so(run, spend):
+    done = run(
+        MODELS
+        + """
+        import functools
+
+        def test_cached(torchperf):
+            torchperf.generate(functools.cache(Language().generate), PROMPT, 5)
+
+        @pytest.mark.parametrize("calls", [3, 99])
+        def test_used_up(torchperf, calls):
+            tokens = Language().stream(PROMPT, 5)
+            assert len(torchperf.using(calls=calls).generate(lambda: tokens)) == 5
+        """
+    )
+    done.result.assert_outcomes(passed=3)
+    for test in done.tests:
+        assert "inconclusive" in done.verdicts(test, "time")
+        assert "made 5 tokens, but its repeats did not" in done.message(test, "time")

@@ -28,6 +28,8 @@ class Refusal:
     source: str = ""
     #: The operator, if it has no fake version.
     operator: str = ""
+    #: A cure of its own.
+    advice: str = ""
 
     @property
     def line(self) -> str:
@@ -37,7 +39,7 @@ class Refusal:
     def cure(self) -> str:
         if self.operator:
             return "Fix: give it one with torch.library.register_fake, or use another operator."
-        return (
+        return self.advice or (
             "Fix: in this test, take the branch or the size that needs most memory without "
             "reading the tensor, and leave checks of values to a test that runs for real."
         )

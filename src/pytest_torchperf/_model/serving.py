@@ -66,3 +66,5 @@ class Generated:
     #: Of the tokens after the first: a token's number and its median seconds; and what each cost.
     seconds: tuple[tuple[int, float], ...] = ()
     costs: tuple[TokenCost, ...] = ()
+    #: Whether repeating the call went on making tokens.
+    repeats: bool = True

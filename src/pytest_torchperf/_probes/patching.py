@@ -71,6 +71,7 @@ class Patch(enum.Enum):
     SAFE_SAVE = "safetensors.torch:save_file", _DRY, "writes only shapes"
     AUTOCAST_DEVICE = "torch:autocast.__init__", _AS_GPU, "takes `cuda` for the CPU"
     FOREACH = private.FOREACH_DEVICES, _AS_GPU, "optimizers choose `foreach`"
+    DEFAULT_DEVICE = "torch:set_default_device", _AS_GPU, "takes `cuda` for the CPU"
     SYNCHRONIZE = "torch.cuda:synchronize", _AS_GPU, "has nothing to wait for"
     # These are not replaced: something is registered with them, or set on one object.
     STEP_HOOK = (

@@ -60,7 +60,12 @@ def cache_lines(seen: Observation) -> list[str]:
 def token_notes(seen: Observation) -> Iterator[Finding]:
     if (course := seen.generated) is None:
         return
-    if seen.kind == "decode":
+    if not course.repeats:
+        text = f"the first generation made {count(course.tokens)} tokens, but its repeats did not"
+        cause = "So `prefill` is of calls that generated nothing. A cache may have answered them."
+        cure = "Fix: reset what the call keeps with using(setup=...), or use using(calls=1)."
+        yield finding("time", "inconclusive", text, cause, cure=cure)
+    elif seen.kind == "decode":
         if fault := cache_fault(seen):
             metric, why = fault
             yield why.on(finding(metric, "note", f"{metric} rises along the generation"))

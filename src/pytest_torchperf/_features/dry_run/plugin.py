@@ -65,25 +65,39 @@ class DryRuns:
         if fixturedef.scope == "function":
             self._begin(item)
             return (yield)
-        if self._run is not None:  # the test has asked for it late
-            with self._run.paused():
-                value = yield
-            self._run.protect(value)
-            return value
         users = [e for e in item.session.items if fixturedef in _definitions(e, fixturedef.argname)]
-        kinds = set(map(_kernels, users))
-        # What a real test shares stays real.
-        if len(kinds) != 1 or not (kernels := kinds.pop()):
+        kinds, running = set(map(_kernels, (item, *users))), self._run
+        if len(kinds) > 1 or not (kernels := kinds.pop()):  # what a real test shares stays real
+            with running.paused() if running else contextlib.nullcontext():
+                value = yield
+            if running:
+                running.protect(value)
+            return value
+        self._keep_from_real_tests(fixturedef, request)
+        if running:  # the test, or another fixture, has asked for it late
             return (yield)
         from ..._measure.fake.dry_run import DryRun
 
-        run = DryRun(kernels, [fixturedef.func])
+        run = self._run = DryRun(kernels, [fixturedef.func])
         request.addfinalizer(run.tidy)
         try:
             run.begin()
             return (yield)
         finally:
+            self._run = None
             run.end()
+
+    def _keep_from_real_tests(self, fixturedef: Any, request: pytest.FixtureRequest) -> None:
+        """One may yet ask for it with `getfixturevalue`, which no hook tells. It is made anew."""
+        execute = fixturedef.execute
+
+        def anew_if_real(request: pytest.FixtureRequest) -> Any:
+            if self._item is None:
+                fixturedef.finish(request)
+            return execute(request)
+
+        fixturedef.execute = anew_if_real
+        request.addfinalizer(lambda: vars(fixturedef).pop("execute", None))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:

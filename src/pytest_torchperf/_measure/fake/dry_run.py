@@ -17,7 +17,7 @@ class DryRun:
         """`older` leads to objects that will outlive it, besides modules and models."""
         self._kernels, self._leftovers = kernels, Leftovers(older)
         self._tracer = Tracer(self._leftovers.journal, self._leftovers.note_imports)
-        self._tracer.communicates = True
+        self._tracer.is_dry = True
         self._undo = contextlib.ExitStack()
 
     def begin(self) -> None:

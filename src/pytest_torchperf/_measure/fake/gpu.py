@@ -94,7 +94,8 @@ def _in_float32(func: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_cuda(device: object) -> bool:
-    return isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == "cuda"
+    is_named = isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == "cuda"
+    return is_named or type(device) is int
 
 
 class _OnHost(TorchFunctionMode):
@@ -103,9 +104,9 @@ class _OnHost(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in ("cuda", "pin_memory"):
             return args[0]
-        if _is_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:
+        if _is_cuda(kwargs.get("device")):
             kwargs = {**kwargs, "device": "cpu"}
-        if name == "to" and args[1:] and (_is_cuda(args[1]) or type(args[1]) is int):
+        if name == "to" and args[1:] and _is_cuda(args[1]):
             args = (args[0], "cpu", *args[2:])
         if kwargs.get("pin_memory"):
             kwargs = {**kwargs, "pin_memory": False}
@@ -130,7 +131,7 @@ def _kernels() -> Iterator[None]:
 def like_a_gpu() -> Iterator[None]:
     gpu_kernels.require()
     start, backward, mode = Patch.AUTOCAST_DEVICE.find(), Patch.BACKWARD.find(), _OnHost()
-    devices = Patch.FOREACH.find()
+    devices, set_default = Patch.FOREACH.find(), Patch.DEFAULT_DEVICE.find()
 
     def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
         if device_type == "cuda":
@@ -145,6 +146,9 @@ def like_a_gpu() -> Iterator[None]:
     with (
         _kernels(),
         replaced(Patch.AUTOCAST_DEVICE, autocast),
+        replaced(
+            Patch.DEFAULT_DEVICE, lambda device: set_default(None if _is_cuda(device) else device)
+        ),
         replaced(Patch.BACKWARD, run_backward),
         replaced(Patch.FOREACH, lambda: [*devices(), "cpu"]),
         replaced(Patch.SYNCHRONIZE, lambda *_, **__: None),

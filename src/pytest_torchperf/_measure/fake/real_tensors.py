@@ -18,6 +18,8 @@ from .tensors import is_fake
 _SMALL_FLOATS, _SMALL_OTHERS = 2**18, 2**20
 #: Larger integer and boolean tensors are real while together they take no more than this.
 _BUDGET = 2**27
+#: What imports make is real, since later tests share it. More than this is a model.
+_IMPORTED = 2**30
 
 
 def _storages(given: list[Tensor]) -> list[torch.UntypedStorage]:
@@ -28,6 +30,7 @@ class RealTensors:
     def __init__(self) -> None:
         #: Storages: those made in the trace, the large ones of them, and those that missed a write.
         self._made, self._large, self._spoiled = (weakref.WeakSet[Any]() for _ in range(3))
+        self._imported = weakref.WeakSet[Any]()
         #: The bytes that older storages held before they were written to.
         self._overwritten = weakref.WeakKeyDictionary[Any, Any]()
 
@@ -58,6 +61,11 @@ class RealTensors:
         if floats > _SMALL_FLOATS or others <= _SMALL_OTHERS:
             return floats <= _SMALL_FLOATS
         return others + sum(each.nbytes() for each in self._large) <= _BUDGET
+
+    def has_room_in_imports(self, out: Any) -> bool:
+        """Notes results as made by an import."""
+        self._imported.update(s for s in _storages(tensors(out)) if s.nbytes() > _SMALL_FLOATS)
+        return sum(each.nbytes() for each in self._imported) <= _IMPORTED
 
     def reads_stored(self, dtype: torch.dtype, scalar: bool, size: int) -> bool:
         """Whether a checkpoint's tensor is read, as token ids, positions and step counters are."""

@@ -73,6 +73,9 @@ class DryTensor(fake.now("Tensor", Tensor)):  # type: ignore[misc]
         """Libraries tell tied weights by it. It is too large for compiled code to follow."""
         return ((key_of(self) or 0) << 48) + int(self.storage_offset() * self.element_size())
 
+    def __int__(self) -> int:
+        return int(self.item())
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if not self.dim() else repr(self)
 

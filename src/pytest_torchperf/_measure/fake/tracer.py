@@ -28,13 +28,18 @@ from .values import (
     READS,
     STAND_IN,
     Untraceable,
+    current_line,
     is_importing,
     is_on_a_branch,
+    names_a_stand_in,
     standing_in_for_values,
 )
 
 if TYPE_CHECKING:
     from .rollback import Journal
+
+_TOO_MUCH_IMPORTED = "an import builds more than 1 GiB of tensors, and those have to be real"
+_BUILD_LATER = "Fix: build the model in a function that the test calls."
 
 
 @functools.cache
@@ -66,7 +71,11 @@ class Tracer:
         self.real_bytes = 0
         #: Values that were read and given a stand-in; operators ran after that; backward ran.
         self.guesses, self.went_on, self.trained = 0, False, False
-        self.guards_reads = self.communicates = False
+        #: The line that last read one.
+        self.guessed_at: tuple[str, int] | None = None
+        #: A dry run may communicate, and has no real run to be checked against.
+        self.is_dry = False
+        self.guards_reads = False
         self.real = RealTensors()
 
     @contextlib.contextmanager
@@ -107,7 +116,11 @@ class Tracer:
             self._journal.note_tensor(tensor)
 
     def guessed(self) -> None:
-        self.guesses += 1
+        self.guesses, self.guessed_at = self.guesses + 1, current_line()
+
+    def lets_steer(self, tensor: Tensor) -> bool:
+        """A sweep's step may branch on its loss, since the sizes that ran show if that matters."""
+        return not self.is_dry and has_fractions(tensor.dtype)
 
     def _in_mode(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -169,16 +182,21 @@ class Tracer:
         has_fakes: bool,
     ) -> Any:
         __tracebackhide__ = True
-        if "c10d" in operator.name and not self.communicates:
+        if "c10d" in operator.name and not self.is_dry:
             raise Untraceable("it communicates with other ranks")
         if _reads(func):
             readable = not has_fakes and not any(map(self.real.is_spoiled, inputs))
             return func(*args, **kwargs) if readable else self._read(operator.name, args[0])
+        if operator.name == "arange" and self._is_guessed(args[:2]):
+            raise Untraceable("the shape that `arange` gives depends on values")
         written = tensors([args[n] if n < len(args) else kwargs.get(k) for n, k in _written(func)])
         if not has_fakes and self._can_run(func, args, kwargs, inputs, written):
             return self.real.run(func, args, kwargs, written)
         if not has_fakes and is_importing():  # a module's constants outlive the trace
-            return func(*args, **kwargs)
+            out = func(*args, **kwargs)
+            if self.is_dry and not written and not self.real.has_room_in_imports(out):
+                raise Untraceable(_TOO_MUCH_IMPORTED, advice=_BUILD_LATER)
+            return out
         self._before()
         if (out := known_results.of(self, func, args, kwargs)) is not known_results.UNKNOWN:
             return out
@@ -210,10 +228,18 @@ class Tracer:
                 return False
         return self.real.has_room(answer.floats, answer.others)
 
+    def _is_guessed(self, numbers: Any) -> bool:
+        """Torch takes a stand-in as any float, so the line has to tell."""
+        if not self.guesses or float not in map(type, numbers):
+            return False
+        return self.guessed_at == current_line() or names_a_stand_in()
+
     def _read(self, name: str, tensor: Tensor) -> float:
         __tracebackhide__ = True
         if name != "_local_scalar_dense" or not (
-            self.guards_reads or (has_fractions(tensor.dtype) and not is_on_a_branch())
+            self.guards_reads
+            or self.lets_steer(tensor)
+            or (has_fractions(tensor.dtype) and not is_on_a_branch())
         ):
             raise Untraceable(READS)
         self.guessed()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dis
-import functools
 import linecache
+import math
 import os
 import re
 import sys
@@ -23,6 +22,7 @@ from ..._model.dry_runs import Refusal
 from ..._probes import torch_private as private
 from ..._probes.patching import Patch, replaced
 from ..._probes.timing.stacks import TORCH, is_ours
+from .branches import asserting_lines, deciding_lines
 from .tensors import TRACERS, lacks_values
 
 #: Any ordinary number.
@@ -50,10 +50,10 @@ def _source(frame: FrameType | None) -> str:
 class Untraceable(RuntimeError):
     """The code needs something that fake tensors lack. It is noted even if the code catches it."""
 
-    def __init__(self, reason: str, operator: str = "") -> None:
+    def __init__(self, reason: str, operator: str = "", advice: str = "") -> None:
         frame = next(_outside_torch(), None)
         place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
-        self.refusal = Refusal(reason, place, _source(frame)[:120], operator)
+        self.refusal = Refusal(reason, place, _source(frame)[:120], operator, advice)
         super().__init__(
             f"this cannot run on tensors without data: {self.refusal}\n{self.refusal.cure}"
         )
@@ -75,18 +75,26 @@ def is_choosing_a_token() -> bool:
     return next((n for n in names if n in ("generate", private.module.call)), "") == "generate"
 
 
-def is_on_a_branch() -> bool:
-    """`float(x)` gives a plain float, whose use cannot be followed. Its line has to tell."""
+def current_line() -> tuple[str, int] | None:
     frame = next(_outside_torch(), None)
-    return bool(_BRANCH.search(re.sub(r"([\"']).*?\1|#.*", "", _source(frame))))
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-@functools.cache
-def _assertions(path: str) -> list[range]:
-    with contextlib.suppress(SyntaxError, ValueError):
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(path))))
-        return [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if type(n) is ast.Assert]
-    return []
+def is_on_a_branch() -> bool:
+    """`float(x)` gives a plain float, whose use cannot be followed. The source has to tell."""
+    if (frame := next(_outside_torch(), None)) is None:
+        return False
+    code = re.sub(r"([\"']).*?\1|#.*", "", _source(frame))
+    return bool(_BRANCH.search(code)) or (
+        "float(" in code and frame.f_lineno in deciding_lines(frame.f_code.co_filename)
+    )
+
+
+def names_a_stand_in() -> bool:
+    """Whether the running line has a variable that holds one."""
+    frame = next(_outside_torch(), None)
+    variables = frame.f_locals if frame else {}
+    return any(type(variables.get(name)) is StandIn for name in re.findall(r"\w+", _source(frame)))
 
 
 def _steers(frame: FrameType) -> bool:
@@ -96,13 +104,17 @@ def _steers(frame: FrameType) -> bool:
         return False
     if dis.opname[code.co_code[frame.f_lasti]].startswith(("CALL", "PRECALL", "CACHE")):
         return bool(_BRANCH.search(_source(frame)))
-    return not any(frame.f_lineno in lines for lines in _assertions(code.co_filename))
+    return frame.f_lineno not in asserting_lines(code.co_filename)
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def _deciding(name: str) -> Callable[..., Any]:
     def method(self: float, *other: Any) -> Any:
-        # `x != x` looks for NaN, and no number equals what is not a number.
-        is_moot = other and (other[0] is self or not isinstance(other[0], (int, float)))
+        # `x != x` looks for NaN. Every finite number compares alike with infinity, or with None.
+        is_moot = other and (other[0] is self or not _is_finite(other[0]))
         if TRACERS and not is_moot and _steers(sys._getframe(1)):
             raise Untraceable(READS)
         return getattr(float, name)(self, *other)
@@ -113,7 +125,7 @@ def _deciding(name: str) -> Callable[..., Any]:
 def _computing(name: str) -> Callable[..., Any]:
     def method(self: float, *other: Any) -> Any:
         result = getattr(float, name)(self, *other)
-        return StandIn(result) if type(result) is float else result
+        return StandIn(result) if type(result) in (float, int) else result
 
     return method
 
@@ -130,6 +142,10 @@ class StandIn(float):
 
     __int__ = __index__
 
+    def __format__(self, spec: str) -> str:
+        """It stands in for counts too."""
+        return format(float.__int__(self) if spec.endswith("d") else float(self), spec)
+
     def __reduce__(self) -> Any:
         return float, (float(self),)
 
@@ -139,7 +155,7 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne", "bool"):
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     for _method in (f"__{_name}__", f"__r{_name}__"):
         setattr(StandIn, _method, _computing(_method))
-for _method in ("__neg__", "__abs__", "__round__"):
+for _method in ("__neg__", "__abs__", "__round__", "__ceil__", "__floor__", "__trunc__"):
     setattr(StandIn, _method, _computing(_method))
 
 
@@ -151,7 +167,7 @@ def _item(original: Any, tensor: Tensor) -> Any:
         original(tensor)  # for the counts
     finally:
         TRACERS[-1].guards_reads = False
-    return StandIn(STAND_IN)
+    return STAND_IN if TRACERS[-1].lets_steer(tensor) else StandIn(STAND_IN)
 
 
 def _tolist(_: Any, tensor: Tensor) -> Any:

@@ -22,6 +22,8 @@ from .tokens import Tokens
 #: Against a ref, each time of `prefill` costs a whole generation. It gets this many, and more
 #: only for this long.
 _PAIRED_PREFILLS, _PAIRED_PREFILL_S = 12, 3.0
+#: After so many generations in a row with no later token, `decode` is not going to get any.
+_MOST_BARREN = 8
 
 
 def _batch(result: Any, given: list[Any], tokens: int, *, by_items: bool) -> int:
@@ -55,6 +57,12 @@ class Generation(Divided):
         self._tokens.recorded = True
         self._paced = self._prefills = 0
         self._prefills_began = 0.0
+
+    def _call(self) -> None:
+        __tracebackhide__ = True
+        super()._call()
+        if self._tokens.barren >= _MOST_BARREN:
+            self._most_calls = self._caller.calls
 
     def _experiment(self, experiment: Experiment, part: Recorder) -> Iterator[Action]:
         tokens = self._tokens
@@ -99,6 +107,8 @@ class Generation(Divided):
             self._recording.discard(decode)
             self._prefill.supply(Evidence(generated=course if self._prefill.scope.steps else None))
             return
+        if self._tokens.barren >= min(_MOST_BARREN, self._caller.calls - 1) > 0:
+            course = replace(course, repeats=False)
         seen, later = decode.observe(), max(1, course.tokens - 1)
         # Means over generations of different lengths are not comparable.
         length = {"the end of the generation": f"{course.tokens} tokens"}

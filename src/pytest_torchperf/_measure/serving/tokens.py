@@ -77,6 +77,8 @@ class Tokens:
         self.focus: Recorder | None = None
         #: Told each token's steady time, as long as it returns True.
         self.pace: Callable[[float | None], bool | None] | None = None
+        #: How many of the latest generations made no later token, though the first one did.
+        self.barren = 0
         self._rewind: list[Undo] = []
         self._made, self._together = 0, False
         #: By token, allocated at once: one that grew with each generation would count as growth.
@@ -172,6 +174,8 @@ class Tokens:
 
     def _end(self) -> None:
         decode, by_items = self._decode, self.first is not None and self.first.by_items
+        is_barren = self._made <= by_items and decode.scope.steps
+        self.barren = self.barren + 1 if is_barren else 0
         if not self.recorded or not self._made:
             self._prefill.end()
             return

@@ -149,7 +149,7 @@ class Trials:
         with self._undone() as journal, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tracer = Tracer(journal)
-            tracer.communicates = bool(tools.settings.dry_run)
+            tracer.is_dry = bool(tools.settings.dry_run)
             with tracer.tracing(), contextlib.closing(inspector):
                 try:
                     args, kwargs = job.prepared(job.arguments(outcome.size))
@@ -165,7 +165,7 @@ class Trials:
                     tools.optimizers.followers = followers
         self._outside.append((outcome.size.extent, tracer.real_bytes))
         # A training step may log its loss. Any other value that work goes on from may steer it.
-        steered = tracer.went_on and not tracer.trained and not tools.settings.dry_run
+        steered = tracer.went_on and not tracer.trained and not tracer.is_dry
         if tracer.refusal or steered:
             outcome = replace(outcome, fault=None, doubt=str(tracer.refusal or READS))
         for model in models.roots(tally.modules.values()) if tally else ():
