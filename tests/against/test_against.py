@@ -99,7 +99,7 @@ def test_each_side_runs_its_own_code_and_failures_land_on_their_tests(pytester, 
     found = findings(tree / "part")
     for test in ("test_slower", "test_slower_loop", "test_slower_construct"):
         assert found[test, "time"][0] == "fail"
-    assert "`1` takes" in found["test_slower", "time"][1]
+    assert "`1` (Nap) takes" in found["test_slower", "time"][1]
     assert found["test_same", "time"][0] == "pass"
     assert found["test_more_operators", "ops"][0] == "fail"
     assert found["test_new", "time"][0] == "pass"

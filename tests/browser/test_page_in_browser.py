@@ -1,151 +1,180 @@
-"""Drives index.html in Chromium. Skipped where playwright or the browser is missing."""
+"""Finding one's way in the page: filter, sort, links, keyboard, themes, phones and paper."""
 
-import os
-import re
-import shutil
-import sys
 from dataclasses import replace
-from pathlib import Path
 
+import made_up
 import pytest
+from made_up import measured, result
 
-from pytest_torchperf._reports import folder
+from pytest_torchperf._model.metrics import METRICS
+from pytest_torchperf._model.results import Change, Details, SizeResult, finding
 from pytest_torchperf._reports.document import Report
 
-sys.path.append(str(Path(__file__).parents[1] / "reports"))
-import made_up
-
-sync_api = pytest.importorskip("playwright.sync_api")
-NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
-BROWSER = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-if not BROWSER:
-    pytest.skip("needs Chromium on PATH, or its path in CHROMIUM", allow_module_level=True)
-
 WORST_FIRST = ["leak", "inference", "lenient", "short", "idle", "sweep", "small", "big"]
-PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
+#: WebDriver's codes for these keys.
+TAB, ENTER, RIGHT = "\ue004", "\ue007", "\ue014"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_api.sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """`show(report, **options)` opens its page. A console error or a request fails the test."""
-    complaints, pages = [], []
-
-    def show(report, **options):
-        folder.write(report, tmp_path)
-        address = (tmp_path / "index.html").as_uri()
-        page = browser.new_page(offline=True, **options)
-        pages.append(page)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda happening: complaints.append(str(happening)))
-        page.on("request", lambda sent: sent.url == address or complaints.append(sent.url))
-        page.goto(address)
-        return page
-
-    yield show
-    for page in pages:
-        page.close()
-    assert complaints == []
-
-
-def listed(page):
-    names = page.locator(".test:visible h2").all_text_contents()
-    return [name.rpartition("::test_")[2] for name in names]
-
-
-def brightness(page, selector, name):
-    colour = page.eval_on_selector(selector, f"node => getComputedStyle(node).{name}")
-    return sum(map(float, re.findall(r"[\d.]+", colour)[:3])) / 3
+def press(page, *keys):
+    for key in keys:
+        page.driver.switch_to.active_element.send_keys(key)
 
 
 def test_failures_come_first_and_unfolded_even_without_scripts(show):
-    page = show(made_up.everything(), java_script_enabled=False)
-    assert listed(page) == WORST_FIRST
-    assert page.get_by_text("add loss.item(), not loss.").is_visible()
-    assert page.get_by_role("img", name="Memory gained: workers").is_visible()
-    assert page.locator(".test[open]").count() == 3
-    assert not page.locator("#controls").is_visible()
+    page = show(made_up.everything(), script=False)
+    assert page.listed() == WORST_FIRST
+    assert page.texts(".cure") == ["Fix: add loss.item(), not loss."]
+    assert "Memory gained: workers" in page.texts("figcaption")
+    assert len(page.texts(".test[open]")) == 3
+    assert page.texts("#controls") == []
 
 
 def test_filtering(show):
     page = show(made_up.everything())
-    page.fill("#search", "EPOCH_LOSS graph")
-    assert listed(page) == ["leak"]
-    assert page.get_by_role("status").inner_text() == "Showing 1 of 8"
-    page.fill("#search", "forward")
-    page.locator(".chip.passed").click()
-    assert listed(page) == ["small", "big"]
-    page.fill("#search", "no such words")
-    assert page.get_by_role("status").inner_text() == "No test matches"
+    assert page.search("EPOCH_LOSS graph") == ["leak"]
+    assert page.texts("#shown") == ["Showing 1 of 8"]
+    page.search("forward")
+    page.one(".chip.passed").click()
+    assert page.listed() == ["small", "big"]
+    page.search("zebra")
+    assert page.texts("#shown") == ["No test matches"]
+
+
+def test_the_filter_finds_metrics_folded_checks_and_layers(show):
+    same = finding("syncs", "pass", "syncs 0, as in the baseline (limit 0, no rise)")
+    tests = [*made_up.everything().tests, result("test_same", measured("forward", same))]
+    page = show(Report(tests))
+    assert page.search("flops") == ["inference"]
+    assert page.search("no baseline") == ["short"]
+    assert page.search("aten.mm") == page.search("head.weight") == ["inference"]
+    assert page.search("peak memory 4096") == ["sweep"]
+    assert page.search('"as in the"') == page.search("model.py::test_sa") == ["same"]
 
 
 def test_sorting(show):
     page = show(made_up.everything())
     firsts = {"time": "big", "memory": "inference", "run": "small", "name": "big", "worst": "leak"}
-    for order, first in firsts.items():
-        page.select_option("#sort", order)
-        assert listed(page)[0] == first
-    assert listed(page) == WORST_FIRST
+    assert {order: page.sort(order)[0] for order in firsts} == firsts
+    assert page.listed() == WORST_FIRST
+
+
+def test_a_heading_sorts_its_column_both_ways_with_empty_cells_last(show):
+    tests = [
+        result("test_none", measured(time=0.5)),
+        result("test_quick", measured(time=0.1, warmup=0.2)),
+        result("test_cold", measured(time=0.001, warmup=13.9)),
+        result("test_compiled", measured(time=0.002, warmup=0.1, compile_time=4)),
+    ]
+    page = show(Report(tests))
+    assert page.cells()["cold"] == {"Time": "1 ms", "Warm-up": "13.9 s", "Peak memory": ""}
+    assert page.cells()["compiled"]["Warm-up"] == "4 s compile_time"
+    for order in (["cold", "compiled", "quick", "none"], ["quick", "compiled", "cold", "none"]):
+        page.one("#headings [value=warmup]").click()
+        assert page.listed() == order
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_figures_stand_under_their_headings(show, width):
+    page = show(Report([made_up.inference()]), width=width)
+    edge = "node.getBoundingClientRect().right"
+    headings, cells = page.each("#headings button", edge), page.each(".test .cells > *", edge)
+    assert len(headings) == 4
+    assert cells == pytest.approx(headings, abs=1)
+
+
+def test_a_link_leads_to_its_test_in_a_run_of_another_order(show):
+    tests = [made_up.passing(f"test_[{n} é/&=#]") for n in range(300)]
+    page = show(Report(tests))
+    links = page.each(".name a", "node.href")
+    assert len(set(links)) == 300
+    show(Report(tests[::-1])).open(links[120])
+    assert page.texts(".test[open] h2") == [tests[120].id]
+    assert 0 <= page.each(".test[open]", "node.getBoundingClientRect().top")[0] < 200
+    show(Report(tests[:2])).open(links[120])
+    assert page.texts("#shown") == ["The linked test is not in this report"]
+
+
+def test_the_address_keeps_the_filter_the_order_and_the_test(show):
+    page = show(made_up.everything())
+    page.search("forward time")
+    page.one(".chip.passed").click()
+    assert page.sort("time") == ["big", "small"]
+    page.one(".test:not([hidden]) .name a").click()
+    page.open(page.driver.current_url)
+    assert page.listed() == ["big", "small"]
+    assert page.each("#search, #sort", "node.value") == ["forward time", "time"]
+    assert page.texts(".test[open] h2") == ["test_model.py::test_big"]
+    page.open(page.address + "#sort=nonsense&show=%zz")
+    assert page.listed() == WORST_FIRST
 
 
 def test_the_keyboard_reaches_everything(show):
     page = show(made_up.everything())
-    for key in ("Tab", "Tab", "ArrowRight"):
-        page.keyboard.press(key)
-    assert listed(page) == ["leak", "inference"]
-    page.keyboard.type("/leak")
-    assert listed(page) == ["leak"]
-    for key in ("Enter", "Tab", "Tab", "Enter"):
-        page.keyboard.press(key)
-    assert page.locator(".test[open]:visible").count() == 0
-    for key in ("Tab", "Enter"):
-        page.keyboard.press(key)
-    assert page.locator(".test[open]:visible").count() == 1
+    page.one("#theme").send_keys(TAB)
+    press(page, RIGHT)
+    assert page.listed() == ["leak", "inference"]
+    press(page, "/", "leak")
+    assert page.listed() == ["leak"]
+    press(page, ENTER, TAB, TAB, ENTER)
+    assert page.texts(".test[open]") == []
+    press(page, TAB, ENTER)
+    assert page.driver.current_url.endswith("sort=change")
+    press(page, TAB, TAB, TAB, TAB, ENTER)
+    assert len(page.texts(".test[open]")) == 1
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_theme_follows_the_system_and_can_be_switched(show, scheme):
-    page = show(made_up.everything(), color_scheme=scheme)
-    for dark in (scheme == "dark", scheme != "dark"):
-        assert (brightness(page, "body", "backgroundColor") < 128) == dark
-        assert (brightness(page, "svg text.mark", "fill") > 128) == dark
-        page.click("#theme")
+def test_the_theme_follows_the_system_and_can_be_switched(show):
+    page = show(made_up.everything())
+    system = page.run("return matchMedia('(prefers-color-scheme: dark)').matches")
+    for dark in (system, not system):
+        assert (page.brightness("body", "backgroundColor") < 128) == dark
+        assert (page.brightness("svg text.mark", "fill") > 128) == dark
+        page.one("#theme").click()
+
+
+def test_the_dark_theme_prints_dark_on_white_and_tables_fit_the_paper(show):
+    wide = dict.fromkeys(list(METRICS)[:11], 0.123)
+    sizes = Details(sizes=[SizeResult((4096,), wide)])
+    tests = [made_up.inference(), result("test_a", measured("sweep", details=sizes))]
+    page = show(Report(tests), width=720)
+    page.unfold()
+    page.run("document.documentElement.dataset.theme = 'dark'")
+    assert page.brightness("h1", "color") > 200
+    # WebDriver cannot emulate paper, so the rules for it are turned on for the screen.
+    page.run("""for (const { media } of document.styleSheets[0].cssRules)
+                  if (media?.mediaText === "print") media.mediaText = "all";""")
+    assert page.brightness("body", "backgroundColor") == 255
+    assert max(page.brightness(each, "color") for each in ("h1", "dt", ".badge", "td")) < 110
+    assert page.each(".scroll", "node.scrollWidth - node.clientWidth") == [0] * 4
 
 
 @pytest.mark.parametrize("report", [made_up.everything(), made_up.hostile("wide" * 60)])
 def test_nothing_overflows_a_phone(show, report):
-    page = show(report, **PHONE)
-    page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    page = show(report, width=340)
+    page.unfold()
+    assert page.each("html", "node.scrollWidth - node.clientWidth") == [0]
+
+
+def test_a_tables_key_column_stays_in_view_on_a_phone(show):
+    change = Change("flops", "module", "encoder.layers.11.attention.output.2", 2e6, 4e6, "Linear")
+    page = show(Report([result("test_a", measured(details=Details(changes=[change])))]), width=390)
+    assert page.each(".scroll", "(node.scrollLeft = 999, node.scrollLeft > 0)") == [True]
+    key, *_, last = page.each(".scroll td", "node.getBoundingClientRect().toJSON()")
+    assert 0 < key["left"] < key["right"] <= last["left"] < last["right"] < 390
+    assert page.texts("td")[0] == "encoder.layers.11.attention.output.2 (Linear)"
 
 
 def test_markup_in_names_is_shown_and_not_run(show):
     page = show(made_up.hostile())
-    assert page.locator("h2").first.text_content().startswith("<script>alert(1)</script>")
-    assert page.locator("script").count() == 1
+    assert page.texts("h2")[0].startswith("<script>alert(1)</script>")
+    assert page.each("script", "1") == [1]
 
 
 def test_an_empty_report_says_how_to_fill_it(show):
-    assert "@pytest.mark.torchperf" in show(Report([])).locator("main").inner_text()
+    assert "@pytest.mark.torchperf" in show(Report([])).texts("main")[0]
 
 
 def test_two_thousand_measurements_open_and_filter(show):
-    leak = made_up.leak()
-    page = show(Report([replace(leak, id=f"test_a.py::test_{n}_") for n in range(2000)]))
-    page.fill("#search", "test_1234_")
-    assert listed(page) == ["1234_"]
+    test = made_up.passing("test")
+    page = show(Report([replace(test, id=f"test_a.py::test_{n}x") for n in range(2000)]))
+    assert page.search("1234x") == ["1234x"]

@@ -63,7 +63,7 @@ def test_counts(run):
     assert done.outcome("test_one_off") == "failed"
     train = done.measurement("test_backward_is_booked_to_its_module", "train")
     assert (
-        "`0` 4,096, `2` 768"
+        "`0` (Linear) 4,096, `2` (Linear) 768"
         in next(f for f in train["findings"] if f["metric"] == "flops")["message"]
     )
     assert "no formula for _fft_r2c" in done.message("test_no_formula", "flops")

@@ -10,6 +10,7 @@ from pytest_torchperf._model.results import (
     Interval,
     MeasurementResult,
     SizeResult,
+    Standing,
     StoredFinding,
     TestResult,
     finding,
@@ -134,6 +135,7 @@ def hostile(word=HOSTILE):
         sizes=[SizeResult((1,), {word: 1}, error=word)],
         changes=[Change(word, "module", word, 1, 2)],
         intervals=[Interval(word, 0.1, 0, 0.2, 3)],
+        against=Standing(word, word, "not_compared", word, word, [word]),
     )
     findings = [
         Finding.restored(
@@ -142,6 +144,8 @@ def hostile(word=HOSTILE):
         for verdict in ("fail", "note", "inconclusive", "pass", "not_comparable")
     ]
     each = MeasurementResult(word, {word: 1, "time": 1}, findings, word, details)
-    tests = [TestResult(word, outcome, [each], word, 1) for outcome in ("failed", "passed", word)]
+    tests = [
+        TestResult(word, end, [each], word, 1, word, word) for end in ("failed", "passed", word)
+    ]
     machine = Environment(word, word, word, word, word, 1, (word,), {word: word})
-    return Report(tests, [machine], [word], [word])
+    return Report(tests, [machine], [word], [word], other_failures=[word])

@@ -37,9 +37,10 @@ def _parts(work: Work | None, title: str, metric: str) -> dict[str, float]:
 
 def largest_parts(work: Work | None, metric: str) -> list[str]:
     lines, amount = [], _AMOUNTS.get(metric, functools.partial(show, metric))
+    named = (work or Work()).named
     for title in ("modules", "operators"):
         parts = sorted(((part, n) for n, part in _parts(work, title, metric).items()), reverse=True)
-        if shown := [f"`{name}` {amount(part)}" for part, name in parts[:_SHOWN] if part]:
+        if shown := [f"{named(name)} {amount(part)}" for part, name in parts[:_SHOWN] if part]:
             lines.append(f"Largest {title}: {', '.join(shown)}")
     return lines
 
@@ -129,7 +130,8 @@ def _steepest(small: SizeOutcome, large: SizeOutcome, of: str) -> list[str]:
         if name is not None and after[name] > before.get(name, 0):
             then = f"{show(of, before.get(name, 0))} at {small.size}"
             now = f"{show(of, after[name])} at {large.size}"
-            lines.append(f"Of the {title}, `{name}` grows most: from {then} to {now}.")
+            named = (large.work or Work()).named(name)
+            lines.append(f"Of the {title}, {named} grows most: from {then} to {now}.")
     return lines
 
 

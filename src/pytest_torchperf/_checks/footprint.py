@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._model.evidence import Work
 from .._model.observation import Observation
 from .._model.units import size
 from .case import Explanation
@@ -34,15 +35,16 @@ def explain_total(seen: Observation) -> Explanation:
     where = f" on {held.device}" if len(held.devices) > 1 else ""
     split = ", ".join(f"{kind} {size(part)}" for kind, part in held.kinds.items())
     causes = [f"At its peak{where}: {split}."]
+    work = seen.work or Work()
     if held.operator:
-        inside = f" of `{held.module}`" if held.module and held.stage != "optimizer step" else ""
+        module = work.named(held.module)
+        inside = f" of {module}" if held.module and held.stage != "optimizer step" else ""
         causes.append(f"The peak comes in the {held.stage}{inside}, at `{held.operator}`.")
-    modules = seen.work.modules if seen.work else {}
-    weights = {name: cost.model_memory for name, cost in modules.items()}
+    weights = {name: cost.model_memory for name, cost in work.modules.items()}
     # Gradients and optimizer state follow the weights.
     is_made = 2 * held.kinds.get("activations", 0) > sum(held.kinds.values())
     kind, parts = ("activations", held.activations) if is_made else ("weights", weights)
     ranked = sorted(((part, name) for name, part in parts.items() if name and part), reverse=True)
-    if shown := [f"`{name}` {size(part)}" for part, name in ranked[:_SHOWN]]:
+    if shown := [f"{work.named(name)} {size(part)}" for part, name in ranked[:_SHOWN]]:
         causes.append(f"Largest {kind}: {', '.join(shown)}")
     return Explanation(causes, _cure(seen, held.kinds))

@@ -63,7 +63,7 @@ def _read(paths: Sequence[Path], output: Path) -> Report:
         raise ReportError("\n".join(errors))
     folder.check(output)
     shards = enumerate(reports.items(), 1)
-    return join([with_traces_moved(each, file.parent, output, n) for n, (file, each) in shards])
+    return join({at: with_traces_moved(each, at.parent, output, n) for n, (at, each) in shards})
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -107,6 +107,12 @@ class Work:
     #: How tensor values steered the code, by "file.py: source text". Where two runs share a key
     #: but not its value, the data took another path and a difference in counts may be chance.
     decisions: dict[str, str] = field(default_factory=dict)
+    #: The class of each module whose path ends in a number, as in a Sequential.
+    layers: dict[str, str] = field(default_factory=dict)
+
+    def named(self, path: str) -> str:
+        """A number says little, so it reads as "`2` (Linear)"."""
+        return f"`{path}` ({self.layers[path]})" if path in self.layers else f"`{path}`"
 
     @staticmethod
     def place_of(read: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, get_args
 
+from .evidence import Work
 from .footprint import Footprint
 from .metrics import METRICS
 from .observation import Observation, plotted
@@ -134,6 +135,15 @@ class Change:
     name: str
     before: float
     after: float
+    #: A module's class, where its name ends in a number.
+    layer: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.layer})" if self.layer else self.name
+
+    def within(self, work: Work | None) -> Change:
+        return replace(self, layer=work.layers.get(self.name, "")) if work else self
 
 
 @dataclass(frozen=True)
@@ -257,7 +267,9 @@ class Details:
             distribution=histogram(seen.samples),
             tokens=list(seen.generated.seconds if seen.generated else ()),
             variants=Variants.of(seen.compared) if seen.compared else None,
-            changes=[Change(*each) for each in differences(seen.compared)] if seen.compared else [],
+            changes=[Change(*each).within(both.candidate.work) for each in differences(both)]
+            if (both := seen.compared)
+            else [],
             memory=memory,
             epochs=list(levels.passes[1:]) if levels else [],
             denormals={c.group: {at: n / of for at, n, of in c.places} for c in seen.denormals},
@@ -290,6 +302,10 @@ class TestResult:
     #: The test's file, relative to the root directory and with forward slashes; its first line.
     path: str = ""
     line: int = 0
+    #: pytest's words for an outcome that is not the gate's: the test's own error, or a skip's.
+    reason: str = ""
+    #: After a merge, the results that it came from.
+    shard: str = ""
 
 
 @dataclass(frozen=True)
@@ -303,7 +319,7 @@ class Judged:
     def adding(
         self, *findings: Finding, changes: Sequence[Change] = (), intervals: Sequence[Interval] = ()
     ) -> Judged:
-        own = self.details
+        own, changes = self.details, [each.within(self.seen.work) for each in changes]
         own = replace(own, changes=[*own.changes, *changes], intervals=[*own.intervals, *intervals])
         return Judged(self.seen, (*self.findings, *findings), own)
 

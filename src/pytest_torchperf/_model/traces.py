@@ -37,12 +37,15 @@ class Trace:
         return bool(_OWN_PATH.fullmatch(self.path))
 
 
-def trace_path(test: str, measurement: str, *, of_ref: bool) -> str:
-    """Any file system takes it, and ids that differ only in what it leaves out get two."""
-    whole = f"{test}::{measurement}"
+def slug(whole: str) -> str:
+    """A name for a file or a link. Texts that differ only in what it leaves out get two."""
     words = "-".join(re.findall(r"\w+", whole, re.ASCII))[-_NAME_CHARACTERS:].lstrip("-")
     digest = hashlib.sha256(whole.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{FOLDER}/{words}-{digest}{'-ref' * of_ref}{SUFFIX}"
+    return f"{words}-{digest}"
+
+
+def trace_path(test: str, measurement: str, *, of_ref: bool) -> str:
+    return f"{FOLDER}/{slug(f'{test}::{measurement}')}{'-ref' * of_ref}{SUFFIX}"
 
 
 def operator_times(

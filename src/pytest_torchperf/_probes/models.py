@@ -102,6 +102,12 @@ def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, st
     return named
 
 
+def numbered(used: Iterable[nn.Module], paths: dict[int, str]) -> dict[str, str]:
+    """The class of each module whose path ends in a number."""
+    named = ((paths.get(id(module), ""), module) for module in used)
+    return {path: label(each) for path, each in named if path.rpartition(".")[2].isdecimal()}
+
+
 def _leads(value: Any) -> Iterator[Any]:
     kind = type(value)
     if kind is types.MethodType:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._model.codec import ShapeError, decode, encode
@@ -18,7 +18,7 @@ FORMAT = 1
 GENERATOR = "pytest-torchperf"
 #: About 80,000 measurements with their plots. A larger file is not read.
 MOST_BYTES = 256 * 2**20
-_OPTIONAL = ("incomplete", "unjudged", "merged")
+_OPTIONAL = ("incomplete", "unjudged", "merged", "other_failures")
 
 
 class ReportError(Exception):
@@ -36,6 +36,8 @@ class Report:
     unjudged: list[str] = field(default_factory=list)
     #: Joined from the results of runs, and not one's own.
     merged: bool = False
+    #: Ids of the tests that failed and were not measured.
+    other_failures: list[str] = field(default_factory=list)
 
 
 def to_json(report: Report) -> str:
@@ -79,7 +81,7 @@ def from_json(content: bytes, name: str) -> Report:
     # It only describes the machine, so an empty or partial one is no reason to refuse the tests.
     with contextlib.suppress(ShapeError):
         environments.insert(0, decode(Environment, data.get("environment")))
-    return Report(stored.tests, environments, stored.incomplete, stored.unjudged, stored.merged)
+    return Report(stored.tests, environments, **{key: getattr(stored, key) for key in _OPTIONAL})
 
 
 def read(file: Path) -> Report:
@@ -89,13 +91,25 @@ def read(file: Path) -> Report:
         raise ReportError(f"cannot read {file}: {error.strerror or error}") from None
 
 
-def join(reports: Sequence[Report]) -> Report:
-    """All the tests of several runs. A test that ran in two of them is kept twice."""
+def _shard_names(files: Sequence[Path]) -> list[str]:
+    """What tells each path from the others. A lone one needs no name."""
+    paths = [file.parts for file in files]
+    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
+        while all(len(path) > 1 and path[end] == paths[0][end] for path in paths):
+            paths = [path[rest] for path in paths]
+    return ["/".join(path) if len(paths) > 1 else "" for path in paths]
+
+
+def join(shards: Mapping[Path, Report]) -> Report:
+    """All the tests of one or more runs. A test that ran in two of them is kept twice."""
+    reports = list(shards.values())
+    named = zip(_shard_names(list(shards)), reports, strict=True)
     every = [each for report in reports for each in report.environments]
     return Report(
-        [test for report in reports for test in report.tests],
+        [replace(test, shard=test.shard or name) for name, each in named for test in each.tests],
         [each for index, each in enumerate(every) if each not in every[:index]],
         [reason for report in reports for reason in report.incomplete],
         [name for report in reports for name in report.unjudged],
         merged=True,
+        other_failures=[name for report in reports for name in report.other_failures],
     )

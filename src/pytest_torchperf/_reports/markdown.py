@@ -21,8 +21,14 @@ _ELSEWHERE = "the report's index.html"
 
 
 def _findings(entry: ReportedTest, findings: list[tuple[str, Finding]]) -> str:
-    explanation = block(told(findings)) if findings else f"{entry.cause_outside}\n\n"
-    return f"#### {code(entry.test.id)}\n\n{explanation}"
+    return f"#### {code(entry.test.id)}\n\n{block(told(findings))}"
+
+
+def _failure(entry: ReportedTest) -> str:
+    """The test's own failure comes first."""
+    outside = f"{entry.cause_outside}\n\n" if entry.cause_outside else ""
+    parts = "\n".join(map(text.plain, entry.test.reason.split("\n"))), told(entry.findings("fail"))
+    return f"#### {code(entry.test.id)}\n\n{outside}{''.join(map(block, filter(None, parts)))}"
 
 
 def _internal(tests: list[ReportedTest]) -> Section:
@@ -108,7 +114,7 @@ def _paired(tests: list[ReportedTest]) -> Section:
 def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[Section]:
     yield _internal(tests)
     for standing, title in (("failed", "Failed"), ("warned", "Would fail, but only reported")):
-        items = [_findings(t, t.findings("fail")) for t in tests if t.standing == standing]
+        items = [_failure(t) for t in tests if t.standing == standing]
         yield Section(f"### {title}\n\n", items, "test")
     unsure = [_findings(*each) for each in triage.listed(tests, "inconclusive")]
     yield Section("### Inconclusive\n\n", unsure, "test")
@@ -126,7 +132,7 @@ def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[Section]:
 def to_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
     """Whatever does not fit in `most_bytes` is counted instead of shown."""
     tests = triage.entries(report)
-    parts = [f"<!-- {GENERATOR} -->\n## torchperf: {triage.headline(tests)}\n\n"]
+    parts = [f"<!-- {GENERATOR} -->\n## torchperf: {triage.headline(report, tests)}\n\n"]
     if len(triage.tally(tests)) > 1:
         parts.append(f"{triage.counts_in_words(tests)}.\n\n")
     caveats = [f"Incomplete: {text.plain(reason)}." for reason in report.incomplete]

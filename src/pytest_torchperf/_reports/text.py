@@ -83,14 +83,14 @@ def is_by_device(metric: str) -> bool:
     return metric.startswith(("peak_memory[", "copied["))
 
 
-def limit(found: Finding) -> str:
-    """A finding's limit, whose unit may differ from its metric's: bytes per epoch, for one."""
-    if found.limit is None or not math.isfinite(found.limit):
+def in_unit_of(found: Finding, value: float | None) -> str:
+    """A finding's unit may differ from its metric's: bytes per epoch, for one."""
+    if value is None or not math.isfinite(value):
         return ""
     if found.unit == "B" or found.unit.startswith("B/"):
-        return units.size(found.limit) + plain(found.unit[1:])
+        return units.size(value) + plain(found.unit[1:])
     like = next((each.name for each in METRICS.values() if each.unit == found.unit), None)
-    return show(like, found.limit) if like else f"{units.count(found.limit)} {plain(found.unit)}"
+    return show(like, value) if like else f"{units.count(value)} {plain(found.unit)}"
 
 
 def change(share: float) -> str:

@@ -52,7 +52,7 @@ class ReportedTest:
         """Measurement name and finding, in the order of `verdicts`, the furthest over first."""
         every = ((each.name, found) for each in self.test.measurements for found in each.findings)
         found = (pair for pair in every if pair[1].verdict in verdicts)
-        return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -_excess(pair[1])))
+        return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -excess(pair[1])))
 
     @property
     def has_notes(self) -> bool:
@@ -62,11 +62,12 @@ class ReportedTest:
 
     @property
     def cause_outside(self) -> str | None:
-        """For a test that failed although no finding did, where to look."""
-        if self.standing != "failed" or self.findings("fail"):
+        """For a test that failed of itself, where to look."""
+        if self.standing != "failed" or (self.findings("fail") and not self.test.reason):
             return None
         where = "in a fixture" if self.test.outcome == "error" else "in its own code"
-        return f"It failed {where}, not on a measurement; see pytest's output."
+        rest = "" if self.findings("fail") else ", not on a measurement"
+        return f"It failed {where}{rest}; see pytest's output."
 
 
 #: Tests, each with some of its findings and their measurements' names.
@@ -119,7 +120,7 @@ def groups(tests: Listed) -> list[Group]:
     return [group for each in rounds.values() for group in each]
 
 
-def _excess(found: Finding) -> float:
+def excess(found: Finding) -> float:
     """How many times over its limit. A rule with no figure, such as a leak, outranks any ratio."""
     ratio = found.value / found.limit if found.value is not None and found.limit else math.inf
     if found.metric in METRICS and METRICS[found.metric].more_is_better:
@@ -157,7 +158,7 @@ def entries(report: Report) -> list[ReportedTest]:
 
 def severity(entry: ReportedTest) -> tuple[int, float]:
     """A sort key that puts the worst first."""
-    worst = max((_excess(found) for _, found in entry.findings("fail")), default=0.0)
+    worst = max((excess(found) for _, found in entry.findings("fail")), default=0.0)
     return list(STANDINGS).index(entry.standing), -worst
 
 
@@ -166,14 +167,23 @@ def tally(tests: list[ReportedTest]) -> dict[str, int]:
     return {standing: counts[standing] for standing in STANDINGS if counts[standing]}
 
 
-def headline(tests: list[ReportedTest]) -> str:
+def headline(report: Report, tests: list[ReportedTest]) -> str:
+    """It starts with what failed the run, if no measured test did."""
+    if "failed" in tally(tests):
+        return _measured(tests)
+    if others := len(report.other_failures):
+        return f"{plural(others, 'unmeasured test')} failed. {_measured(tests, 'measured test')}"
+    return "The run is incomplete. " * bool(report.incomplete) + _measured(tests)
+
+
+def _measured(tests: list[ReportedTest], noun: str = "test") -> str:
     if not (counts := tally(tests)):
         return "No test was measured"
     worst, number = next(iter(counts.items()))
     if worst in ("noted", "passed"):
         worst, number = "passed", counts.get("noted", 0) + counts.get("passed", 0)
     share = "" if number == len(tests) else f"{number:,} of "
-    return f"{share}{plural(len(tests), 'test')} {STANDINGS[worst]}"
+    return f"{share}{plural(len(tests), noun)} {STANDINGS[worst]}"
 
 
 def counts_in_words(tests: list[ReportedTest]) -> str:

@@ -43,6 +43,7 @@ class Reporter:
         self._config = config
         self._folder = _checked_folder(config)
         self._incomplete: list[str] = []
+        self._failed: dict[str, None] = {}
         self._interruption = ""
         self._report: Report | None = None
         self._failure = ""
@@ -52,6 +53,10 @@ class Reporter:
         reason = f"{report.nodeid} could not be collected"
         if report.failed and reason not in self._incomplete:  # each xdist worker reports it
             self._incomplete.append(reason)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed[report.nodeid] = None
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = str(excinfo.value) or "interrupted"
@@ -71,6 +76,7 @@ class Reporter:
             seen[-1:],
             self._incomplete + ([f"the run stopped early ({stop})"] if stop else []),
             [name for name, payload in results.payloads.items() if payload.empty],
+            other_failures=[name for name in self._failed if name not in results.tests],
         )
 
     @pytest.hookimpl(trylast=True)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 #: The one report attribute: by topic, JSON text, the one thing that xdist always carries intact.
 _ATTRIBUTE = "torchperf_notes"
 _PAYLOAD, UNREAD = "payload", "unread tolerances"
+#: Of a test's own error. The rest is in pytest's output.
+_REASON_LINES, _REASON_CHARACTERS = 6, 600
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
@@ -45,6 +47,14 @@ def _outcome(report: pytest.TestReport) -> str:
     return "error" if report.failed and report.when != "call" else report.outcome
 
 
+def _reason(report: pytest.TestReport) -> str:
+    said = getattr(getattr(report.longrepr, "reprcrash", None), "message", report.longrepr)
+    if isinstance(said, (tuple, list)):  # a skip's file, line and words
+        said = said[-1].removeprefix("Skipped").removeprefix(": ")
+    lines = str(getattr(report, "wasxfail", said) or "").strip().splitlines()
+    return "\n".join(lines[:_REASON_LINES])[:_REASON_CHARACTERS]
+
+
 class Results:
     """Collects what measured tests reported, in the order in which they ended."""
 
@@ -54,7 +64,8 @@ class Results:
         #: By topic, then by test.
         self.notes: dict[str, dict[str, Any]] = defaultdict(dict)
         self._unsent: dict[str, str] = {}
-        self._failed_subtests: set[str] = set()
+        #: By test, why its first subtest failed.
+        self._failed_subtests: dict[str, str] = {}
 
     def note(self, topic: str, value: object) -> None:
         """Send a value, with the next report, to `notes` of the process that writes."""
@@ -78,19 +89,24 @@ class Results:
             if topic != _PAYLOAD:
                 self.notes[topic][test_id] = json.loads(text)
         if report.when == "setup":  # a rerun starts afresh
-            self._failed_subtests.discard(test_id)
+            self._failed_subtests.pop(test_id, None)
         if payload := payload_of(report):
             outcome = _outcome(report)
+            reason = "" if payload.gate_failed and report.failed else _reason(report)
             if test_id in self._failed_subtests:
                 outcome, payload = "failed", replace(payload, body_passed=False)
+                reason = self._failed_subtests[test_id]
             path, line, _ = report.location
             self.add(test_id, outcome, payload, path.replace("\\", "/"), (line or 0) + 1)
+            self.tests[test_id] = replace(self.tests[test_id], reason=reason)
         elif report.failed and report.when == "call":
-            self._failed_subtests.add(test_id)
+            self._failed_subtests.setdefault(test_id, _reason(report))
         elif report.failed and report.when == "teardown" and test_id in self.tests:
             self.payloads[test_id] = replace(self.payloads[test_id], body_passed=False)
-            if self.tests[test_id].outcome != "failed":
-                self.tests[test_id] = replace(self.tests[test_id], outcome="error")
+            test = self.tests[test_id]
+            if test.outcome not in ("failed", "error"):
+                test = replace(test, outcome="error", reason="")
+            self.tests[test_id] = replace(test, reason=test.reason or _reason(report))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         unread = self.notes[UNREAD] if writes(terminalreporter.config) else {}

@@ -96,10 +96,8 @@ def _roll_up(path: str, pairs: _Pairs, depth: int) -> Iterator[tuple[str, _Pairs
 
 
 def _ranked(metric: str, scope: Scope, groups: dict[str, _Pairs], direction: float) -> list[Change]:
-    changes = [
-        Change(metric, scope, name, *map(sum, zip(*pairs.values(), strict=True)))
-        for name, pairs in groups.items()
-    ]
+    sums = {name: map(sum, zip(*pairs.values(), strict=True)) for name, pairs in groups.items()}
+    changes = [Change(metric, scope, name, old, new) for name, (old, new) in sums.items()]
     changes.sort(key=lambda change: (change.before - change.after) * direction)
     floor = SLIGHT * max((abs(change.after - change.before) for change in changes), default=0)
     ranked = [change for change in changes if abs(change.after - change.before) > floor]
@@ -128,7 +126,7 @@ def _within(change: Change, pairs: _Pairs, before: Work, after: Work) -> str:
 
 def _line(change: Change, remark: str = "") -> str:
     metric, moved = change.metric, change.after - change.before
-    label = f"{change.scope} {change.name}" if change.name else "outside any module"
+    label = f"{change.scope} {change.label}" if change.name else "outside any module"
     both = f"{show(metric, change.before)} -> {show(metric, change.after)}"
     text = f"{label}: {'+' if moved > 0 else '-'}{show(metric, abs(moved))} ({both}){remark}"
     return about("module" if change.scope == "module" else "operator", text, change.name or label)
@@ -186,7 +184,7 @@ def blame(metric: str, before: Observation, after: Observation) -> tuple[list[st
     modules = _ranked(metric, "module", groups, direction) if in_modules else []
     calls = _pairs(metric, old.operators, new.operators)
     operators = _ranked(metric, "operator", {op: {op: calls[op]} for op in calls}, direction)
-    lines = [_line(change, _within(change, groups[change.name], old, new)) for change in modules]
+    lines = [_line(c.within(new), _within(c, groups[c.name], old, new)) for c in modules]
     if metric == "peak_memory" and len({change.after > change.before for change in modules}) > 1:
         lines.insert(0, about("aside", "The peak has moved. Held at it, then and now:"))
     grown = source_lines.grown(metric, old, new) if direction > 0 else []

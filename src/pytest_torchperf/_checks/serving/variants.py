@@ -14,7 +14,8 @@ _SHOWN, _NOTABLE_WAIT = 3, 0.1
 
 def _line(compared: Compared, metric: str, title: str) -> list[str]:
     rows = [each for each in differences(compared) if each[0] == metric][:_SHOWN]
-    parts = [f"`{name}` {show(metric, a)} -> {show(metric, b)}" for _, _, name, a, b in rows]
+    named = compared.candidate.work.named
+    parts = [f"{named(name)} {show(metric, a)} -> {show(metric, b)}" for _, _, name, a, b in rows]
     return [f"{title}: {', '.join(parts)}"] if parts else []
 
 
@@ -29,7 +30,7 @@ def explain_speedup(seen: Observation) -> Explanation:
     by_module = _line(compared, "time", "Time by module")
     if not (by_module or compared.busy) and len(new.seconds) > 1:
         largest = sorted(new.seconds.items(), key=lambda part: -part[1])[:_SHOWN]
-        parts = ", ".join(f"`{name}` {seconds(own_s)}" for name, own_s in largest)
+        parts = ", ".join(f"{new.work.named(name)} {seconds(own_s)}" for name, own_s in largest)
         by_module = [f"The candidate spends most in {parts}"]
     by_operator = _line(compared, "ops", "Calls by operator")
     by_operator = by_operator or _line(compared, "flops", "FLOPs by operator")

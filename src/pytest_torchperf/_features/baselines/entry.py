@@ -98,6 +98,7 @@ def _stored(work: Work) -> Work:
         syncs={text: tidy(reads) for text, reads in syncs_by_text(work).items()},
         inputs=tuple(sorted(work.inputs)),
         dtypes=tuple(sorted(work.dtypes)),
+        layers={},
         lines=(),
         marks=marks_of(work),
         devices=(),

@@ -67,9 +67,10 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     by_values: object = work.decisions or (tally.random and work.syncs)
     if tools.settings.dry_run:  # no value that it can read comes from the weights
         by_values = work.decisions and tally.random
+    layers = models.numbered(tally.modules.values(), paths)
     return Counted(
         metrics=tally.metrics(steps) | held,
-        work=replace(work, memory=footprint.kinds),
+        work=replace(work, memory=footprint.kinds, layers=layers),
         footprint=footprint,
         made_weights=sum(b.size for b in tally.storages.alive() if b.made and b.kind == "weights"),
         inputs=inputs or next(iter(tally.inputs), ""),

@@ -53,7 +53,7 @@ def of_changes(details: Details) -> Iterator[Figure]:
     """Times; and of two variants, whatever else tells them apart if no time does."""
     groups: dict[tuple[str, str], list[tuple[str, float, float]]] = {}
     for each in details.changes:
-        row = (each.name or "(outside any module)", each.before, each.after)
+        row = (each.label or "(outside any module)", each.before, each.after)
         groups.setdefault((each.metric, each.scope), []).append(row)
     chosen = [key for key in groups if key[0] == "time"]
     for metric, scope in chosen or (list(groups)[:1] if details.variants else []):

@@ -19,20 +19,26 @@ def cold_start(test: TestResult) -> Figure | None:
         chosen = (each for each in parts if kind in (None, each.kind))
         return sum(text.finite(each.metrics).get(metric, 0) for each in chosen)
 
+    def paid_once(metric: str) -> float:
+        """Wherever in the test: an import or a compilation is part of any cold start."""
+        paid = [(m.kind, text.finite(m.metrics).get(metric, 0)) for m in test.measurements]
+        whole = sum(seconds for kind, seconds in paid if kind == "test")
+        return max(whole, sum(seconds for kind, seconds in paid if kind != "test"))
+
     forwards = (each for each in parts if each.kind == "forward")
     first_calls = (dict(m.details.calls).get(1, m.metrics.get("time", 0)) for m in forwards)
     reading, copying = total("read_time"), total("copy_time")
     stages = {
-        "start-up": total("startup"),
+        "start-up": paid_once("startup"),
         "construction": total("time", "construct"),
         "reading": reading,
         "copying": copying,
         "loading": 0 if reading or copying else total("time", "load"),
-        "compiling": total("compile_time"),
+        "compiling": paid_once("compile_time"),
         "first call": next(first_calls, 0),
     }
     stages = {name: seconds for name, seconds in stages.items() if 0 < seconds < math.inf}
-    if len(stages) < 2:
+    if len(stages) < 2 or not parts:
         return None
     whole, bars, start = sum(stages.values()), [], 0.0
     for name, seconds in stages.items():

@@ -10,6 +10,7 @@ from ...._checks.case import Explanation
 from ...._checks.profiles import compare_profiles
 from ...._checks.references.counts import compare_counts
 from ...._checks.references.switches import rethreaded, switched
+from ...._model.evidence import Work
 from ...._model.metrics import Tolerance
 from ...._model.results import Change, Finding, Interval, LineTime, finding
 from ...._model.topics import about
@@ -67,9 +68,10 @@ def _causes(
     profiles = [(old.module_times, new.module_times) for old, new in sides]
     slowed = slowed_modules([each for each in profiles if all(each)], slowdown_s)
     judged.changes += [Change("time", "module", *each) for each in slowed]
+    named = next((new.work for _, new in sides if new.work), Work()).named
     lines = [
-        about("module", f"`{path}` takes {seconds(new)} of its own, up from {seconds(old)}.", path)
-        for path, old, new in slowed[:_MODULES_SHOWN]
+        about("module", f"{named(at)} takes {seconds(b)} of its own, up from {seconds(a)}.", at)
+        for at, a, b in slowed[:_MODULES_SHOWN]
     ]
     switches = [line for pair in sides[:1] for line in (*switched(*pair), *rethreaded(*pair))]
     sampled = [(old.hotspots.get("time", ()), new.hotspots.get("time", ())) for old, new in sides]

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import math
 import re
-from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from .._model import units
-from .._model.metrics import METRICS
-from .._model.results import Change, MeasurementResult, Verdict
-from . import figures, text, triage
-from .document import GENERATOR, Report
+from ..._model import units
+from ..._model.metrics import METRICS
+from ..._model.results import Change, MeasurementResult
+from .. import figures, text, triage
+from ..document import GENERATOR, Report
+from . import comparison, rows, tiles
 
 #: Plots are added, worst test first, while the page stays under this size.
 MOST_BYTES = 9_500_000
@@ -30,15 +29,6 @@ _MOST_CHANGES = 20
 #: Where a test's plots go. Text from a test cannot hold it, because `<` is escaped.
 _SLOT = "<!--plots-->"
 _LEFT_OUT = '<p class="remark">Plots are left out of a report this large; see results.json.</p>'
-
-
-def _tiles(measurement: MeasurementResult) -> Iterator[tuple[str, str, Verdict | None, str]]:
-    """Each metric, with its value, verdict and limit."""
-    for metric, value in text.finite(measurement.metrics).items():
-        own = [found for found in measurement.findings if found.metric == metric]
-        verdict = triage.verdict(own)
-        limit = next((text.limit(found) for found in own if found.verdict == verdict), "")
-        yield metric, text.show(metric, value), verdict, limit
 
 
 def _prose(line: str) -> Markup:
@@ -55,19 +45,18 @@ def _changes(measurement: MeasurementResult) -> list[Change]:
     return [change for group in ranked for change in group[:_MOST_CHANGES]]
 
 
-def _largest(entry: triage.ReportedTest, metric: str) -> float | None:
-    values = (each.metrics.get(metric, math.nan) for each in entry.test.measurements)
-    return max(filter(math.isfinite, values), default=None)
-
-
 def _swept(measurement: MeasurementResult) -> list[str]:
-    names = {name for row in measurement.details.sizes for name in row.metrics}
+    """A metric that is zero at every size gets no column."""
+    sizes = measurement.details.sizes
+    names = {name for row in sizes for name, value in row.metrics.items() if value}
     known = [name for name in text.COLUMNS if name in names]
     return known + sorted(filter(text.is_by_device, names))
 
 
 def _asset(name: str) -> str:
-    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+    return (resources.files(__package__.rpartition(".")[0]) / "assets" / name).read_text(
+        encoding="utf-8"
+    )
 
 
 def _as_text(value: object) -> object:
@@ -85,7 +74,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["prose"] = _prose
 _TEMPLATES.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
-_TEMPLATES.globals.update(tiles=_tiles, changes=_changes, largest=_largest, swept=_swept)
+_TEMPLATES.globals.update(label=tiles.label, changes=_changes, swept=_swept)
 
 
 def render(template: str, **values: object) -> str:
@@ -100,6 +89,10 @@ def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
         metrics=METRICS,
         report=report,
         tests=tests,
+        rows=rows.rows(tests),
+        columns={key: heading for key, (heading, _) in rows.COLUMNS.items()},
+        refs=list(comparison.headlines(report.tests)),
+        with_change=any(map(comparison.has_reference, report.tests)),
         open_tests=_OPEN_TESTS,
         slot=Markup(_SLOT),
         style=Markup(_asset("report.css")),
@@ -118,7 +111,7 @@ def to_html(report: Report, most_bytes: int = MOST_BYTES) -> str:
             coarse = len(slots) > _LARGE_RUN and entry.standing == "passed"
             points = _COARSE_POINTS if coarse else _FINE_POINTS
             drawn = figures.of_measurement(measurement, points, entry.test.measurements)
-            full = str(parts.evidence(measurement, drawn))
+            full = str(parts.plots(drawn))
             room -= len(full.encode()) - len(_LEFT_OUT)
             plots = full if room >= 0 else plots
         page += [plots, piece]

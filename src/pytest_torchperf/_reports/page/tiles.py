@@ -1,0 +1,114 @@
+"""A measurement's tiles: each shows the value that was judged, beside its own limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._model.metrics import METRICS, badness
+from ..._model.results import (
+    KNOWN,
+    NOW_KNOWN,
+    NOW_WAIVED,
+    WAIVED,
+    Finding,
+    MeasurementResult,
+    SizeResult,
+    Verdict,
+)
+from .. import text, triage
+
+_ACCEPTED = {KNOWN: "known", NOW_KNOWN: "known", WAIVED: "waived", NOW_WAIVED: "waived"}
+
+
+@dataclass(frozen=True)
+class Tile:
+    metric: str
+    value: float
+    #: The value with its unit.
+    shown: str
+    verdict: Verdict | None
+    predicted: bool
+    #: The lines under the value.
+    remarks: list[str]
+
+
+def label(found: Finding) -> str:
+    """A finding's verdict in words, or the exception by which it passes."""
+    return _ACCEPTED.get(found.code, found.verdict.replace("_", " "))
+
+
+def _size_with(measurement: MeasurementResult, metric: str, value: float) -> SizeResult | None:
+    """The one size of a sweep that a figure is from. A size that ran counts before a prediction."""
+    rows = [row for row in measurement.details.sizes if row.metrics.get(metric) == value]
+    rows = [row for row in rows if not row.predicted] or rows
+    return rows[-1] if len(rows) == 1 or (rows and rows[-1].predicted) else None
+
+
+def _deciding(measurement: MeasurementResult, own: list[Finding]) -> Finding | None:
+    """Of one metric's findings, the one whose value stands behind the tile's colour."""
+    verdict = triage.verdict(own)
+
+    def has_figure(found: Finding) -> bool:
+        if found.value is None or not math.isfinite(found.value):
+            return False
+        # A note may give the size of something else, such as one import's part of `startup`.
+        judged = found.limit is not None or found.verdict != "note" or found.code in _ACCEPTED
+        return judged or bool(_size_with(measurement, found.metric, found.value))
+
+    def rank(found: Finding) -> tuple[bool, float, float]:
+        has_limit = found.limit is not None
+        over = triage.excess(found) if has_limit and found.value else 0.0
+        return has_limit, over, badness(found.metric, found.value or 0)
+
+    # A note that has no figure hides no limit that was met.
+    for wanted in (verdict, "pass") if verdict == "note" else (verdict,):
+        if having := [found for found in own if found.verdict == wanted and has_figure(found)]:
+            return max(having, key=rank)
+    return None
+
+
+def _limit(found: Finding, value: float) -> str:
+    """Left out where something else decided, as when growth is excused or one step rose."""
+    if found.limit is None or not (shown := text.in_unit_of(found, found.limit)):
+        return ""
+    over = badness(found.metric, value) > badness(found.metric, found.limit)
+    if found.verdict == ("pass" if over else "fail"):
+        return ""
+    least = found.metric in METRICS and METRICS[found.metric].more_is_better
+    return f"{'at least' if least else 'limit'} {shown}"
+
+
+def _tile(measurement: MeasurementResult, metric: str, measured: float | None) -> Tile | None:
+    own = [found for found in measurement.findings if found.metric == metric]
+    found, details = _deciding(measurement, own), measurement.details
+    value = found.value if found else measured
+    if value is None:
+        return None
+    shown, usual = text.show(metric, value), text.show(metric, measured)
+    size, remarks = _size_with(measurement, metric, value), []
+    predicted = bool(details.dry_run or (size and size.predicted))
+    where = f"at size {text.size_label(size)}" if size else ""
+    if found:
+        if metric in METRICS and found.unit != METRICS[metric].unit:
+            shown = text.in_unit_of(found, value)
+        remarks.append(_limit(found, value))
+        if found.before not in (None, value):
+            remarks.append(f"was {text.in_unit_of(found, found.before)}")
+        if found.code in _ACCEPTED:
+            remarks.append(label(found))
+        if usual not in ("", shown):
+            paired = any(each.metric == metric for each in details.intervals)
+            remarks.append(f"{usual} {'when run alone' if paired else 'measured'}")
+    remarks.insert(0, f"{'predicted' * predicted} {where}".strip())
+    return Tile(metric, value, shown, triage.verdict(own), predicted, list(filter(None, remarks)))
+
+
+def tiles(measurement: MeasurementResult) -> Iterator[Tile]:
+    """A metric that was only predicted, or only compared, has one too."""
+    measured = text.finite(measurement.metrics)
+    judged = {found.metric for found in measurement.findings} & METRICS.keys()
+    for metric in text.finite(dict.fromkeys(judged, 0.0) | measured):
+        if tile := _tile(measurement, metric, measured.get(metric)):
+            yield tile
