@@ -86,7 +86,8 @@ def _travels(metric: str, before: Observation, after: Observation) -> bool:
 def obstacle(before: Observation, after: Observation, metric: str = "") -> str | None:
     """Why the two cannot be compared, in general or on a `metric` that both have."""
     then, now = platform_of(before), platform_of(after)
-    if then != now and not (then.device == now.device and _travels(metric, before, after)):
+    alike = then.device == now.device and before.dry_run == after.dry_run
+    if then != now and not (alike and _travels(metric, before, after)):
         return f"it ran in another environment ({differences(then, now)})"
     return new_inputs(before, after)
 
