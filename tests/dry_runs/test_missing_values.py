@@ -251,3 +251,22 @@ def test_checkpoints_give_their_shapes_and_small_integers(run, kind):
     for name in ("saving", "own"):
         assert done.metrics("test_dry", name)["checkpoint_size"] == pytest.approx(2**26, rel=0.001)
     assert "read_time" not in done.metrics("test_dry", "load")
+
+
+def test_what_a_broken_run_and_a_lone_step_print(run):
+    done = run("""
+        pytestmark = pytest.mark.torchperf(dry_run=True, max_total_memory="1MB")
+
+        def test_broken():
+            if net()(torch.randn(4, 8)).sum() > 10: pass
+
+        def test_lone():
+            model = net(2**20)
+            step(model, torch.optim.Adam(model.parameters()), torch.randn(4, 8), torch.randn(4, 1))
+    """)
+    done.result.assert_outcomes(failed=2)
+    failures = done.result.stdout.str().partition("= torchperf =")[0]
+    assert failures.count("take the branch") == 1
+    assert "_ops.py" not in failures
+    assert "train" not in done.names("test_lone")
+    assert "no second optimizer step" in done.message("test_lone", "total_memory")

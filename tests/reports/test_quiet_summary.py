@@ -101,6 +101,10 @@ def test_the_table_of_many_tests_has_the_worst_then_the_slowest():
     assert names[:3] == ["test_bad (failed)", "test_199", "test_198"]
     assert lines[0] == f"The worst measurement of {len(names) - 1} of 200 tests:"
     assert lines[-1] == "1 failed, 199 passed."
+    empty = made_up.measured("test", made_up.over(value=9))
+    tests.insert(0, made_up.result("test_no_figures", empty, outcome="failed"))
+    lines = said(terminal.full(Report(tests), 80, causes=False)).splitlines()
+    assert next(line for line in lines if "::" in line).endswith("test_bad (failed)")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,16 @@ def _marked(found: Finding, of: MeasurementResult, kernels: Kernels) -> Finding:
     return found.noting(_LEFT_OUT) if on_gpu else found
 
 
+def _without_a_lone_step(results: list[MeasurementResult]) -> list[MeasurementResult]:
+    """A loop is found only as its first step ends, so that step has no counts of its own."""
+    lone = [each for each in results if each.kind == "train" and not each.metrics]
+    rest = [each for each in results if each.findings or each not in lone]
+    text = "`train` was not predicted, because no second optimizer step was seen"
+    cause = "Later steps may need more: they hold the optimizer's state beside the activations."
+    note = finding("total_memory", "note", text, cause, cure="Fix: take two steps or more.")
+    return placed(rest, [(None, note)] if lone else [])
+
+
 def as_predicted(
     results: Sequence[MeasurementResult], kernels: Kernels, refusal: Refusal | None
 ) -> list[MeasurementResult]:
@@ -38,7 +48,7 @@ def as_predicted(
 
     results = [replace(each, findings=kept(each)) for each in results]
     if refusal is None:
-        return results
+        return _without_a_lone_step(results)
     results = [replace(each, metrics={}) for each in results]
     headline = f"the dry run predicts nothing, because {refusal.reason}"
     stop = finding(MEASURED, "fail", headline, *filter(None, [refusal.line]), cure=refusal.cure)

@@ -119,8 +119,9 @@ def _rank(measurement: MeasurementResult) -> tuple[int, float]:
 def worst_first(tests: list[ReportedTest]) -> list[ReportedTest]:
     """Each test that measured anything, with its worst measurement alone."""
     pairs = [(t, min(t.test.measurements, key=_rank)) for t in tests if t.test.measurements]
-    # A test in which nothing was judged has a list of its own, and no row worth reading.
-    pairs.sort(key=lambda p: (p[0].standing == "unjudged", triage.severity(p[0]), _rank(p[1])))
+    pairs.sort(key=lambda p: (triage.severity(p[0]), _rank(p[1])))
+    # A test with nothing judged, or with no figures, is listed elsewhere and has no row to read.
+    pairs.sort(key=lambda p: p[0].standing == "unjudged" or not p[1].metrics)
     return [replace(entry, test=replace(entry.test, measurements=[each])) for entry, each in pairs]
 
 

@@ -11,7 +11,7 @@ import pytest
 from ..._model.dry_runs import Kernels
 from ..._model.settings import SettingsError
 from ..._session.configuration import opted_in
-from ..._session.gate import GATE
+from ..._session.gate import GATE, RUN
 
 if TYPE_CHECKING:
     from ..._measure.fake.dry_run import DryRun
@@ -101,9 +101,19 @@ class DryRuns:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        if self._item is item:
-            self._begin(item)
-        return (yield)
+        if self._item is not item:
+            return (yield)
+        from ..._measure.fake.values import Untraceable
+
+        self._begin(item)
+        try:
+            return (yield)
+        except Untraceable:
+            if (run := item.stash.get(RUN, None)) is None or not run.aside:
+                raise
+            # The findings tell all that the error does.
+            told, run.aside = run.aside, ""
+            raise pytest.fail.Exception(told, pytrace=False) from None
 
 
 def register(config: pytest.Config) -> None:
