@@ -15,7 +15,7 @@ _WIDTH, _LEFT, _RIGHT, _TOP = 360, 58, 346, 16
 #: About how wide a letter of a tick's label is drawn, and the room that a slanted label takes.
 _LETTER, _SLANTED = 6.5, 13
 #: A longer label would slant out of the picture, and stands upright.
-_LONGEST_SLANTED = 17
+_LONGEST_SLANTED = 14
 
 
 def spaced(shares: Sequence[float]) -> list[float]:
