@@ -11,7 +11,7 @@ import psutil
 import pytest
 from repos import commit, eventually, git, gone, write
 
-from pytest_torchperf._features.against.plugin import adopt
+from pytest_torchperf._features.against.handover import adopt
 from pytest_torchperf._features.against.verdicts.outcome import Outcome
 from pytest_torchperf._model.codec import encode
 

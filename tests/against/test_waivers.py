@@ -9,7 +9,7 @@ import pytest
 from repos import commit, git, write
 
 from pytest_torchperf._features.against import comparing
-from pytest_torchperf._features.against.plugin import adopt
+from pytest_torchperf._features.against.handover import adopt
 from pytest_torchperf._features.against.verdicts.comparison import PairRun, TestComparison
 from pytest_torchperf._features.against.verdicts.findings import conclude
 from pytest_torchperf._features.against.verdicts.outcome import Outcome

@@ -27,7 +27,7 @@ from .checkouts.checkout import check_out
 from .checkouts.git import GitError, GitRef, resolve
 from .comparer import OTHER_ENVIRONMENT, Comparer
 from .environments.interpreter import InterpreterError, examine
-from .plugin import adopt
+from .handover import adopt
 from .summary import summary
 from .verdicts.outcome import refused
 

@@ -7,23 +7,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..._model.codec import decode
 from ..._model.pacing import Pacer
 from ..._model.plan import Plan
 from ..._session.gate import GATE
 from ..._session.roles import CHILD
+from .handover import OUTCOME
 
 if TYPE_CHECKING:
     from .verdicts.outcome import Outcome
 
-OUTCOME = pytest.StashKey["Outcome"]()
 _CLOCKED = ("time", "p95", "throughput", "speedup", "warmup")
-
-
-def adopt(item: pytest.Item, encoded: object) -> None:
-    from .verdicts.outcome import Outcome
-
-    item.stash[OUTCOME] = decode(Outcome, encoded)
 
 
 class _Hurried(Pacer):

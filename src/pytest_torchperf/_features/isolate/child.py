@@ -12,7 +12,7 @@ import pytest
 from ..._children.child import ChildPlugin
 from ..._children.messages import Ended, Exited, Reported, Run, Section, Warned
 from ..._model.pacing import Pacer
-from ..against.plugin import adopt
+from ..against.handover import adopt
 from .reruns import Attempt
 
 

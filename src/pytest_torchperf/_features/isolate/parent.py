@@ -24,7 +24,7 @@ from ..._session.configuration import timeout_of
 from ..._session.gate import GATE
 from ..._session.payload import Payload
 from ..._session.results import attach
-from ..against.plugin import OUTCOME
+from ..against.handover import OUTCOME
 from .reruns import count_rerun, reruns_left
 
 _Phase = Literal["setup", "call", "teardown"]

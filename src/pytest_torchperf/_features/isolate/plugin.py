@@ -7,7 +7,7 @@ import pytest
 from ..._session.configuration import runs_nothing
 from ..._session.gate import GATE
 from ..._session.roles import CHILD
-from ..against.plugin import OUTCOME
+from ..against.handover import OUTCOME
 
 
 def _leaves(item: pytest.Item) -> bool:

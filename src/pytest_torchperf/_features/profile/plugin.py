@@ -7,8 +7,7 @@ import pytest
 from ..._session.configuration import timeout_of
 from ..._session.gate import GATE, RUN
 from ..._session.roles import writes
-
-TOPIC = "how to run it again"
+from . import TOPIC
 
 
 class Noting:

@@ -24,7 +24,7 @@ from ..against.checkouts.git import GitError
 from ..against.checkouts.new_tests import renames, with_tests
 from ..against.comparer import Comparer
 from ..against.comparing import REFERENCE
-from .plugin import TOPIC
+from . import TOPIC
 from .tracing import Tracing, Wanted
 
 _PROBLEMS_SHOWN = 5
