@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._probes.operators.calls import describe, tensors
+from ..._probes.torch_private import fake
 from .shapes import Answer, Placed, Question, mapped
 from .tensors import Layout, lacks_values, new_fake
 from .values import is_choosing_a_token, is_initializing
@@ -99,14 +101,24 @@ def _grouped(_: Tracer, func: Any, args: Any, kwargs: Any) -> Any:
     return new_fake(layout._replace(dtype=args[0].dtype))
 
 
+@functools.cache
+def _lstm_parts() -> int:
+    """Versions of oneDNN differ in this. In the smallest layer, each part takes one page."""
+    with fake.no_dispatch():
+        ones = functools.partial(torch.ones, dtype=torch.float32, device="cpu")
+        given = (ones(1, 1, 1), ones(4, 1), ones(4, 1), ones(4), ones(4), ones(1, 1), ones(1, 1))
+        out = torch.mkldnn_rnn_layer(*given, False, [], 2, 1, 1, True, False, False, True)
+    return out[3].numel() // _PAGE
+
+
 def _lstm_workspace(steps: int, batch: int, inputs: int, hidden: int) -> int:
-    """The bytes that oneDNN keeps for backward in float32: gates, outputs and five of states."""
+    """The bytes that oneDNN keeps for backward in float32: gates, outputs and several of states."""
 
     def padded(width: int) -> int:
         width += -width % 16
         return width + 16 * (width % 256 == 0)
 
-    states = [padded(max(inputs, hidden))] * 3 + [hidden] * 2
+    states = [padded(max(inputs, hidden))] * (_lstm_parts() - 4) + [hidden] * 2
     parts = [steps * padded(4 * hidden), steps * padded(hidden)]
     parts += [2 * (steps + 1) * width for width in states]
     return sum(size + -size % _PAGE for size in (4 * batch * part for part in parts))

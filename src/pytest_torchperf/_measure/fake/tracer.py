@@ -81,7 +81,7 @@ class Tracer:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """Afterwards, every tensor that was there before holds what it did."""
-        fake.require()
+        fake.require(), modes.require()
         with contextlib.ExitStack() as undo:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
             undo.enter_context(standing_in_for_values())

@@ -194,22 +194,15 @@ class Inspector:
             self._spoil(error)
             unseen = True
         if in_parts:
-            with as_called:
-                modes.push(self._mode)
-                try:
-                    return operator.call_kernel(
-                        dispatcher.Key.CompositeImplicitAutograd, *args, **kwargs
-                    )
-                finally:
-                    modes.pop(None)
+            with as_called, stack.pushed(self._mode):
+                return operator.call_kernel(
+                    dispatcher.Key.CompositeImplicitAutograd, *args, **kwargs
+                )
         inner: list[Call] = []
         with as_called:
             if types and not unseen and waits.has_dtensor(types):
-                modes.push(waits.inside_dtensor(inner))
-                try:
+                with stack.pushed(waits.inside_dtensor(inner)):
                     out = func(*args, **kwargs)
-                finally:
-                    modes.pop(None)
             else:
                 out = func(*args, **kwargs)
         if unseen:

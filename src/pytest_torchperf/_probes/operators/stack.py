@@ -64,6 +64,7 @@ def opaque() -> list[Any]:
 
 @contextlib.contextmanager
 def pushed(mode: object) -> Iterator[None]:
+    """Holds the mode, too: torch 2.10 crashes in popping one that nothing else refers to."""
     modes.push(mode)
     try:
         yield

@@ -66,6 +66,8 @@ class Reads:
         sys.meta_path.insert(0, self)
         for name in ("stat", "lstat", "access"):  # these raise no audit event
             setattr(os, name, self._asking(getattr(os, name)))
+        if sys.version_info < (3, 11):  # pathlib keeps the function that it found on import
+            Path._accessor.stat = os.stat  # type: ignore[attr-defined]
         start = BaseProcess.start
 
         def starting(process: BaseProcess) -> None:  # nor does a spawned worker, joblib's included
