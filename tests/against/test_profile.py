@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from repos import commit, write
 
+from pytest_torchperf._measure.recorder import Recorder
+from pytest_torchperf._model.pacing import Pacer
 from pytest_torchperf._model.traces import OUTSIDE, Trace, operator_times, trace_path
 
 TESTS = """
@@ -142,3 +145,21 @@ def test_any_id_gives_a_plain_path_of_its_own(test, name):
         trace_path(test, name, of_ref=False),
         trace_path(f"{test}/", name, of_ref=True),
     )
+
+
+def test_a_cap_on_calls_leaves_room_for_the_cause_of_a_slowdown(run, monkeypatch):
+    def as_against_a_ref(_, plan):
+        return replace(plan, brief=True, profiled=True)
+
+    supplied = []
+    monkeypatch.setattr(Pacer, "adjust", as_against_a_ref)
+    monkeypatch.setattr(Pacer, "turn", lambda *_: True)
+    monkeypatch.setattr(Recorder, "supply", lambda _, found: supplied.append(found))
+    run("""
+        def test_it(torchperf):
+            model, calls = net(), []
+            model.register_forward_hook(lambda *_: calls.append(0))
+            torchperf.using(calls=40).forward(model, torch.ones(8))
+            assert len(calls) <= 40
+    """).result.assert_outcomes(passed=1)
+    assert any(found.module_times for found in supplied)

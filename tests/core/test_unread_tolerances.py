@@ -44,6 +44,9 @@ def test_time_is_doubted_only_when_a_saved_time_fails(pytester):
         def counts_one_offs(self):
             return False
 
+        def stored(self, name):
+            return []
+
         def compare(self, judged, strict):
             return [judged[0].adding(finding("time", "fail", "slower", code=SAVED_TIME))]
 

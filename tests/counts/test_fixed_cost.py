@@ -1,6 +1,13 @@
 """Work that a watched test is spared, told by counts."""
 
+import pytest
+
+from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.growth import levels
+from pytest_torchperf._probes.instruments import Instruments
+from pytest_torchperf._probes.operators import tally
+from pytest_torchperf._probes.operators.probe import CountProbe
+from pytest_torchperf._probes.python_calls.probe import CallProbe
 from pytest_torchperf._probes.system import host
 
 
@@ -28,3 +35,95 @@ def test_a_heap_that_stands_still_is_read_less_than_one_that_rises(run, monkeypa
         return len(taken)
 
     assert readings(0) < 0.7 * readings(2**20)
+
+
+TRAINS = """
+@pytest.mark.torchperf
+def test_it():
+    model = torch.nn.Sequential(net(), torch.nn.Dropout(0.5))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+    for _ in range(3):
+        for x, y in DataLoader(TensorDataset(torch.ones(22, 8), torch.ones(22, 1)), 4):
+            optimizer.zero_grad()
+            loss = model(x).sum()
+            loss.backward()
+            {read}.item()
+            optimizer.step()
+        with torch.no_grad():
+            for x, y in HELD_OUT:
+                model(x)
+
+HELD_OUT = data(1)
+"""
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """By probe and measurement, how many samples the latest run took."""
+    taken = {}
+
+    def noting(kind, metric, number):
+        finish = kind.finish
+
+        def noted(probe):
+            taken[metric, probe.scope.name] = number(probe)
+            return finish(probe)
+
+        monkeypatch.setattr(kind, "finish", noted)
+
+    noting(CountProbe, "ops", lambda probe: len(probe.schedule.counted + probe.schedule.later))
+    noting(CallProbe, "python_calls", lambda probe: len(probe._samples))
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("read", "inspected"),
+    [("loss", 2), ("torch.rand(1)", 6), ("torch.empty(1).bernoulli_()", 6), ("(loss > 0)", 6)],
+)
+def test_dropout_and_a_logged_loss_need_no_more_samples(run, samples, read, inspected):
+    run(TRAINS.format(read=read)).result.assert_outcomes(passed=1)
+    assert samples["ops", "train"] == inspected
+
+
+def test_a_baseline_that_saw_a_short_batch_still_gates_a_loop_with_dropout(run, samples):
+    source = TRAINS.format(read="loss")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tally, "_is_dropout", lambda *_: False)
+        run(source, "--torchperf-update")
+    done = run(source.replace("model(x).sum()", "(model(x) + model(x)).sum()"))
+    assert samples["ops", "train"] == 6
+    assert "fail" in done.verdicts("test_it", "flops")
+
+
+def test_training_between_two_passes_is_no_extra_work_of_the_evaluation(run, samples):
+    run(TRAINS.format(read="loss").replace("data(1)", "data(2)"))
+    assert samples["ops", "eval"] == 2
+
+
+def test_python_calls_that_equal_the_baseline_are_counted_once(run, samples):
+    source = """
+        def test_it(torchperf):
+            torchperf.using(calls=16).forward(lambda: [abs(1) for _ in range({})])
+    """
+    run(source.format(10), "--torchperf-update")
+    assert samples["python_calls", "forward"] == 2
+    run(source.format(10)).result.assert_outcomes(passed=1)
+    assert samples["python_calls", "forward"] == 1
+    run(source.format(2000)).result.assert_outcomes(failed=1)
+    assert samples["python_calls", "forward"] == 2
+
+
+def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypatch):
+    monkeypatch.setattr(levels, "_TIME_SHARE", 1e-15)
+
+    def steps_read(gain):
+        sampler = levels.LevelSampler(Instruments(Settings()))
+        sampler._readers[0].read = lambda: {"heap": gain * sampler.steps}
+        for _ in range(4):
+            sampler.begin_pass()
+            for _ in range(7):
+                sampler.step()
+        return sampler.levels(ended=False).host["heap"].steps
+
+    assert len(steps_read(0)) <= 8
+    assert set(steps_read(2**20)) >= set(range(6, 29))

@@ -25,7 +25,7 @@ from .recorder import Recorder
 
 _PAIRS = (3, 15)
 _BUDGET_S = 1.0
-_PROFILED_CALLS = 6
+PROFILED_CALLS = 6
 #: Sampling goes on until it has so many stacks, or one of the other two is spent.
 _STACKS, _SAMPLED_CALLS, _SAMPLED_S = 130, 2000, 0.4
 _SAMPLING_INTERVAL_S = 0.0004
@@ -123,7 +123,7 @@ def module_times(recorder: Recorder, caller: Caller) -> Iterator[Callable[[], No
             samples.setdefault(path, []).append(own_s)
 
     started = Clock.now()
-    for done in range(_PROFILED_CALLS):
+    for done in range(PROFILED_CALLS):
         if done < _PAIRS[0] or Clock.now() - started < _BUDGET_S:
             yield profile
     medians = {path: statistics.median(times) for path, times in samples.items()}

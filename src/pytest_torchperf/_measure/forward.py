@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -94,9 +95,16 @@ class Forward:
             self._turns, first = self._turns[1:], True
         return False
 
+    def _last_timed_call(self) -> float:
+        """Under a cap, a profile gets half of the calls that are left, if timing can spare them."""
+        if self._most_calls is None or not self._scope.plan.profiled:
+            return math.inf
+        half = (self._most_calls - self._caller.calls) // 2
+        return self._most_calls - half if half > experiments.PROFILED_CALLS else math.inf
+
     def _round(self, timer: StepTimer) -> Iterator[Action]:
         self._check_at, self._sure, started = 0, False, Clock.now()
-        self._turns = self.parts
+        self._turns, last_call = self.parts, self._last_timed_call()
         with contextlib.ExitStack() as rounds:
             for part in self.parts:
                 rounds.enter_context(part.round(SLOW_SAMPLES))
@@ -107,7 +115,7 @@ class Forward:
                 )
                 with self._tools.clock:
                     told = self.turn(first=not done)
-                if not (wanted if told is None else told):
+                if not (wanted if told is None else told) or self._caller.calls >= last_call:
                     return
                 yield self._call
 

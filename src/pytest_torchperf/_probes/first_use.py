@@ -11,9 +11,11 @@ from types import CodeType, FrameType
 
 _CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
 #: Source without any of these stores nothing that outlives the call, and is not parsed.
-_MAY_STORE = re.compile(
-    r"global |nonlocal |cache|memo|\] = |\.(add|append|update|setdefault)\(|(?<!self)\.\w+ = "
-)
+_MAY_STORE = re.compile(r"cache|memo|\] = |\.(add|append|update|setdefault)\(|(?<!self)\.\w+ = ")
+_OUTER = re.compile(r"global |nonlocal ")
+#: A store counts only under a condition, and a function without one can only be decorated.
+_DECIDES = re.compile(r"^\s*(?:if|elif|try)\b", re.MULTILINE)
+_DECORATED = re.compile(r"^\s*@.*(?:cache|memo)", re.MULTILINE | re.IGNORECASE)
 _ADDING = frozenset({"add", "append", "update", "setdefault"})
 #: A fixture that a test's body asks for is set up only if no earlier test has done that.
 _FIXTURES = os.path.join("_pytest", "fixtures.py")
@@ -71,20 +73,30 @@ def _misses(block: Sequence[ast.stmt], own: set[str], new: str) -> Iterator[Sequ
 
 
 def _source(code: CodeType) -> str:
-    """Each line keeps its number. `inspect` takes ten times as long."""
+    """`inspect` takes ten times as long."""
     lines, first = linecache.getlines(code.co_filename), code.co_firstlineno
     last = max(line or first for _, _, line in code.co_lines())
     indent = lines[first - 1][: -len(lines[first - 1].lstrip())]
     while last < len(lines) and lines[last].startswith((f"{indent} ", f"{indent}\t", "\n")):
         last += 1
-    return "if 1:" * bool(indent) + "\n" * (first - 1) + "".join(lines[first - 1 : last])
+    return "".join(lines[first - 1 : last])
+
+
+def _may_fill(source: str) -> bool:
+    if _DECORATED.search(source):
+        return True
+    return (found := _DECIDES.search(source)) is not None and bool(
+        _MAY_STORE.search(source, found.start()) or _OUTER.search(source)
+    )
 
 
 def _find(code: CodeType) -> tuple[range, ...]:
     if code.co_filename.endswith(_FIXTURES):
         return _WHOLE
-    if code.co_name.startswith("<") or not _MAY_STORE.search(source := _source(code)):
+    if code.co_name.startswith("<") or not _may_fill(source := _source(code)):
         return ()
+    # Each line keeps its number.
+    source = "if 1:" * source[0].isspace() + "\n" * (code.co_firstlineno - 1) + source
     function = next(e for e in ast.walk(ast.parse(source)) if isinstance(e, ast.FunctionDef))
     decorators = (getattr(each, "func", each) for each in function.decorator_list)
     if any(_CACHE.search(getattr(e, "attr", None) or getattr(e, "id", "")) for e in decorators):

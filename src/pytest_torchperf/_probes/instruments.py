@@ -57,6 +57,8 @@ class Instruments:
         self.time_limit: Callable[[Callable[[], Observation]], float | None] = lambda _: None
         #: A baseline or a ref will judge the counts, or they are being recorded.
         self.compared = False
+        #: By a measurement's name, what its baseline holds for each environment.
+        self.stored: Callable[[str], list[Observation]] = lambda _: []
         #: How often weights were loaded.
         self.loads = 0
         #: By a model's `id`, its weak reference, in a list that is emptied when it is scanned.

@@ -21,6 +21,9 @@ class Reference(Protocol):
     def counts_one_offs(self) -> bool:
         """Whether it has a use for the counts of what runs once in this process."""
 
+    def stored(self, name: str) -> list[Observation]:
+        """What the measurement `name` may be compared with, as far as that is known beforehand."""
+
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         """A time past which `forward` measures again."""
 

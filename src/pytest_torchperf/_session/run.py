@@ -48,6 +48,8 @@ class TestRun:
         )
         reference = tools.errors.guard("comparing", self._reference)
         compared = self._pacer.counts_one_offs or bool(reference and reference.counts_one_offs())
+        if reference is not None:
+            tools.stored = reference.stored
         return Recording(tools, self._time_limit, compared=compared)
 
     def _reference(self) -> Reference | None:

@@ -75,6 +75,9 @@ class Baseline:
         recorded = (entry for entries in self.entries.values() for entry in entries)
         return self.updating or any(not entry.is_old for entry in recorded)
 
+    def stored(self, name: str) -> list[Observation]:
+        return [entry.snapshot() for entry in self.entries.get(name, ())]
+
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         if not self.entries:
             return None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
-from ..._checks.growth.rules import LEAK_BYTES_PER_STEP
+from ..._checks.growth.rules import LEAK_BYTES_PER_STEP, MIN_STEPS
 from ..._model.growth import Levels, Series
 from ..._model.metrics import GROWING
 from .. import torch_private as private
@@ -125,8 +125,13 @@ class _Reader:
                 self._rests = False
         self.last_step, self._latest = step, reading
 
-    def due(self, start: int, nearly: float) -> float:
-        """The step of its next reading, in a pass that began after step `start`."""
+    def due(self, start: int, nearly: float, *, brief: bool) -> float:
+        """The step of its next reading, in a pass that began after step `start`.
+
+        `brief` passes cannot be judged one by one, so a level that rests needs no fresh start.
+        """
+        if brief and self._rests:
+            start = 0
         if self.last_step <= start:
             return max(start + 1, self.first_step)
         sparsest = min(self.sparsest, _SPARSEST // 2) if self._rests else self.sparsest
@@ -241,15 +246,17 @@ class LevelSampler:
     def _read(self, readers: list[_Reader] | None = None, *, force: bool = False) -> None:
         start = self._pass_start if self.pass_count <= _DENSE_PASSES else 0
         now = Clock.now()
+        brief = 0 < start < MIN_STEPS * (self.pass_count - 1) and self.steps - start < MIN_STEPS
         for reader in readers or self._readers:
             # Readers that are nearly due go along: waking them one by one costs more.
-            if force or now >= reader.next_s or self.steps >= reader.due(start, _NEARLY):
+            nearly_due = self.steps >= reader.due(start, _NEARLY, brief=brief)
+            if force or now >= reader.next_s or nearly_due:
                 reading = self._errors.guard("reading memory and handles", reader.read) or {}
                 reader.note(self.steps, reading)
                 started, now = now, Clock.now()
                 reader.next_s = now + (now - started) / _TIME_SHARE
         self._due_s = self._readers[0].next_s
-        self._due_step = min(reader.due(start, 1) for reader in self._readers)
+        self._due_step = min(reader.due(start, 1, brief=brief) for reader in self._readers)
 
     def read_low(self, heap: Reading) -> None:
         """Between passes: what has been given back by now does not count as held later."""

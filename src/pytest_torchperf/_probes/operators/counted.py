@@ -44,6 +44,8 @@ class Counted:
     #: The random numbers that Python drew in it; they, or data, could make the next step differ.
     drew_lots: str
     steered: bool
+    #: Only dropout was random, and no flag or index was read: the usual step that logs its loss.
+    only_dropout: bool
     #: Values were read in it, or the test had drawn random numbers before it.
     exposed: bool
 
@@ -82,6 +84,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
         skipped=tally.skipped,
         drew_lots=drew_lots,
         steered=bool(drew_lots or by_values),
+        only_dropout=not (drew_lots or work.decisions or tally.drew),
         exposed=bool(work.decisions or work.syncs) or python_generators() != tools.generators,
     )
 

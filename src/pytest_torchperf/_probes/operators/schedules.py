@@ -177,7 +177,7 @@ class _Loop(Schedule):
         # A third sample only serves to choose between two that differ.
         first = self.counted[0]
         same = (counted.metrics, counted.inputs) == (first.metrics, first.inputs)
-        if len(self.counted) == 2 and same and not counted.steered:
+        if len(self.counted) == 2 and same and not self._may_agree_by_luck():
             self._wanted = 2
         elif counted.steered and length == 1:
             self._wanted = _STEERED_SAMPLES
@@ -185,6 +185,17 @@ class _Loop(Schedule):
         lengthens = unevenness.lengthening(inputs, _SAMPLES)
         if len(inputs) >= _SAMPLES and (is_uneven(self.counted) or lengthens):
             self._in_all = max(self._in_all, _STEERED_SAMPLES)
+
+    def _may_agree_by_luck(self) -> bool:
+        """Dropout moves a loss no more than other data does, which two samples have to allow for.
+
+        A baseline that has seen other steps than these is compared with as many.
+        """
+        if not self.counted[-1].steered:
+            return False
+        works = (each.work for each in self._tools.stored(self._scope.name) if each.work)
+        saw_more = any(len(work.inputs) > 1 or work.steps or work.varies for work in works)
+        return saw_more or not all(each.only_dropout for each in self.counted)
 
     def _notice_extra_training(self, step: Step) -> None:
         """A second model that trains only every few steps may be in none of the samples."""
@@ -201,6 +212,7 @@ class _Loop(Schedule):
         if not self._scope.plan.found_late:
             self._backwards = self._tools.graphs.backward_calls
             self._updates = self._tools.optimizers.steps
+            self._trained = self._updates, self._backwards
 
 
 def schedule_for(scope: Scope) -> Schedule:

@@ -83,6 +83,12 @@ def grad_mode() -> str:
     return "grad" if torch.is_grad_enabled() else "no_grad"
 
 
+def _is_dropout(name: str, results: list[Tensor]) -> bool:
+    """Of an operator that draws. One coin, or a row of them, may be meant for Python to read."""
+    masks = name == "bernoulli_" and results[0].dim() > 1
+    return masks or "dropout" in name or "attention" in name
+
+
 def is_accumulating() -> bool:
     """Whether autograd is storing a gradient."""
     return type(private.autograd.running_node()).__name__ == "AccumulateGrad"
@@ -111,8 +117,8 @@ class Tally:
         self.modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         #: Bytes of tensors on the meta device, which have a size but take no memory.
         self.meta_bytes = 0
-        #: An operator drew random values.
-        self.random = False
+        #: An operator drew random values; and they were more than dropout's masks.
+        self.random = self.drew = False
         #: Autocast was on at some time.
         self.autocast = False
         #: Shapes given to each outermost module call.
@@ -249,7 +255,9 @@ class Tally:
             self._uncounted.add(operator.name)
         elif flops:
             self.flops[maker] += flops
-        self.random |= operator.random
+        if operator.random:
+            self.random = True
+            self.drew |= not _is_dropout(operator.name, results)
         if (rule := waits.WAITS.get(operator.name)) and not self.reading and rule(call):
             self._waits[waits.is_on_host(call)][maker] += 1
         for each in (call,) if operator.communicates else call.inner:

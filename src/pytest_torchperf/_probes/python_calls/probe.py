@@ -58,7 +58,7 @@ class CallProbe(Probe):
         self._timed_first = self._room_for_timing()
         # A figure that is only reported needs no second sample to steady it.
         judged = self._limited or scope.tools.compared or not scope.tools.settings.watched
-        self._wanted = 2 if judged else 1
+        self._wanted = self._usually = 2 if judged else 1
         #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
         self._updates = None if scope.plan.trains else scope.tools.optimizers.steps
         self._cycle, self._heard = 1, 0
@@ -134,6 +134,7 @@ class CallProbe(Probe):
             if number == self._heard > 1:  # else it came in a step that was not timed
                 self.abort()
                 self._cycle, self._samples, self._tries = number, [], 0
+                self._wanted = max(self._wanted, self._usually)
 
     def _take(self, count: Count) -> None:
         calls, self._count = self.scope.tools.counting.stop(count), None
@@ -145,8 +146,18 @@ class CallProbe(Probe):
             self._samples[0].update(calls)
         else:
             self._samples.append(Counter(calls))
-            if len(self._samples) == 2 and _differ(*self._samples):
+            if len(self._samples) == 1 and self._is_as_stored():
+                self._wanted = 1
+            elif len(self._samples) == 2 and _differ(*self._samples):
                 self._wanted = _SAMPLES
+
+    def _is_as_stored(self) -> bool:
+        """Further samples could only lower the figure, so one equal to the baseline's will do."""
+        if self._once or self._limited:
+            return False
+        stored = self.scope.tools.stored(self.scope.name)
+        figures = {each.metrics.get("python_calls") for each in stored}
+        return figures == {self._samples[0].total() / self._per}
 
     def abort(self) -> None:
         if self._count is not None and self._once and self._limited:

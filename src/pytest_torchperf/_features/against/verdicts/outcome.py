@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from ...._checks.explanations import explain
 from ...._checks.references.counts import EXACT
 from ...._checks.references.strict import is_uncompared, strictly
+from ...._model.observation import Observation
 from ...._model.results import NO_PAIRS, Finding, Judged, Standing, Verdict, finding
 from ...._model.topics import topic_of
 from .findings import Additions
@@ -30,6 +31,9 @@ class Outcome:
 
     def counts_one_offs(self) -> bool:
         return False
+
+    def stored(self, name: str) -> list[Observation]:
+        return []
 
     def time_limit(self, observe: object) -> None:
         """The pairs have already run, so there is nothing to measure again for."""

@@ -34,6 +34,9 @@ class Accepting:
     def counts_one_offs(self) -> bool:
         return self.records or self.inner.counts_one_offs()
 
+    def stored(self, name: str) -> list[Observation]:
+        return [] if self.records else self.inner.stored(name)
+
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         return self.inner.time_limit(observe)
 
