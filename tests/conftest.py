@@ -70,6 +70,13 @@ def on_their_own(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_stale_bytecode(monkeypatch):
+    """A file that is written again within a second, at the same size, would run as it was."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+
+@pytest.fixture(autouse=True)
 def no_error_inside_the_plugin(request, monkeypatch):
     """Every inner run is checked for one, unless the test is marked `plugin_errs`."""
     errors, construct = [], pytest.RunResult.__init__
