@@ -15,6 +15,8 @@ import torch
 HERE = Path(__file__).parent
 EXACT = ("ops", "flops", "allocated", "peak_memory", "syncs", "checkpoint_size", "failed_sizes")
 REPEATABLE = (*EXACT, "denormals", "memory_exponent", "flops_exponent")
+#: They follow the machine, and the version of Python.
+PASSING = ("times", "python_calls")
 QUANTITY = re.compile(r"\d[\d,.]*(x| [KMG]iB| B| million| G)?")
 FREE = re.compile(r"[\d.]+ [KMGT]iB are free")
 
@@ -28,7 +30,7 @@ def lasting(measurement):
     findings = [
         [found["metric"], found["verdict"], found["unit"], lines(found)]
         for found in measurement["findings"]
-        if found["metric"] in REPEATABLE
+        if (found["metric"] in REPEATABLE and "taken for the baseline" not in found["message"])
         or (found["metric"], found["verdict"]) == ("ram_growth", "fail")
     ]
     metrics = {name: value for name, value in measurement["metrics"].items() if name in EXACT}
@@ -44,7 +46,7 @@ def lines(found):
 
 def untimed(value):
     if isinstance(value, dict):
-        return {key: untimed(each) for key, each in value.items() if key != "times"}
+        return {key: untimed(each) for key, each in value.items() if key not in PASSING}
     if isinstance(value, list):
         return [untimed(each) for each in value if not isinstance(each, dict) or each["counts"]]
     return value
