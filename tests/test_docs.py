@@ -100,6 +100,8 @@ def quoted(page):
 
 
 def wording(line):
+    if sys.version_info < (3, 11):  # its code objects do not know their class
+        line = re.sub(r" in `\w+\.(\w+)`", r" in `\1`", line)
     return re.sub(r"\d[\d.,]*( (\w?i?B|\w?s)\b)?", "N", line)
 
 

@@ -118,6 +118,8 @@ def test_only_what_other_workers_could_have_cost_is_inconclusive(run):
                     each.kill()
                     each.communicate()
 
+        torch.set_num_threads(1)  # more on one core would earn a note
+
         @pytest.mark.xdist_group("timed")
         @pytest.mark.torchperf(max_time="150ms")
         def test_timed(torchperf):

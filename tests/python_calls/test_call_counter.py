@@ -48,7 +48,10 @@ def test_python_and_c_calls_are_counted_at_the_users_line():
     assert sys.getprofile() is None
 
 
-def test_what_is_left_out():
+def test_what_is_left_out(request):
+    gc.callbacks.append(another := lambda *_: leaf())
+    request.addfinalizer(lambda: gc.callbacks.remove(another))
+
     class Cycle:
         def __del__(self):
             leaf()

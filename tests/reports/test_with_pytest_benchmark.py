@@ -142,7 +142,7 @@ def test_pedantic_makes_exactly_its_calls(run):
     done = run(
         DENORMAL
         + """
-    import itertools
+    import inspect, itertools
 
     pytestmark = pytest.mark.torchperf
 
@@ -152,11 +152,13 @@ def test_pedantic_makes_exactly_its_calls(run):
 
     def test_stateful(benchmark):
         stock, log = list(range(7)), []
+        # pytest-benchmark 5.1 has no teardown.
+        known = "teardown" in inspect.signature(benchmark.pedantic).parameters
+        more = {"teardown": log.append} if known else {}
         result = benchmark.pedantic(
-            lambda n: n * 2, setup=lambda: ((stock.pop(),), {}), teardown=log.append,
-            rounds=5, warmup_rounds=2,
+            lambda n: n * 2, setup=lambda: ((stock.pop(),), {}), rounds=5, warmup_rounds=2, **more
         )
-        assert (result, log) == (0, [6, 5, 4, 3, 2, 1, 0])
+        assert (result, stock, log) == (0, [], [6, 5, 4, 3, 2, 1, 0] if more else [])
 
     def test_model_from_setup(benchmark):
         benchmark.pedantic(lambda m: m(torch.ones(4, 8)), setup=lambda: ((denormal(),), {}))

@@ -120,8 +120,8 @@ def test_fused_layers(mode):
     layer, x = encoder().eval(), tokens()
     with mode():
         whole, part = tally_of(lambda: layer(x)), tally_of(lambda: layer.self_attn(x, x, x))
-    assert "_transformer_encoder_layer_fwd" in whole.work().operators
-    assert "_native_multi_head_attention" in part.work().operators
+    assert "_transformer_encoder_layer_fwd" in whole.work(whole.names({}), {}, 1).operators
+    assert "_native_multi_head_attention" in part.work(part.names({}), {}, 1).operators
     assert whole.metrics()["flops"] == PROJECTIONS + ATTENTION + FEED_FORWARD
     assert part.metrics()["flops"] == PROJECTIONS + ATTENTION
 

@@ -73,7 +73,8 @@ class Adopted:
         numbers = {key: plan[key] for key in ("warmup_rounds", "iterations")}
         if self._is_late() or not all(isinstance(each, int) for each in numbers.values()):
             return self._raw_pedantic(target, **plan)
-        recording, setup, teardown = self._run.stop_watching(), plan["setup"], plan["teardown"]
+        recording, setup = self._run.stop_watching(), plan["setup"]
+        teardown = plan.get("teardown")  # pytest-benchmark 5.1 has none
         rounds = self._rounds = Rounds(recording, BENCHMARK, **numbers)
         given = (plan["args"], plan["kwargs"] or {})
         rounds.given(target, *given[0], *given[1].values())

@@ -21,9 +21,10 @@ from .saving import SaveFinder
 class Watch:
     def __init__(self, recording: Recording, fixtures: Mapping[str, object]) -> None:
         self._recording, self._tools = recording, recording.tools
-        self._taps = self._tools.resources.enter_context(contextlib.ExitStack())
         self._paused = 0
         self._body = recording.record(plans.once("test", "test", self._tools.settings))
+        # After the taps that recording has just put in place, since one of these lies over them.
+        self._taps = self._tools.resources.enter_context(contextlib.ExitStack())
         self._loops = LoopFinder(recording)
         self._calls = CallFinder(recording, self._loops)
         once_finders = SaveFinder(recording, self._loops), LoadFinder(recording, self._loops)

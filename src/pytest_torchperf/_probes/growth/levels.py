@@ -168,7 +168,6 @@ class LevelSampler:
             _Reader(host.heap, self._host, soon),
             _Reader(host.resident, self._host, later, half),
             _Reader(host.objects, self._host, later, half),
-            _Reader(self._read_tensors, self._host, 4, half),
             _Reader(self._read_workers, self._host, 4, half),
             _Reader(tools.devices.allocated, self._device_traces, soon),
             _Reader(handles.Hooks(tools.models.parts), self._handles, soon),
@@ -178,6 +177,9 @@ class LevelSampler:
         ]
         for reader in () if limited else self._readers:
             reader.still = 0 if reader.traces is self._handles else LEAK_BYTES_PER_STEP / 4
+        # They stand in for the heap. Their first reading only counts them, so they never rest.
+        if not host.heap_sees_tensors():
+            self._readers.append(_Reader(self._live_tensors, self._host, 4))
 
     def after_first_backward(self) -> None:
         """The first step's backward pass has already run."""
@@ -197,9 +199,6 @@ class LevelSampler:
     @property
     def has_one_pass(self) -> bool:
         return self.steps > 0 and self.passes[1:2] in ([], [self.steps])
-
-    def _read_tensors(self) -> Reading:
-        return {} if host.heap_sees_tensors() else self._live_tensors()
 
     def _kept_tensors(self) -> Reading:
         return self._live_tensors() if "tensors" in self._host else {}

@@ -109,7 +109,8 @@ class CallCounter:
         self._running: dict[int, _Node] = {}
         self._thread, self._collecting = get_ident(), False
         self._hook = hooks.Hook(self._listener(plugin), hide)
-        hide(CallCounter._on_collection)
+        hide(CallCounter._before_collection)
+        hide(CallCounter._after_collection)
 
     @property
     def calls(self) -> int:
@@ -248,9 +249,12 @@ class CallCounter:
             path == collections.__file__ or (path, code.co_name) == ("<string>", "<lambda>")
         )
 
-    def _on_collection(self, phase: str, _: object) -> None:
-        """When finalizers run, and whose, is chance."""
-        self._collecting = phase == "start" and get_ident() == self._thread
+    def _before_collection(self, phase: str, _: object) -> None:
+        """When finalizers and the collector's other callbacks run, and whose, is chance."""
+        self._collecting |= phase == "start" and get_ident() == self._thread
+
+    def _after_collection(self, phase: str, _: object) -> None:
+        self._collecting &= phase == "start"
 
     def _give_up(self, absence: Absence) -> None:
         for count in self.open:
@@ -279,7 +283,7 @@ class CallCounter:
             self.open.append(count)
             return count
         self.open.append(count)
-        gc.callbacks.append(self._on_collection)
+        gc.callbacks[:] = [self._before_collection, *gc.callbacks, self._after_collection]
         self._adopt(sys._getframe())
         if hooks.profiler_runs() or not self._hook.on():
             count.absence = "profiler"
@@ -296,8 +300,8 @@ class CallCounter:
                 self._give_up("profiler")
             self._running.clear()
             self._collecting = False
-            if self._on_collection in gc.callbacks:
-                gc.callbacks.remove(self._on_collection)
+            ours = (self._before_collection, self._after_collection)
+            gc.callbacks[:] = [each for each in gc.callbacks if each not in ours]
         self.open.remove(count)
         calls: dict[Site, int] = {}
         for index, now in self._counts.items():
