@@ -3,7 +3,7 @@
 usage: python benchmarks/report_size.py [--no-browser]
 
 Targets: at most 12 times as long to write, index.html under 10 MB, and no console errors in
-Chromium (which needs playwright). Exits with 1 if one is missed.
+Chromium (which needs selenium and chromedriver). Exits with 1 if one is missed.
 """
 
 import argparse
@@ -27,8 +27,8 @@ SMALL, LARGE = 200, 2000
 MOST_RATIO, MOST_BYTES = 12, 10_000_000
 ROUNDS = 5
 STEPS = 120
-BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 OFFLINE = [
+    "--disable-dev-shm-usage",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -101,21 +101,19 @@ def seconds_to_write(results: Report, place: Path) -> float:
 
 
 def console_errors(page_file: Path) -> list[str]:
-    from playwright.sync_api import sync_playwright
+    from selenium import webdriver
 
-    chromium = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
-    errors: list[str] = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page(offline=True)
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.goto(page_file.as_uri())
-        page.select_option("#sort", "time")
-        page.fill("#search", "history")
-        if page.locator(".test:visible").count() != LARGE // 20:
+    options = webdriver.ChromeOptions()
+    options.binary_location = os.environ.get("CHROMIUM") or shutil.which("chromium") or ""
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for argument in ("--headless", *OFFLINE, *["--no-sandbox"] * as_root):
+        options.add_argument(argument)
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    with webdriver.Chrome(options, service) as browser:
+        browser.get(f"{page_file.as_uri()}#&q=history&sort=time")
+        errors = [entry["message"] for entry in browser.get_log("browser")]
+        if len(browser.find_elements("css selector", ".test:not([hidden])")) != LARGE // 20:
             errors.append("the filter did not find the failed tests")
-        browser.close()
     return errors
 
 

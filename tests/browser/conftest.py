@@ -39,9 +39,11 @@ def browser(request):
     if name == "chromium":
         options, start = webdriver.ChromeOptions(), webdriver.Chrome
         service = webdriver.ChromeService(driver)
-        # Containers give Chromium neither its sandbox nor enough shared memory.
-        for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", *OFFLINE):
+        # Containers give Chromium too little shared memory.
+        for argument in ("--headless", "--disable-dev-shm-usage", *OFFLINE):
             options.add_argument(argument)
+        if hasattr(os, "geteuid") and os.geteuid() == 0:  # it has no sandbox for root
+            options.add_argument("--no-sandbox")
     else:
         options, start = webdriver.FirefoxOptions(), webdriver.Firefox
         service = webdriver.FirefoxService(driver)

@@ -113,9 +113,9 @@ def test_every_output_tells_it_once_and_the_annotation_lands_in_the_model(
     assert annotation.startswith("::error file=models/linear.py,line=6,")
     summary = (pytester.path / "torchperf-report" / "summary.md").read_text()
     printed = "\n".join(line for line in ran.result.outlines if line != annotation)
-    assert [text.count("To accept the change") for text in (annotation, summary, printed)] == [
-        1
-    ] * 3
+    page = (pytester.path / "torchperf-report" / "index.html").read_text("utf-8")
+    outputs = annotation, summary, printed, page
+    assert [text.count("To accept the change") for text in outputs] == [1] * 4
     assert annotation.count("%0A") < 16
     assert all("To accept the change" in ran.message("test_it", each) for each in ("ops", "syncs"))
 

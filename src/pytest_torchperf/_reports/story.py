@@ -40,6 +40,11 @@ def in_order(findings: Named) -> list[tuple[str, Finding]]:
     return sorted(findings, key=lambda each: (bool(each[1].accept), -_size(each[1])))
 
 
+def accept_line(findings: Named) -> str:
+    """They all name one command, and the longest has its conditions."""
+    return max((found.accept for _, found in findings), key=len, default="")
+
+
 def _headlines(findings: Named) -> Iterator[str]:
     by_metric: dict[str, list[tuple[str, Finding]]] = {}
     for name, found in findings:
@@ -101,9 +106,7 @@ def story(findings: Named) -> list[tuple[bool, str]]:
     if moved := [each for each in ordered if each[1].accept]:
         lines += [(True, text) for text in _headlines(moved)]
         causes = _causes(moved, told, max(_LINES - len(lines) - 1, _LEAST_CAUSES))
-        # They name one command, and the longest has its conditions.
-        accept = max((found.accept for _, found in moved), key=len)
-        lines += [(False, text) for text in (*causes, accept)]
+        lines += [(False, text) for text in (*causes, accept_line(moved))]
     return [(is_headline, plain(text)) for is_headline, text in lines]
 
 

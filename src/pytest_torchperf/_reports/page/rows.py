@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ..._model.results import Finding, MeasurementResult
 from ..._model.traces import slug
+from ..story import accept_line
 from ..triage import ReportedTest
 from . import comparison
 from .cell import Cell, Tone
@@ -46,6 +47,10 @@ class Row:
         which = tile.metric if tile.metric != metrics[0] else name * (len(self.measurements) > 1)
         tone: Tone = "worse" if tile.verdict == "fail" else ""
         return Cell(tile.shown, tile.value, "predicted" if tile.predicted else which, tone)
+
+    @property
+    def accept(self) -> str:
+        return accept_line(self.remarks)
 
     @property
     def gist(self) -> str:
