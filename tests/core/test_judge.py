@@ -236,6 +236,16 @@ def grown(readings, metric="ram_growth", **found):
     return seen(kind="train", **{"across_loops" if readings.across else "followed": followed})
 
 
+def test_a_leak_fails_the_loop_that_makes_it_and_not_one_that_runs_in_between():
+    owner = Owner("kept", "test_model.py", "tensors", items=40, size=40 * MIB)
+    between = levels(host={"heap": series(lambda step: (step - 1) // 10 * 10 * MIB)})
+    train = replace(grown(levels(), owner=owner), metrics={"ram_growth": MIB})
+    other = replace(grown(between, owner=owner), name="eval", metrics={"ram_growth": 1.05 * MIB})
+    judged = judge([other, train], limits())
+    told = [(j.seen.name, f.verdict) for j in judged for f in j.findings if f.metric in GROWING]
+    assert [each for each in told if each[1] != "pass"] == [("eval", "note"), ("train", "fail")]
+
+
 @pytest.mark.parametrize(
     ("readings", "limit", "verdict"),
     [

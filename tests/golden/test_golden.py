@@ -18,7 +18,7 @@ REPEATABLE = (*EXACT, "denormals", "memory_exponent", "flops_exponent")
 #: They follow the machine, and the version of Python.
 PASSING = ("times", "python_calls")
 QUANTITY = re.compile(r"\d[\d,.]*(x| [KMG]iB| B| million| G)?")
-FREE = re.compile(r"[\d.]+ [KMGT]iB are free")
+FREE = re.compile(r"[\d.]+ [KMGT]iB(?= are free)|(?<=room for )[\d.]+ [KMGT]iB")
 
 pytestmark = pytest.mark.skipif(
     (torch.__version__, platform.machine()) != ("2.13.0+cpu", "x86_64"),
@@ -39,7 +39,7 @@ def lasting(measurement):
 
 def lines(found):
     if found["metric"] in EXACT:
-        return FREE.sub("N are free", found["message"]).splitlines()
+        return FREE.sub("N", found["message"]).splitlines()
     kept = [line for line in found["message"].splitlines() if "heap fragments" not in line]
     return [QUANTITY.sub("N", line) for line in kept]
 

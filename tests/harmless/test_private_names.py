@@ -26,7 +26,7 @@ ELSEWHERE = {
     *torch_private.distributed.paths.values(),
     *(torch_private.build.paths[name] for name in ("cudnn", "cudnn_is_on", "has_context")),
     *(Patch.RUNTIME.path, Patch.DRIVER.path, torch_private.training.paths["kept_iterator"]),
-    Patch.COMPILED_CALL.path,
+    *(Patch.COMPILED_CALL.path, torch_private.tree.paths["map_only"]),
 }
 
 REMOVAL = """

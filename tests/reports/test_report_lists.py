@@ -20,6 +20,7 @@ def test_sizes_show_throughput_devices_and_copies(width):
     each = made_up.measured("sweep", details=Details(sizes=sizes), time=0.5)
     report = Report([made_up.result("test_a", each)])
     shown = said(terminal.full(report, width, causes=True)) if width else to_html(report)
+    shown = shown.replace("<wbr>", "")
     words = ("throughput", "8/s", "peak_memory[cuda:0]", "2 KiB", "copied[a", "3 KiB", "unknown")
     assert [word for word in words if word not in shown] == []
 

@@ -25,6 +25,7 @@ from .advice import ADVICE
 from .case import Case
 from .denormals import judge_denormals
 from .explanations import explain
+from .growth.rules import rises_within
 from .growth.verdict import judge_growth
 from .python_calls import judge_calls
 from .serving.tail import judge_tail
@@ -80,6 +81,13 @@ def _judge_one(seen: Observation, settings: Settings, crowded: bool, errors: Pro
     return Judged(seen, tuple(found), Details.of(seen))
 
 
+def _distance(judged: Judged) -> tuple[int, bool, float]:
+    """From a fault. A loop that runs between another's passes sees that one's leak at its rate."""
+    seen, rate = judged.seen, judged.seen.metrics.get("ram_growth", 0)
+    within = rate > 0 and seen.followed is not None and rises_within(seen.followed.levels)
+    return _BREADTH.get(seen.kind, 0), not within, -rate
+
+
 def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
     """Measurements overlap, so several can see one fault. It is reported once."""
     told: dict[tuple[str, str, str], str] = {}
@@ -97,11 +105,9 @@ def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
         code = REPEATED if found.verdict == "fail" else ""
         return Finding(found.metric, "note", *figures, headline, code=code)
 
-    ordered = sorted(judged, key=lambda each: -each.seen.metrics.get("ram_growth", 0))
-    ordered.sort(key=lambda each: _BREADTH.get(each.seen.kind, 0))
     findings = {
         j.seen.name: tuple(filter(None, (once(j.seen.name, f) for f in j.findings)))
-        for j in ordered
+        for j in sorted(judged, key=_distance)
     }
     return [replace(each, findings=findings[each.seen.name]) for each in judged]
 

@@ -212,6 +212,12 @@ def rising(levels: Levels) -> set[str | None]:
     return {name if name in levels.devices else None for name in leaking}
 
 
+def rises_within(levels: Levels) -> bool:
+    """Whether host memory rose during its own steps, and not only between its passes."""
+    courses = _host_courses(levels) if levels.steps else []
+    return any(each.inside.rate > each.between.rate / 2 for each in courses)
+
+
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
     courses = [_course(levels, device, series) for device, series in levels.devices.items()]
     return _memory(levels, courses, limit)
