@@ -110,6 +110,14 @@ def test_each_row_shows_its_change_from_the_ref_or_why_it_has_none(show):
     assert page.sort("-change") == ["faster", "slower", "unchanged", "never"]
 
 
+def test_pairs_that_passed_are_not_red_for_a_limit_that_failed(show):
+    limited = replace(paired("test_a", 0.01, 0.02), outcome="failed")
+    limited.measurements[0].findings.append(over("time", 0.00593, 0.005))
+    page = show(Report([limited, paired("test_b", 0.01, 0.12), paired("test_c", 0.01, -0.37)]))
+    tones = page.each(".scroll td:nth-child(2)", "[node.textContent, node.className]")
+    assert dict(tones) == {"+2.0%": "", "+12.0%": "worse", "-37.0%": "better"}
+
+
 def test_a_tests_own_failure_comes_before_its_limits(show):
     page = show(Report([replace(made_up.failing("test_a"), reason="assert 1 == 2")]))
     own, limit = page.texts(".finding")

@@ -75,6 +75,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["prose"] = _prose
 _TEMPLATES.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
 _TEMPLATES.globals.update(label=tiles.label, changes=_changes, swept=_swept)
+_TEMPLATES.globals.update(tone_of=comparison.tone_of)
 
 
 def render(template: str, **values: object) -> str:

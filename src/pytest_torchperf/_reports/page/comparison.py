@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..._model.metrics import METRICS
-from ..._model.results import Finding, MeasurementResult, Standing, TestResult
+from ..._model.results import Finding, Interval, MeasurementResult, Standing, TestResult
 from ..._model.units import plural
 from .. import text
 from ..gains import gain, share
@@ -59,6 +59,16 @@ def headlines(tests: Sequence[TestResult]) -> Iterator[str]:
             versions = ", ".join(standings[0].versions) or "the same versions"
             line += f" Its side ran in {python}: {versions}."
         yield line
+
+
+def tone_of(paired: Interval, measurement: MeasurementResult) -> Tone:
+    """Red only if the pairs failed, and not for a limit that the test's own run broke."""
+    own = [found for found in measurement.findings if found.metric == paired.metric]
+    # Results of the first release have no `before` to tell the two apart.
+    of_pairs = [found for found in own if found.before is not None] or own
+    if paired.low > 0 and any(found.verdict == "fail" for found in of_pairs):
+        return "worse"
+    return "better" if paired.high < 0 else ""
 
 
 def _move(found: Finding, measurement: MeasurementResult) -> tuple[tuple[float, ...], Cell] | None:
