@@ -118,6 +118,14 @@ def test_pairs_that_passed_are_not_red_for_a_limit_that_failed(show):
     assert dict(tones) == {"+2.0%": "", "+12.0%": "worse", "-37.0%": "better"}
 
 
+def test_a_time_that_rose_within_its_tolerance_is_not_called_unchanged(show):
+    count = replace(within("ops", 40, 42), before=40)
+    time = replace(within("time", 0.014, 0.015), before=0.01)
+    tests = [result("test_a", measured("f", count)), result("test_b", measured("f", count, time))]
+    changes = [row["Change"] for row in show(Report(tests)).cells().values()]
+    assert changes == ["no change", "within tolerance"]
+
+
 def test_a_tests_own_failure_comes_before_its_limits(show):
     page = show(Report([replace(made_up.failing("test_a"), reason="assert 1 == 2")]))
     own, limit = page.texts(".finding")

@@ -101,8 +101,9 @@ def change(test: TestResult) -> Cell:
         return Cell(text.change(largest.estimate), largest.estimate, largest.metric)
     if (standing := standing_of(test)) and standing.status not in _COMPARED:
         return Cell(remark=standing.status.replace("_", " "))
-    if any(found.before is not None and found.verdict == "pass" for found, _ in findings):
-        return Cell(value=0.0, remark="no change")
+    if kept := [f for f, _ in findings if f.before is not None and f.verdict == "pass"]:
+        same = all(found.before == found.value for found in kept)
+        return Cell(value=0.0, remark="no change" if same else "within tolerance")
     missing = any(found.verdict == "no_baseline" for found, _ in findings)
     return Cell(remark="no baseline" if missing and not standing else "not compared")
 
