@@ -9,6 +9,7 @@ from made_up import measured, over, result, within
 from pytest_torchperf.__main__ import main
 from pytest_torchperf._model.results import (
     KNOWN,
+    MEASURED,
     WAIVED,
     Details,
     Interval,
@@ -18,7 +19,7 @@ from pytest_torchperf._model.results import (
 )
 from pytest_torchperf._model.traces import Trace
 from pytest_torchperf._reports import folder
-from pytest_torchperf._reports.document import Report
+from pytest_torchperf._reports.document import Report, join
 
 GIB = 2**30
 
@@ -159,6 +160,13 @@ def test_rows_name_their_shard_and_why_they_were_skipped(show, tmp_path):
     assert len(set(page.each(".test", "node.id"))) == 3
     page.open(page.address + link)
     assert page.texts(".linked .shard") == ["shard mac"]
+
+
+def test_a_shard_that_judged_a_test_is_not_marked_for_one_that_did_not(show):
+    idle = result("test_a", measured("test", finding(MEASURED, "note", "nothing was judged")))
+    shards = {"cpu": Report([idle], unjudged=[idle.id]), "gpu": Report([made_up.passing("test_a")])}
+    page = show(join({Path(name): report for name, report in shards.items()}))
+    assert page.texts(".badge, .shard") == ["not judged", "shard cpu", "passed", "shard gpu"]
 
 
 def test_only_the_reports_own_traces_are_linked(show):

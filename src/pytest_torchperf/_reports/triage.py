@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from .._model.metrics import METRICS
 from .._model.results import (
     ADDABLE,
+    INTERNAL_ERROR,
+    MEASURED,
     NO_PAIRS,
     VERDICTS,
     Finding,
@@ -17,7 +19,6 @@ from .._model.results import (
     TestResult,
     Verdict,
 )
-from .._model.results import INTERNAL_ERROR as INTERNAL_ERROR
 from .._model.units import distance, plural
 from .accepted import accepted
 from .addable import addable
@@ -58,7 +59,7 @@ class ReportedTest:
     def has_notes(self) -> bool:
         """Beyond the note that nothing was judged, which lists of such tests stand for."""
         notes = [found.metric for _, found in self.findings("note")]
-        return len(notes) > (self.standing == "unjudged" and "measured" in notes)
+        return len(notes) > (self.standing == "unjudged" and MEASURED in notes)
 
     @property
     def cause_outside(self) -> str | None:
@@ -151,8 +152,14 @@ def _standing(test: TestResult, unjudged: bool) -> str:
 
 def entries(report: Report) -> list[ReportedTest]:
     """Worst first."""
-    unjudged, tests = set(report.unjudged), enumerate(report.tests)
-    ran = (ReportedTest(test, _standing(test, test.id in unjudged), n) for n, test in tests)
+    named, runs = Counter(report.unjudged), Counter(test.id for test in report.tests)
+
+    def unjudged(test: TestResult) -> bool:
+        """If that is so in only some of its shards, their findings say which."""
+        says_so = (f.metric == MEASURED for each in test.measurements for f in each.findings)
+        return named[test.id] >= runs[test.id] or (test.id in named and any(says_so))
+
+    ran = (ReportedTest(t, _standing(t, unjudged(t)), n) for n, t in enumerate(report.tests))
     return sorted(ran, key=severity)
 
 
