@@ -51,6 +51,13 @@ def test_the_filter_finds_metrics_folded_checks_and_layers(show):
     assert page.search('"as in the"') == page.search("model.py::test_sa") == ["same"]
 
 
+def test_the_filter_finds_titles_and_a_message_pasted_from_the_terminal(show):
+    blamed = made_up.over("ops", 9, 5, "ops rose in `head.fc`: 9, was 5")
+    page = show(Report([*made_up.everything().tests, result("test_a", measured("f", blamed))]))
+    assert page.search("ops rose in `head.fc`: 9") == ["a"]
+    assert page.search("cold start") == page.search('"by operator"') == ["inference"]
+
+
 def test_sorting(show):
     page = show(made_up.everything())
     firsts = {"time": "big", "memory": "inference", "run": "small", "name": "big", "worst": "leak"}

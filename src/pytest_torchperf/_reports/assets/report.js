@@ -16,8 +16,8 @@ function offerThemes() {
   button.hidden = false;
 }
 
-/** So that `peak memory` finds peak_memory. */
-const plain = (text) => text.toLowerCase().replace(/[\s_`]+/g, " ");
+/** So that `peak memory` finds peak_memory, and a message's backticks need not be left out. */
+const plain = (text) => text.toLowerCase().replaceAll("`", "").replace(/[\s_]+/g, " ");
 
 /** A word, a quoted phrase, or a denial with its word: `no baseline` is not any `no`. */
 const termsOf = (query) =>
@@ -26,7 +26,7 @@ const termsOf = (query) =>
 /** All that a test's card says, folded or not, but for the labels inside its plots. */
 function wordsOf(node) {
   const parts = node.querySelectorAll(
-    ".badge, h2, .shard, small, p, h3, dt, dd, li, th, td, .bars span",
+    ".badge, h2, .shard, small, p, h3, dt, dd, li, caption, th, td, figcaption, .bars span",
   );
   return plain(Array.from(parts, (part) => part.textContent).join(" | "));
 }
