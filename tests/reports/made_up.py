@@ -132,7 +132,7 @@ def hostile(word=HOSTILE):
         memory={word: [(0, 0), (9, 90)]},
         denormals={word: {word: 0.5}},
         device_copies={word: 5},
-        sizes=[SizeResult((1,), {word: 1}, error=word)],
+        sizes=[SizeResult((1,), {word: 1, f"copied[{word}]": 1}, error=word)],
         changes=[Change(word, "module", word, 1, 2)],
         intervals=[Interval(word, 0.1, 0, 0.2, 3)],
         against=Standing(word, word, "not_compared", word, word, [word]),
