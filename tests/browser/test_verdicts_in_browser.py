@@ -147,6 +147,14 @@ def test_a_cold_start_holds_the_start_up_of_the_whole_test(show):
     assert page.texts(".cold figcaption") == ["Cold start: 4.33 s"]
 
 
+def test_a_generations_cold_start_ends_with_its_first_token(show):
+    prefill = measured("prefill", details=Details(calls=[(1, 3), (2, 0.01)]), time=0.01)
+    parts = measured("construct", time=0.2), measured("load", time=0.1), prefill
+    assert show(Report([result("test_a", *parts)])).texts(".cold figcaption") == [
+        "Cold start: 3.3 s"
+    ]
+
+
 def test_rows_name_their_shard_and_why_they_were_skipped(show, tmp_path):
     skipped = replace(result("test_gpu", outcome="skipped"), reason="needs a GPU")
     shards = {"linux": [made_up.passing("test_a"), skipped], "mac": [made_up.failing("test_a")]}

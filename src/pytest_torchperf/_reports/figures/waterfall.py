@@ -9,11 +9,14 @@ from ..._model.results import TestResult
 from .. import text
 from .figure import Bar, Figure
 
+#: The kinds of measurement whose first call gives the first answer.
+_ANSWERS = ("forward", "prefill")
+
 
 def cold_start(test: TestResult) -> Figure | None:
     """From nothing to the first answer, as a waterfall. None for a test that builds no model."""
     # A watched test's `test` is the whole body, which holds the other measurements.
-    parts = [each for each in test.measurements if each.kind in ("construct", "load", "forward")]
+    parts = [each for each in test.measurements if each.kind in ("construct", "load", *_ANSWERS)]
 
     def total(metric: str, kind: str | None = None) -> float:
         chosen = (each for each in parts if kind in (None, each.kind))
@@ -25,8 +28,8 @@ def cold_start(test: TestResult) -> Figure | None:
         whole = sum(seconds for kind, seconds in paid if kind == "test")
         return max(whole, sum(seconds for kind, seconds in paid if kind != "test"))
 
-    forwards = (each for each in parts if each.kind == "forward")
-    first_calls = (dict(m.details.calls).get(1, m.metrics.get("time", 0)) for m in forwards)
+    answers = (each for each in parts if each.kind in _ANSWERS)
+    first_calls = (dict(m.details.calls).get(1, m.metrics.get("time", 0)) for m in answers)
     reading, copying = total("read_time"), total("copy_time")
     stages = {
         "start-up": paid_once("startup"),
