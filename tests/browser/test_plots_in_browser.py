@@ -6,6 +6,7 @@ import made_up
 import made_up_plots as made
 import pytest
 
+from pytest_torchperf._model.results import Details, SizeResult
 from pytest_torchperf._reports.document import Report
 
 BOX = "node.getBoundingClientRect().toJSON()"
@@ -32,6 +33,13 @@ def test_a_failed_time_lies_beyond_its_limit_and_the_tests_own_time_has_none(sho
     ]
     assert page.texts(f"{plot('Time per call')} figcaption") == ["Time per call"]
     assert not page.each(f"{plot('Time per call')} .limit", BOX)
+
+
+def test_a_plot_says_that_a_failed_figure_had_to_be_higher(show):
+    sizes = Details(sizes=[SizeResult((n,), {"throughput": 10 * n}) for n in (1, 2)])
+    sweep = made_up.measured("sweep", made_up.over("throughput", 10, 15), details=sizes)
+    page = opened(show, *made.variants(), sweep)
+    assert page.texts(".legend .limit") == ["at least 3.00x", "at least 15/s"]
 
 
 def test_only_the_predicted_size_is_hollow_and_above_the_limit(show):

@@ -115,7 +115,7 @@ def test_two_variants_stand_side_by_side():
     *siblings, compare = made.variants()
     plots = drawn(compare, *siblings)
     speedup = plots["Speedup, from 24 rounds"]
-    assert keys(speedup) == ["2.00x (1.90x to 2.10x)", "no difference", "limit 3.00x"]
+    assert keys(speedup) == ["2.00x (1.90x to 2.10x)", "no difference", "at least 3.00x"]
     (low, _), (high, _) = marks(speedup, "line first")[0]
     assert low < dots(speedup)[0][0] < high < marks(speedup, "line limit")[0][0][0]
     assert keys(plots["The two variants"]) == ["int8.reference", "int8.candidate"]

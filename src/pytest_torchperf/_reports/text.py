@@ -93,6 +93,11 @@ def in_unit_of(found: Finding, value: float | None) -> str:
     return show(like, value) if like else f"{units.count(value)} {plain(found.unit)}"
 
 
+def limit_word(metric: str) -> str:
+    """A failed speedup is under its limit, which would read as a pass."""
+    return "at least" if metric in METRICS and METRICS[metric].more_is_better else "limit"
+
+
 def change(share: float) -> str:
     return f"{share:+.1%}" if math.isfinite(share) else "?"
 

@@ -39,7 +39,7 @@ def _estimate(
     legend = [("first", label), ("boundary", neutral[1])]
     if limit:
         plot.upright(limit, "limit")
-        legend.append(("limit", f"limit {text.show(metric, limit)}"))
+        legend.append(("limit", f"{text.limit_word(metric)} {text.show(metric, limit)}"))
     plot.dot((value, 0.5), "", label)
     yield Figure(title, plot.render(f"{title}: {', '.join(each for _, each in legend)}"), legend)
 

@@ -25,8 +25,8 @@ class Held:
         """The limit, if there is room for it in a plot of these values."""
         return [self.limit] if 0 < self.limit < _FAR * max(values) else []
 
-    def key(self, *, drawn: bool, named: str = "limit") -> tuple[str, str]:
-        label = f"{named} {text.show(self.metric, self.limit)}"
+    def key(self, *, drawn: bool, named: str = "") -> tuple[str, str]:
+        label = f"{named or text.limit_word(self.metric)} {text.show(self.metric, self.limit)}"
         return ("limit", label) if drawn else ("", f"{label}, off the plot")
 
 

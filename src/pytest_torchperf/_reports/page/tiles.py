@@ -76,8 +76,7 @@ def _limit(found: Finding, value: float) -> str:
     over = badness(found.metric, value) > badness(found.metric, found.limit)
     if found.verdict == ("pass" if over else "fail"):
         return ""
-    least = found.metric in METRICS and METRICS[found.metric].more_is_better
-    return f"{'at least' if least else 'limit'} {shown}"
+    return f"{text.limit_word(found.metric)} {shown}"
 
 
 def _tile(measurement: MeasurementResult, metric: str, measured: float | None) -> Tile | None:
