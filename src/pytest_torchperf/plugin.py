@@ -57,7 +57,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--torchperf-strict",
         action="store_true",
-        help="also fail a test that measured nothing, or whose counts have no comparable baseline",
+        help="also fail a test that measured nothing, met an error inside the plugin, "
+        "or has counts with no comparable baseline",
     )
     add("--torchperf-all", action="store_true", help="treat every test as marked")
     for metric in METRICS.values():
@@ -92,7 +93,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def torchperf(request: pytest.FixtureRequest) -> TorchPerf:
-    """Measures what it wraps: construct, load, forward, batches, epochs, phase and sweep."""
+    """Measures what it wraps: construct, load, save, forward, generate, compare, batches, epochs,
+    phase and sweep.
+    """
     from ._session.gate import GATE
 
     return request.config.stash[GATE].fixture(request.node)

@@ -176,6 +176,7 @@ def test_modules_are_named_only_clear_of_noise():
     ]
     assert slowed_modules(profiles, 0.5) == [("head", 1.0, pytest.approx(1.5))]
     assert slowed_modules(profiles[:1], 0.5) == []
+    assert slowed_modules(profiles, 0.25) == [("head", 1.0, 1.25)]
 
 
 def pooled_run(chance, spreads, shift):

@@ -102,6 +102,11 @@ def test_an_update_trims_what_is_gone_and_keeps_the_rest(run, pytester, workers)
     done.result.stdout.fnmatch_lines(["*3 removed, 2 unchanged, 3 kept*", "*removed *test_gone"])
 
 
+def test_a_new_test_that_fails_is_not_said_to_be_kept(run):
+    done = run(suite("def test_fails(torchperf): work(torchperf); assert False"), UPDATE)
+    done.result.stdout.fnmatch_lines(["*: 1 not recorded;*", "*not recorded *test_fails (failed)"])
+
+
 def test_a_partial_run_trims_nothing(run, pytester):
     second = pytester.makepyfile(test_z=suite(one("test_z")))
     source = suite(one("test_a"), CLASS, parametrized([1, 2]))

@@ -1,11 +1,14 @@
 """What the tables hold for a sweep, and what the closing summary leaves to others."""
 
+from dataclasses import replace
+
 import made_up
 import pytest
 
 from pytest_torchperf._model.results import NO_PAIRS, Details, SizeResult, finding
 from pytest_torchperf._reports import terminal
 from pytest_torchperf._reports.document import Report
+from pytest_torchperf._reports.markdown import to_markdown
 from pytest_torchperf._reports.page import to_html
 
 
@@ -23,6 +26,23 @@ def test_sizes_show_throughput_devices_and_copies(width):
     shown = shown.replace("<wbr>", "")
     words = ("throughput", "8/s", "peak_memory[cuda:0]", "2 KiB", "copied[a", "3 KiB", "unknown")
     assert [word for word in words if word not in shown] == []
+
+
+def test_the_table_shows_the_size_at_which_a_sweep_failed():
+    sizes = [SizeResult((4,), {"total_memory": 1024})]
+    sizes.append(SizeResult((9,), {"total_memory": 4096}, predicted=True))
+    over = made_up.over("total_memory", 4096, 2048)
+    each = made_up.measured("sweep", over, details=Details(sizes=sizes), total_memory=1024)
+    report = Report([made_up.result("test_a", each, outcome="failed")])
+    shown = " ".join(said(terminal.full(report, 80, causes=False)).split())
+    assert "predicted fails with total_memory 4 KiB" in shown
+    assert shown.count("fails with") == 1
+
+
+def test_a_machine_is_named_once_whatever_each_shard_imported():
+    machines = [made_up.MACHINE, replace(made_up.MACHINE, packages={"transformers": "5.0"})]
+    report = Report([made_up.passing("test_a")], machines)
+    assert [form(report).count("Some CPU") for form in (to_html, to_markdown)] == [1, 1]
 
 
 @pytest.mark.parametrize("verdict", ["no_baseline", "not_comparable"])

@@ -125,7 +125,7 @@ def _sections(report: Report, tests: list[ReportedTest]) -> Iterator[Section]:
     notes = [_findings(entry, entry.findings("note")) for entry in tests if entry.has_notes]
     yield folded(f"Notes on {plural(len(notes), 'test')}", "", notes, "test")
     yield _table(tests)
-    machines = [f"- {code(text.machine(each))}\n" for each in report.environments]
+    machines = [f"- {code(each)}\n" for each in text.machines(report.environments)]
     yield Section("Measured on:\n\n", machines, "machine", "\n")
 
 

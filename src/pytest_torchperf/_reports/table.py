@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from .._model.metrics import METRICS
-from .._model.results import VERDICTS, MeasurementResult, Verdict
+from .._model.results import VERDICTS, MeasurementResult, SizeResult, Verdict
 from .._model.units import plural
 from . import text, triage
 from .text import Line, Tone, shortened, wrapped
@@ -70,6 +70,12 @@ def _beside(metrics: dict[str, float], wanted: Callable[[str], bool]) -> str:
     return ", ".join(f"{text.plain(name)} {text.show(name, metrics[name])}" for name in shown)
 
 
+def _failed_at(each: MeasurementResult, row: SizeResult) -> str:
+    """The figures of this size by which its sweep failed."""
+    failed = {f.metric: f.value for f in each.findings if f.verdict == "fail" and f.value}
+    return _beside(failed, lambda metric: triage.size_with(each, metric, failed[metric]) is row)
+
+
 def _measurement(grid: _Grid, each: MeasurementResult, width: int) -> Iterator[Line]:
     word, tone = _WORDS.get(triage.verdict(each.findings), ("", ""))
     yield Line(grid.row(text.plain(each.name), each.metrics, word, 2), tone)
@@ -78,8 +84,10 @@ def _measurement(grid: _Grid, each: MeasurementResult, width: int) -> Iterator[L
         yield from wrapped(f"predicted by a dry run{': ' * bool(held)}{held}", width, 4)
     spare = {"throughput"} - grid.widths.keys()
     for row in each.details.sizes:
-        word = text.size_status(row).replace("measured", "")
-        yield Line(grid.row(text.size_label(row), row.metrics, word, 4), "red" if row.error else "")
+        word, over = text.size_status(row).replace("measured", ""), _failed_at(each, row)
+        tone = "red" if row.error or over else ""
+        yield Line(grid.row(text.size_label(row), row.metrics, word, 4), tone)
+        yield from wrapped(over and f"fails with {over}", width, 6)
         beside = _beside(row.metrics, lambda name: text.is_by_device(name) or name in spare)
         yield from wrapped(beside, width, 6)
     ratios = {"speedup", "memory_ratio"} - grid.widths.keys()

@@ -117,7 +117,12 @@ def size_status(row: SizeResult) -> str:
     return "unknown" if not row.metrics else "predicted" if row.predicted else "measured"
 
 
-def machine(at: Environment) -> str:
+def machines(environments: list[Environment]) -> list[str]:
+    """Those that differ only in their packages read the same, and are named once."""
+    return list(dict.fromkeys(map(_machine, environments)))
+
+
+def _machine(at: Environment) -> str:
     versions = f"torch {at.torch}, Python {at.python}"
     host = f"{at.system} {at.architecture}, {at.processor} ({units.plural(at.cores, 'core')})"
     return plain(", ".join([versions, host, *map(" ".join, at.accelerators.items())]))

@@ -16,6 +16,7 @@ from .._model.results import (
     VERDICTS,
     Finding,
     MeasurementResult,
+    SizeResult,
     TestResult,
     Verdict,
 )
@@ -200,6 +201,13 @@ def counts_in_words(tests: list[ReportedTest]) -> str:
 def verdict(findings: list[Finding]) -> Verdict | None:
     """The one that speaks for them all."""
     return min((found.verdict for found in findings), key=VERDICTS.index, default=None)
+
+
+def size_with(measurement: MeasurementResult, metric: str, value: float) -> SizeResult | None:
+    """The one size of a sweep that a figure is from. A size that ran counts before a prediction."""
+    rows = [row for row in measurement.details.sizes if row.metrics.get(metric) == value]
+    rows = [row for row in rows if not row.predicted] or rows
+    return rows[-1] if len(rows) == 1 or (rows and rows[-1].predicted) else None
 
 
 def columns(measurements: list[MeasurementResult], rows: list[dict[str, float]]) -> list[str]:

@@ -14,7 +14,6 @@ from ..._model.results import (
     WAIVED,
     Finding,
     MeasurementResult,
-    SizeResult,
     Verdict,
 )
 from .. import text, triage
@@ -39,13 +38,6 @@ def label(found: Finding) -> str:
     return _ACCEPTED.get(found.code, found.verdict.replace("_", " "))
 
 
-def _size_with(measurement: MeasurementResult, metric: str, value: float) -> SizeResult | None:
-    """The one size of a sweep that a figure is from. A size that ran counts before a prediction."""
-    rows = [row for row in measurement.details.sizes if row.metrics.get(metric) == value]
-    rows = [row for row in rows if not row.predicted] or rows
-    return rows[-1] if len(rows) == 1 or (rows and rows[-1].predicted) else None
-
-
 def _deciding(measurement: MeasurementResult, own: list[Finding]) -> Finding | None:
     """Of one metric's findings, the one whose value stands behind the tile's colour."""
     verdict = triage.verdict(own)
@@ -55,7 +47,7 @@ def _deciding(measurement: MeasurementResult, own: list[Finding]) -> Finding | N
             return False
         # A note may give the size of something else, such as one import's part of `startup`.
         judged = found.limit is not None or found.verdict != "note" or found.code in _ACCEPTED
-        return judged or bool(_size_with(measurement, found.metric, found.value))
+        return judged or bool(triage.size_with(measurement, found.metric, found.value))
 
     def rank(found: Finding) -> tuple[bool, float, float]:
         has_limit = found.limit is not None
@@ -86,7 +78,7 @@ def _tile(measurement: MeasurementResult, metric: str, measured: float | None) -
     if value is None:
         return None
     shown, usual = text.show(metric, value), text.show(metric, measured)
-    size, remarks = _size_with(measurement, metric, value), []
+    size, remarks = triage.size_with(measurement, metric, value), []
     predicted = bool(details.dry_run or (size and size.predicted))
     where = f"at size {text.size_label(size)}" if size else ""
     if found:

@@ -167,5 +167,6 @@ def slowed_modules(
         error = statistics.stdev(rises) / math.sqrt(len(rises))
         if rise >= max(least, error * critical(_MODULE_RISK / len(names), len(rises) - 1)):
             was = statistics.fmean(before.get(name, 0.0) for before, _ in profiles)
-            slowed.append((name, was, was + rise))
+            # Timing each module adds to its time, and no part gains more than the whole.
+            slowed.append((name, was, was + min(rise, slowdown_s)))
     return sorted(slowed, key=lambda each: each[1] - each[2])

@@ -10,7 +10,7 @@ from ...._model.units import plural
 from ..store import DIRECTORY
 
 #: In the order of the summary. Those that need no action are counted but not listed.
-_DEEDS = ("added", "updated", "removed", "unchanged", "kept")
+_DEEDS = ("added", "updated", "removed", "unchanged", "kept", "not recorded")
 _LISTED, _LISTED_BUSY = 6, 3
 
 

@@ -117,8 +117,7 @@ class Update:
             if node_id in self.passed:
                 after[test], deed = self._recorded(before.get(test, {}), node_id)
             else:
-                nothing = "" if test in before else ", and has no baseline"
-                deed = Deed("kept", self.others[node_id] + nothing)
+                deed = Deed("kept" if test in before else "not recorded", self.others[node_id])
             deeds.append((test, deed))
         return after, deeds
 
