@@ -1,7 +1,10 @@
 """Work that a watched test is spared, told by counts."""
 
+import json
+
 import pytest
 
+from pytest_torchperf._model.codec import decode
 from pytest_torchperf._model.settings import Settings
 from pytest_torchperf._probes.growth import levels
 from pytest_torchperf._probes.instruments import Instruments
@@ -9,6 +12,8 @@ from pytest_torchperf._probes.operators import tally
 from pytest_torchperf._probes.operators.probe import CountProbe
 from pytest_torchperf._probes.python_calls.probe import CallProbe
 from pytest_torchperf._probes.system import host
+from pytest_torchperf._session import results
+from pytest_torchperf._session.payload import Payload
 
 
 def test_pytest_does_not_rewrite_the_plugin(pytester):
@@ -127,3 +132,14 @@ def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypa
 
     assert len(steps_read(0)) <= 8
     assert set(steps_read(2**20)) >= set(range(6, 29))
+
+
+def test_results_that_stay_in_the_process_equal_those_that_travel(run, monkeypatch):
+    monkeypatch.setattr(results, "decode", None)
+    source = TRAINS.format(read="loss")
+    changed = source.replace("model(x).sum()", "(model(x) + model(x)).sum()")
+    for text, options, failed in ((source, ["--torchperf-update"], 0), (changed, [], 1)):
+        run(text, *options).result.assert_outcomes(failed=failed, passed=1 - failed)
+        [(sent, kept)] = results._LATEST.items()
+        assert kept.measurements
+        assert kept == decode(Payload, json.loads(sent))

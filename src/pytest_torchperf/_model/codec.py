@@ -57,12 +57,17 @@ def encode(value: Any) -> Any:
     return value
 
 
-def to_text(value: Any) -> str:
-    """The JSON of what `encode` gives. Unless a number has to be left out, `json` does the walk."""
+def whole_text(value: Any) -> str | None:
+    """Its JSON, by `json`'s own walk. None if a number has to be left out."""
     try:
         return json.dumps(value, default=_members, allow_nan=False, check_circular=False)
     except ValueError:
-        return json.dumps(encode(value))
+        return None
+
+
+def to_text(value: Any) -> str:
+    """The JSON of what `encode` gives."""
+    return whole_text(value) or json.dumps(encode(value))
 
 
 class _Misfit(Exception):

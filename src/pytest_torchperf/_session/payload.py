@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._model.evidence import Environment
 from .._model.observation import Observation
-from .._model.results import MeasurementResult
+from .._model.results import Finding, MeasurementResult
 
 
 @dataclass(frozen=True)
@@ -20,3 +20,11 @@ class Payload:
     gate_failed: bool = False
     #: No metric could be judged.
     empty: bool = False
+
+    def as_read(self) -> Payload:
+        """As another process gets it: findings have another form on the way."""
+        measurements = [
+            replace(each, findings=[Finding.restored(found.stored()) for found in each.findings])
+            for each in self.measurements
+        ]
+        return replace(self, measurements=measurements)

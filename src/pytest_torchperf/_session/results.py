@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from collections import defaultdict
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .._model.codec import decode, to_text
+from .._model.codec import decode, to_text, whole_text
 from .roles import writes
 
 # Every run loads this module, and defining those classes takes a tenth of pytest's own import.
@@ -23,22 +22,25 @@ _ATTRIBUTE = "torchperf_notes"
 _PAYLOAD, UNREAD = "payload", "unread tolerances"
 #: Of a test's own error. The rest is in pytest's output.
 _REASON_LINES, _REASON_CHARACTERS = 6, 600
+#: The latest payload, by its text: several plugins read each report, mostly where it was made.
+_LATEST: dict[str, Payload] = {}
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
-    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = to_text(payload)
+    _LATEST.clear()
+    if (text := whole_text(payload)) is not None:
+        _LATEST[text] = payload.as_read()
+    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = text or to_text(payload)
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
     text = getattr(report, _ATTRIBUTE, {}).get(_PAYLOAD)
-    return None if text is None else _decoded(text)
+    if text is not None and text not in _LATEST:
+        from .payload import Payload
 
-
-@functools.lru_cache(maxsize=1)  # several plugins read each report
-def _decoded(text: str) -> Payload:
-    from .payload import Payload
-
-    return decode(Payload, json.loads(text))
+        _LATEST.clear()
+        _LATEST[text] = decode(Payload, json.loads(text))
+    return None if text is None else _LATEST[text]
 
 
 def _outcome(report: pytest.TestReport) -> str:
