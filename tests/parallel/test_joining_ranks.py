@@ -69,6 +69,8 @@ def test_waiting_for_a_rank_that_started_late_is_not_warmup():
     assert messages(early, share(fine, warmup=0.1, late_ms=[2900])) == ["fine"]
     assert messages(early, share(slow, warmup=3.0, late_ms=[2900])) == ["too slow on rank 0"]
     assert "too slow" in messages(share(slow, warmup=3.0), share(fine, warmup=0.1))[0]
+    unrecorded = share(slow, warmup=3.0, collectives=1), share(fine, warmup=0.1, collectives=1)
+    assert messages(*unrecorded) == ["fine"]
 
 
 @pytest.mark.parametrize(("late_ms", "verdict"), [(2900, "inconclusive"), (1000, "fail")])

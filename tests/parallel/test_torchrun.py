@@ -109,6 +109,7 @@ def test_after(torchperf):
 def port(pytester, monkeypatch):
     pytester.makeconftest(CONFTEST)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", "2000")  # the default, except on torch 2.10
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
 

@@ -12,7 +12,7 @@ from .._model.mistakes import NO_HABITS
 from .._model.observation import Evidence, Observation
 from .._model.plan import Plan
 from .._probes.instruments import Instruments
-from .._probes.system import host
+from .._probes.system import collector
 from .once_counts import OnceCounts
 from .recorder import Recorder
 
@@ -88,7 +88,7 @@ class Recording:
 
     def finish(self) -> list[Observation]:
         tools, guard = self.tools, self.tools.errors.guard
-        with tools.clock, host.collector_paused():
+        with tools.clock, collector.paused():
             if self.watch is not None:
                 guard("completing the test", self.watch.end)
             recorders = list(self.recorders.values())

@@ -89,12 +89,14 @@ class Reporter:
         self._report = self._gather(session, exitstatus)
         if self._folder is None:
             return
+        from .._probes.system import collector
         from .._reports import github
         from .._reports.document import ReportError
         from .._reports.folder import write
 
         try:
-            write(self._report, self._folder)
+            with collector.paused():
+                write(self._report, self._folder)
         except ReportError as error:
             self._failure = f"torchperf: {error}"
             if exitstatus == pytest.ExitCode.OK:

@@ -189,7 +189,9 @@ def _worst_work(ranks: list[Observation]) -> Work | None:
 
 
 def _join(records: Mapping[int, Judged], arrivals: _Arrivals) -> Judged:
-    if len(records) > 1 and all(arrivals.values()):
+    # torch may keep no record of when collectives began.
+    counted = all(each.seen.metrics.get("collectives") for each in records.values())
+    if len(records) > 1 and (counted or all(arrivals.values())):
         # Collectives spread a real warm-up to every rank. What only some have was a late start.
         least = min(records, key=lambda rank: records[rank].seen.metrics.get("warmup", math.inf))
         records = {r: each if r == least else _without_warmup(each) for r, each in records.items()}

@@ -18,7 +18,7 @@ from ..._model.growth import Followed, Holder, Levels, Scene, StepTraits
 from ..._model.metrics import GROWING
 from ..._model.observation import Evidence
 from .. import models
-from ..system import capacity, host
+from ..system import capacity, collector, host
 from . import collectives, handles
 from .levels import LevelSampler
 from .owners import Search, Sizes, uncollected
@@ -84,7 +84,7 @@ class Follower:
         weighings.append((steps, search.sizes()))
         return search
 
-    @host.collector_paused()
+    @collector.paused()
     def _weigh(self) -> None:
         """Note the size of large objects, so that one which stays as it is takes no blame."""
         steps = self.sampler.steps
@@ -127,7 +127,7 @@ class Follower:
             return _descriptors(growth, scene, self._search)
         return _threads(scene) if growth.source == "threads" else scene
 
-    @host.collector_paused()
+    @collector.paused()
     def _look(self, levels: Levels, assessed: dict[str, Growth] | None = None) -> dict[str, Scene]:
         """The best scene so far for each metric that has risen too far."""
         scenes = {}
@@ -148,7 +148,7 @@ class Follower:
             scenes[metric] = scene or Scene(levels)
         return scenes
 
-    @host.collector_paused()
+    @collector.paused()
     def _evidence(self, *, ended: bool) -> Evidence:
         """Before the work has `ended`, no cause is looked for."""
         judged = self.sampler.steps >= MIN_STEPS or self._tools.settings.limits_any(*GROWING)

@@ -9,7 +9,7 @@ from ..._model.growth import Levels, StepTraits
 from ..._model.metrics import GROWING
 from ..._model.observation import Evidence
 from ..probe import Probe, Scope, Step
-from ..system import host
+from ..system import collector
 from .following import Follower
 from .roots import Root
 
@@ -102,7 +102,7 @@ class GrowthProbe(Probe, Follower):
         if self._in_loop:
             self._checkpoint(1.3)
 
-    @host.collector_paused()
+    @collector.paused()
     def is_open(self) -> bool:
         """Whether more steps could change a verdict."""
         assessed = self._assess(self._levels(ended=False))

@@ -62,7 +62,8 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     known, unit = tools.models.alive(), _CUDA_BLOCK if tools.settings.dry_run == "cuda" else 1
     paths = models.paths(tally.modules.values(), known)
     names, weights = tally.names(paths), tally.weights.settle(known, paths)
-    work, values, drew_lots = tally.work(names, weights, steps), tally.values, tally.drew_lots()
+    work, values, generators = tally.work(names, weights, steps), tally.values, python_generators()
+    drew_lots = tally.drew_lots(generators)
     footprint = tally.footprint(names, unit)
     tally.storages.close()
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}
@@ -85,7 +86,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
         drew_lots=drew_lots,
         steered=bool(drew_lots or by_values),
         only_dropout=not (drew_lots or work.decisions or tally.drew),
-        exposed=bool(work.decisions or work.syncs) or python_generators() != tools.generators,
+        exposed=bool(work.decisions or work.syncs) or generators != tools.generators,
     )
 
 

@@ -287,9 +287,9 @@ class Tally:
             columns |= {"collectives": self.collectives, "collective_bytes": self.collective_bytes}
         return columns | {"hidden_syncs": hidden}
 
-    def drew_lots(self) -> str:
+    def drew_lots(self, generators: tuple[object, object]) -> str:
         """If Python has had random numbers since the tally began, a fingerprint of them."""
-        pairs = zip(self._generators, python_generators(), strict=True)
+        pairs = zip(self._generators, generators, strict=True)
         drawn = [then for then, now in pairs if then != now]
         return f"{zlib.crc32(repr(drawn).encode()):08x}" if drawn else ""
 

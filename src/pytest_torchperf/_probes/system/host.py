@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import multiprocessing.process
 import os
 import sys
-from collections.abc import Iterator
 
 import psutil
 import torch
@@ -131,18 +128,6 @@ def worker_memory(pid: int) -> int | None:
         return int(read().uss)
     except psutil.Error:
         return None
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """The plugin's own short-lived objects must not set off a collection of the user's garbage."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def trim() -> int:

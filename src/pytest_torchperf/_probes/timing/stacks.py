@@ -12,7 +12,7 @@ from types import FrameType
 
 from ..clock import Clock
 from ..patching import Listening
-from ..system import forks, host, machine_load
+from ..system import collector, forks, host, machine_load
 from .frames import TORCH as TORCH
 from .frames import Stack as Stack
 from .frames import file_name as file_name
@@ -35,7 +35,7 @@ _MOST_STACKS = 2000
 def other_threads() -> dict[int, FrameType]:
     """The innermost frame of each."""
     # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock.
-    with host.collector_paused() if sys.version_info < (3, 12) else contextlib.nullcontext():
+    with collector.paused() if sys.version_info < (3, 12) else contextlib.nullcontext():
         frames = sys._current_frames()
         # This frame would close a cycle, which keeps every thread's locals until a collection. One
         # in a forked loader worker frees pinned memory there, and CUDA aborts the worker.

@@ -16,6 +16,7 @@ from ...._checks.references.saved_time import time_rule
 from ...._model.codec import decode, encode
 from ...._model.results import NOW_WAIVED, WAIVED
 from ...._model.settings import Layer, Settings
+from ...._probes.system import collector
 from ...._reports.text import for_terminal
 from ...._session import roles
 from ...._session.configuration import is_marked, opted_in, runs_nothing
@@ -120,7 +121,9 @@ class Updater:
         update = Update(config.rootpath, self._survey, passed, others, findings, ref or "")
         if ref and not config.getoption("torchperf_update"):
             update = _of_slowdowns(update)
-        self._account = replace(update, is_merged=lambda each: each.id in merged(each.ref)).apply()
+        update = replace(update, is_merged=lambda each: each.id in merged(each.ref))
+        with collector.paused():
+            self._account = update.apply()
         harmless = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if self._account.errors and session.exitstatus in harmless:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
