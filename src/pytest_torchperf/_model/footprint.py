@@ -24,6 +24,8 @@ class Footprint:
     stage: Stage = "forward"
     module: str = ""
     operator: str = ""
+    #: The module's class, if its path ends in a number.
+    layer: str = field(default="", kw_only=True)
     #: The modules that held most activations then, largest first.
     activations: dict[str, int] = field(default_factory=dict)
     #: Bytes by kind at evenly spaced allocations, the peak among them. Empty for very long work.

@@ -74,7 +74,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     return Counted(
         metrics=tally.metrics(steps) | held,
         work=replace(work, memory=footprint.kinds, layers=layers),
-        footprint=footprint,
+        footprint=replace(footprint, layer=layers.get(footprint.module, "")),
         made_weights=sum(b.size for b in tally.storages.alive() if b.made and b.kind == "weights"),
         inputs=inputs or next(iter(tally.inputs), ""),
         fed=" ".join(tally.inputs),

@@ -61,7 +61,8 @@ def _moment(footprint: Footprint) -> str:
     if not footprint.operator:
         return "Sizes are those at the peak."
     in_module = footprint.module and footprint.stage != "optimizer step"
-    inside = f" of module {footprint.module}" if in_module else ""
+    module = f"{footprint.module} ({footprint.layer})" if footprint.layer else footprint.module
+    inside = f" of module {module}" if in_module else ""
     return (
         f"Sizes are those at the peak: in the {footprint.stage}{inside}, at {footprint.operator}."
     )

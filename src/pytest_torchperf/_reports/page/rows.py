@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._model.results import Finding, MeasurementResult
+from ..._model.results import Finding, MeasurementResult, Verdict
 from ..._model.traces import slug
-from ..story import accept_line
+from ..story import accept_line, story
+from ..text import plain
 from ..triage import ReportedTest
 from . import comparison
 from .cell import Cell, Tone
@@ -47,6 +48,20 @@ class Row:
         which = tile.metric if tile.metric != metrics[0] else name * (len(self.measurements) > 1)
         tone: Tone = "worse" if tile.verdict == "fail" else ""
         return Cell(tile.shown, tile.value, "predicted" if tile.predicted else which, tone)
+
+    @property
+    def moved(self) -> list[tuple[str, Finding]]:
+        """Several failures against a reference, which are told as one story."""
+        moved = [each for each in self.remarks if each[1].verdict == "fail" and each[1].accept]
+        return moved if len(moved) > 1 else []
+
+    @property
+    def story(self) -> list[tuple[bool, str]]:
+        return [line for line in story(self.moved) if line[1] != plain(accept_line(self.moved))]
+
+    def apart(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
+        moved = self.moved
+        return [each for each in self.remarks if each[1].verdict in verdicts and each not in moved]
 
     @property
     def accept(self) -> str:
