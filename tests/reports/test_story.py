@@ -103,10 +103,12 @@ def test_the_page_names_the_class_of_a_numbered_layer_at_the_peak(run, pytester)
     run("""
         def test_it(torchperf):
             model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 512))
+            torchperf.using(calls=4).forward(torch.ones, 4)
             torchperf.using(calls=4).forward(model, torch.ones(4, 8))
     """)
     page = (pytester.path / "torchperf-report" / "index.html").read_text("utf-8")
     assert "in the forward of module 1 (Linear), at addmm" in page
+    assert "at the peak, at ones." in page
 
 
 def test_every_output_tells_it_once_and_the_annotation_lands_in_the_model(

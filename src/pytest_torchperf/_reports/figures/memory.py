@@ -60,6 +60,8 @@ def _where(measurement: MeasurementResult, footprint: Footprint) -> str:
 def _moment(footprint: Footprint) -> str:
     if not footprint.operator:
         return "Sizes are those at the peak."
+    if footprint.stage == "forward" and not footprint.module:  # it may be no model's, as in a load
+        return f"Sizes are those at the peak, at {footprint.operator}."
     in_module = footprint.module and footprint.stage != "optimizer step"
     module = f"{footprint.module} ({footprint.layer})" if footprint.layer else footprint.module
     inside = f" of module {module}" if in_module else ""
