@@ -185,7 +185,7 @@ def compare(label, fn, make_input, sizes, size):
 
 def main(words):
     print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)")
-    print("| TestComparison | Size | Predicted, MB | Profiler, MB | Error |\n|---|---|---|---|---|")
+    print("| Case | Size | Predicted, MB | Profiler, MB | Error |\n|---|---|---|---|---|")
     held = []
     for name, build, make_input, sizes, *large in CASES:
         for kind, size in zip((inference, training), large, strict=True):
