@@ -1,6 +1,7 @@
 """Runs a user's test file under the plugin, and reads back what it reported."""
 
 import builtins
+import gc
 import json
 import sys
 import textwrap
@@ -67,6 +68,14 @@ def on_their_own(monkeypatch):
     """Otherwise inner runs would annotate this project's CI, or take themselves for workers."""
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def small_heap(request):
+    """pytest after each inner run, and each dry run, would go through all of torch's objects."""
+    if "pytester" in request.fixturenames:
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True)

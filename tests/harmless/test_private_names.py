@@ -47,7 +47,6 @@ REMOVAL = """
         before = patched()
         gc.freeze()  # each sweep looks through all objects, and need not see those of torch
         yield
-        gc.unfreeze()
         assert patched() == before
         assert torch._C._len_torch_dispatch_stack() == 0
 """
