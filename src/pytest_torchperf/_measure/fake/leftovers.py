@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from ..._probes.system import collector
 from .rollback import CACHED, Journal, is_foreign, training_objects
 from .tensors import lacks_values
 
@@ -37,6 +38,7 @@ def _holds_fakes(start: list[object], passed: set[int]) -> bool:
 
 
 class Leftovers:
+    @collector.paused()
     def __init__(self, older: Iterable[object]) -> None:
         self.journal = Journal([*older, *training_objects()])
         self._modules: set[str] = set()
