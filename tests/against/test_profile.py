@@ -101,6 +101,22 @@ def test_each_measurement_is_traced_in_another_process(run, pytester):
     ]
 
 
+def test_ranges_that_outlive_a_trace_do_not_crash_its_process(run):
+    source = """
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("number", range(8))
+        def test_it(number):
+            model = net()
+            optimizer = torch.optim.SGD(model.parameters(), 0.01)
+            with torch.profiler.record_function("epoch"):
+                for x, y in data(12):
+                    step(model, optimizer, x, y)
+    """
+    ran = run(source, "--torchperf-profile")
+    assert [line for line in ran.result.outlines if "not traced" in line] == []
+    assert all(ran.measurement(test, "train")["details"]["traces"] for test in ran.tests)
+
+
 def test_each_side_gets_a_trace_of_its_own_code(pytester):
     test = "import torch, lib\ndef test_{}(torchperf): torchperf.forward(lib.work, torch.ones(2))"
     files = {"test_old.py": test.format("old"), "lib.py": "def work(x): return x.sin()"}

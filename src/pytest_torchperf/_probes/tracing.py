@@ -7,6 +7,7 @@ process whose figures nobody reads.
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import tempfile
 from collections.abc import Collection
@@ -37,6 +38,13 @@ def _opened(label: str) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
     stack.enter_context(profiler.record_function(label))
     return stack
+
+
+def _end_open_ranges() -> None:
+    """One that ends under a later profiler, as an optimizer's would, writes to freed memory."""
+    for each in gc.get_referrers(profiler.record_function):
+        if type(each) is profiler.record_function and each.record is not None:
+            each.__exit__(None, None, None)  # a second time does nothing
 
 
 class Tracer:
@@ -80,6 +88,7 @@ class Tracer:
             return
         while self._ranges:
             self.leave()
+        _end_open_ranges()
         self._held.close()
         profile, self._profile, traced, self._labels = self._profile, None, self._labels, {}
         # The first step shows which models there are, so later ones can go by dotted paths.
