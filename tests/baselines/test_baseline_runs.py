@@ -213,3 +213,9 @@ def test_the_accepting_command_writes_the_baseline_that_failed(pytester, options
     pytester.runpytest(*shlex.split(command)).assert_outcomes(passed=1)
     pytester.runpytest(*options, STRICT).assert_outcomes(passed=1)
     assert len(list(pytester.path.rglob(".torchperf"))) == 1
+
+
+def test_a_time_over_its_saved_limit_is_measured_again_and_fails(run, spend):
+    source = "def test_it(torchperf): torchperf.forward(lambda: spend({}) or torch.ones(2))"
+    run(source.format(0.001), UPDATE)
+    assert run(source.format(0.003)).verdicts("test_it", "time") == {"fail"}

@@ -30,7 +30,7 @@ class Recording:
         self, tools: Instruments, time_limit: TimeLimit = lambda _: None, *, compared: bool = False
     ) -> None:
         """If it is `compared`, one-offs are counted too."""
-        self.tools, self.time_limit = tools, time_limit
+        self.tools, tools.time_limit = tools, time_limit
         tools.compared = compared
         self.once = OnceCounts(tools, wanted=compared)
         self.recorders: dict[str, Recorder] = {}
