@@ -192,6 +192,22 @@ def test_recompiles_and_breaks_name_their_source(run):
     assert "if (x * 2).sum() > 0:" in done.message("test_break", "graph_breaks")
 
 
+def test_recompiles_of_an_earlier_test_that_ended_with_a_reset_are_not_counted(run):
+    done = run("""
+        def test_unmeasured():
+            tagged = torch.compile(lambda x, tag: x * len(tag), backend="eager")
+            for tag in "abcd":
+                tagged(torch.ones(2), tag)
+            torch.compiler.reset()
+
+        @pytest.mark.torchperf
+        def test_innocent():
+            torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))
+    """)
+    done.result.assert_outcomes(passed=2)
+    assert done.metrics("test_innocent", "test")["recompiles"] == 0
+
+
 def test_a_limit_by_name_covers_every_model_and_construction(run, spend):
     done = run("""
         class Slow(nn.Linear):

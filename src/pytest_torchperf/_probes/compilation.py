@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sys
@@ -44,7 +45,8 @@ class Compilations:
 
     def __init__(self) -> None:
         self._total_s = 0.0
-        self._last_ns = 0.0
+        # The first look reads past earlier tests' entries, even where a reset has hidden their time.
+        self._last_ns = math.inf
         self._last_metrics: object = None
         self._last_break: object = None
         self._compiled: list[_Compiled] = []
@@ -57,7 +59,7 @@ class Compilations:
         try:
             spent = compiler_logs.spent_ns
             total_ns = spent.get(_PHASES[0], 0.0) + spent.get(_PHASES[1], 0.0)
-            if spent and total_ns != self._last_ns:
+            if total_ns != self._last_ns:
                 # The user may have reset the log.
                 gained = total_ns - self._last_ns if total_ns > self._last_ns else total_ns
                 self._total_s += gained / 1e9
@@ -93,7 +95,7 @@ class Compilations:
     @property
     def ever(self) -> bool:
         """Whether this process has compiled anything."""
-        return self._last_ns > 0
+        return self._total_s > 0
 
     @property
     def position(self) -> tuple[int, int]:
