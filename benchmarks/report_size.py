@@ -16,8 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from pytest_torchperf._model.details import Details
 from pytest_torchperf._model.footprint import KINDS, Footprint
-from pytest_torchperf._model.results import Details, MeasurementResult, TestResult, finding
+from pytest_torchperf._model.results import MeasurementResult, TestResult, finding
 from pytest_torchperf._model.serving import histogram
 from pytest_torchperf._model.units import show
 from pytest_torchperf._reports import folder

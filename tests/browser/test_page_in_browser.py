@@ -6,8 +6,9 @@ import made_up
 import pytest
 from made_up import measured, result
 
+from pytest_torchperf._model.details import Change, Details, SizeResult
 from pytest_torchperf._model.metrics import METRICS
-from pytest_torchperf._model.results import Change, Details, SizeResult, finding
+from pytest_torchperf._model.results import finding
 from pytest_torchperf._reports.document import Report
 
 WORST_FIRST = ["leak", "inference", "lenient", "short", "idle", "sweep", "small", "big"]

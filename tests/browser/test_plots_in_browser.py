@@ -6,7 +6,7 @@ import made_up
 import made_up_plots as made
 import pytest
 
-from pytest_torchperf._model.results import Details, SizeResult
+from pytest_torchperf._model.details import Details, SizeResult
 from pytest_torchperf._reports.document import Report
 
 BOX = "node.getBoundingClientRect().toJSON()"

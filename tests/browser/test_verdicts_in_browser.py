@@ -7,16 +7,8 @@ import made_up
 from made_up import measured, over, result, within
 
 from pytest_torchperf.__main__ import main
-from pytest_torchperf._model.results import (
-    KNOWN,
-    MEASURED,
-    WAIVED,
-    Details,
-    Interval,
-    SizeResult,
-    Standing,
-    finding,
-)
+from pytest_torchperf._model.details import Details, Interval, SizeResult, Standing
+from pytest_torchperf._model.results import KNOWN, MEASURED, WAIVED, finding
 from pytest_torchperf._model.traces import Trace
 from pytest_torchperf._reports import folder
 from pytest_torchperf._reports.document import Report, join

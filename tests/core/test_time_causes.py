@@ -193,6 +193,32 @@ def test_a_busy_machine_gets_more_steps_to_show_a_quick_one(
     assert sum(map(bool, looks)) == steady - undisturbed + 1
 
 
+@pytest.mark.parametrize(
+    ("steps", "step_s", "own", "fails"),
+    [
+        (12, 0.003, "", False),
+        (200, 0.003, "", True),
+        (12, 0.018, "", True),
+        (12, 0.003, "50%", True),
+    ],
+)
+def test_a_saved_time_is_looked_into_only_where_it_can_fail(
+    run, spend, monkeypatch, steps, step_s, own, fails
+):
+    looks = []
+    monkeypatch.setattr(Sampler, "look_closely", lambda _, seconds: looks.append(seconds))
+    source = f"""
+        @pytest.mark.torchperf(tolerance={ {"saved_time": own} if own else {} })
+        def test_a(torchperf):
+            for _ in torchperf.batches(range({steps})):
+                spend(STEP)
+    """
+    run(source.replace("STEP", "0.001"), "--torchperf-update")
+    done = run(source.replace("STEP", str(step_s)))
+    assert done.verdicts("test_a", "time") == {"fail" if fails else "inconclusive"}
+    assert any(looks) == fails
+
+
 def test_late_samples_are_worth_fewer_even_ones():
     even, late = [0.001] * 100, [0.001] * 10 + [0.09]
     worth = [Profile("", weights=(sum(s), sum(w * w for w in s))).worth for s in (even, late, [])]

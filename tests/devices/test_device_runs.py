@@ -100,7 +100,7 @@ def test_asynchronous_work_is_timed_and_device_memory_judged(run):
     slow = done.metrics("test_slow", "forward")
     # The device works on through the plugin's own time. Without a wait, these would be near zero.
     assert min(slow["time"], slow["device_time"]) >= 0.014
-    assert done.metrics("test_one_off", "phase")["time"] >= 0.05
+    assert done.metrics("test_one_off", "phase")["time"] >= 0.09
     assert done.metrics("test_leak", "batches")["device_growth"] == pytest.approx(2**20, rel=0.05)
     assert "cuda:1" in done.message("test_leak", "device_growth")
     assert done.verdicts("test_workspace", "device_growth") == {"pass"}

@@ -2,15 +2,11 @@
 
 import math
 
+from pytest_torchperf._model.details import Change, Details, Interval, SizeResult, Standing
 from pytest_torchperf._model.evidence import Environment
 from pytest_torchperf._model.results import (
-    Change,
-    Details,
     Finding,
-    Interval,
     MeasurementResult,
-    SizeResult,
-    Standing,
     StoredFinding,
     TestResult,
     finding,

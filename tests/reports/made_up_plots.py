@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from made_up import measured, over, result, within
 
-from pytest_torchperf._model.footprint import Footprint
-from pytest_torchperf._model.results import (
+from pytest_torchperf._model.details import (
     Change,
     Details,
     Interval,
@@ -14,6 +13,7 @@ from pytest_torchperf._model.results import (
     Standing,
     Variants,
 )
+from pytest_torchperf._model.footprint import Footprint
 from pytest_torchperf._model.serving import histogram
 from pytest_torchperf._model.traces import Trace
 

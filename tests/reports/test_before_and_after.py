@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from made_up import measured, result
 
-from pytest_torchperf._model.results import Details, Interval, finding
+from pytest_torchperf._model.details import Details, Interval
+from pytest_torchperf._model.results import finding
 from pytest_torchperf._reports.document import Report
 from pytest_torchperf._reports.markdown import to_markdown
 

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_torchperf._model.results import SAVED_TIME, Details, Interval
+from pytest_torchperf._model.details import Details, Interval
+from pytest_torchperf._model.results import SAVED_TIME
 from pytest_torchperf._model.serving import histogram
 from pytest_torchperf._reports import figures, svg
 from pytest_torchperf._reports.document import Report

@@ -9,8 +9,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from pytest_torchperf._model.details import Details
 from pytest_torchperf._model.metrics import METRICS
-from pytest_torchperf._model.results import Details, finding
+from pytest_torchperf._model.results import finding
 from pytest_torchperf._reports import figures, github, svg, terminal, text
 from pytest_torchperf._reports.document import Report
 from pytest_torchperf._reports.markdown import to_markdown

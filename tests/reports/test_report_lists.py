@@ -5,7 +5,8 @@ from dataclasses import replace
 import made_up
 import pytest
 
-from pytest_torchperf._model.results import NO_PAIRS, Details, SizeResult, finding
+from pytest_torchperf._model.details import Details, SizeResult
+from pytest_torchperf._model.results import NO_PAIRS, finding
 from pytest_torchperf._reports import terminal
 from pytest_torchperf._reports.document import Report
 from pytest_torchperf._reports.markdown import to_markdown

@@ -6,19 +6,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from .._model.details import Details
 from .._model.errors import ProbeErrors
 from .._model.metrics import METRICS
 from .._model.observation import Observation
-from .._model.results import (
-    INTERNAL_ERROR,
-    MISTAKE,
-    REPEATED,
-    Details,
-    Finding,
-    Judged,
-    Verdict,
-    finding,
-)
+from .._model.results import INTERNAL_ERROR, MISTAKE, REPEATED, Finding, Judged, Verdict, finding
 from .._model.settings import Settings
 from . import limits, sizes
 from .advice import ADVICE
@@ -105,6 +97,8 @@ def _told_once(judged: list[Judged], settings: Settings) -> list[Judged]:
         code = REPEATED if found.verdict == "fail" else ""
         return Finding(found.metric, "note", *figures, headline, code=code)
 
+    if sum(any(found.culprit for found in each.findings) for each in judged) < 2:
+        return judged
     findings = {
         j.seen.name: tuple(filter(None, (once(j.seen.name, f) for f in j.findings)))
         for j in sorted(judged, key=_distance)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
+from .._model.details import LineTime
 from .._model.evidence import Hotspot
-from .._model.results import LineTime
 from .._model.topics import about
 from .._model.units import percent, seconds
 from .case import Explanation

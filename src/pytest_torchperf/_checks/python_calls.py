@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from .._model.calls import Absence, Calls, Ranking
+from .._model.details import Change
 from .._model.observation import Observation
-from .._model.results import OTHER_PYTHON, Change, Finding, finding
+from .._model.results import OTHER_PYTHON, Finding, finding
 from .._model.topics import about
 from .._model.units import count
 from .case import Case, Explanation

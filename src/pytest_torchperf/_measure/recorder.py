@@ -18,8 +18,8 @@ from .._probes.clock import Lap, Mark, lap
 from .._probes.environment import environment
 from .._probes.instruments import Instruments
 from .._probes.mistakes.probe import HabitProbe
+from .._probes.operators.arguments import signature, values_in
 from .._probes.operators.probe import CountProbe
-from .._probes.operators.tally import signature, values_in
 from .._probes.probe import Probe, Scope, Step
 from .._probes.timing.scrutiny import Scrutiny
 from .._probes.timing.stacks import Profile

@@ -16,9 +16,6 @@ from .._probes.system import collector
 from .once_counts import OnceCounts
 from .recorder import Recorder
 
-#: Gives a reference's bound, past which `forward` measures again. It is told how to observe.
-TimeLimit = Callable[[Callable[[], Observation]], float | None]
-
 
 class Watching(Protocol):
     def paused(self) -> contextlib.AbstractContextManager[None]: ...
@@ -26,12 +23,9 @@ class Watching(Protocol):
 
 
 class Recording:
-    def __init__(
-        self, tools: Instruments, time_limit: TimeLimit = lambda _: None, *, compared: bool = False
-    ) -> None:
+    def __init__(self, tools: Instruments, *, compared: bool = False) -> None:
         """If it is `compared`, one-offs are counted too."""
-        self.tools, tools.time_limit = tools, time_limit
-        tools.compared = compared
+        self.tools, tools.compared = tools, compared
         self.once = OnceCounts(tools, wanted=compared)
         self.recorders: dict[str, Recorder] = {}
         #: Those that were not finished when last asked for.

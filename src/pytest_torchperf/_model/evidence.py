@@ -8,6 +8,11 @@ from typing import Literal
 from .mistakes import Loader
 
 
+def with_layer(module: str, layer: str) -> str:
+    """A number says little, so it reads as "2 (Linear)"."""
+    return f"{module} ({layer})" if layer else module
+
+
 @dataclass(frozen=True)
 class Disturbance:
     """Something that slowed a device, and the most that it can have multiplied a time by."""
@@ -111,8 +116,7 @@ class Work:
     layers: dict[str, str] = field(default_factory=dict)
 
     def named(self, path: str) -> str:
-        """A number says little, so it reads as "`2` (Linear)"."""
-        return f"`{path}` ({self.layers[path]})" if path in self.layers else f"`{path}`"
+        return with_layer(f"`{path}`", self.layers.get(path, ""))
 
     @staticmethod
     def place_of(read: str) -> str:

@@ -45,7 +45,7 @@ class Compilations:
 
     def __init__(self) -> None:
         self._total_s = 0.0
-        # The first look reads past earlier tests' entries, even where a reset has hidden their time.
+        # So the first look reads past earlier tests' entries, even if a reset has hidden them.
         self._last_ns = math.inf
         self._last_metrics: object = None
         self._last_break: object = None

@@ -21,8 +21,8 @@ from .growth.succession import Succession
 from .mistakes.habits import HabitTaps
 from .models import Models
 from .modules import ModuleCalls
+from .operators.draws import python_generators
 from .operators.inspector import Inspector
-from .operators.tally import python_generators
 from .optimizers import Optimizers
 from .patching import Listening, Patch, Thread
 from .python_calls.counting import Counting

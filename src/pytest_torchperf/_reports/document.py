@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .._model.codec import ShapeError, decode, encode
+from .._model.codec import ShapeError, decode, encode, to_text
 from .._model.evidence import Environment
 from .._model.files import read_at_most
 from .._model.results import TestResult
@@ -47,7 +47,7 @@ def to_json(report: Report) -> str:
     optional = {"other_environments": others} | {key: getattr(report, key) for key in _OPTIONAL}
     head |= {key: value for key, value in optional.items() if value}
     lines = [f' "{key}": {json.dumps(value)},' for key, value in head.items()]
-    tests = ",\n".join(f"  {json.dumps(encode(test), allow_nan=False)}" for test in report.tests)
+    tests = ",\n".join(f"  {to_text(test)}" for test in report.tests)
     return "\n".join(["{", *lines, ' "tests": [', tests, " ]", "}", ""])
 
 

@@ -94,7 +94,7 @@ def _causes(findings: Named, told: set[str], room: int) -> Iterator[str]:
             yield cause.text if kind in ("switch", "context") else f"[{label}] {cause.text}"
 
 
-def story(findings: Named) -> list[tuple[bool, str]]:
+def story(findings: Named, *, command: bool = True) -> list[tuple[bool, str]]:
     """Its lines, each after whether it is a headline."""
     lines: list[tuple[bool, str]] = []
     told: set[str] = set()
@@ -106,7 +106,7 @@ def story(findings: Named) -> list[tuple[bool, str]]:
     if moved := [each for each in ordered if each[1].accept]:
         lines += [(True, text) for text in _headlines(moved)]
         causes = _causes(moved, told, max(_LINES - len(lines) - 1, _LEAST_CAUSES))
-        lines += [(False, text) for text in (*causes, accept_line(moved))]
+        lines += [(False, text) for text in (*causes, *[accept_line(moved)] * command)]
     return [(is_headline, plain(text)) for is_headline, text in lines]
 
 

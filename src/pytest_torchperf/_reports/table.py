@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from .._model.details import SizeResult
 from .._model.metrics import METRICS
-from .._model.results import VERDICTS, MeasurementResult, SizeResult, Verdict
+from .._model.results import VERDICTS, MeasurementResult, Verdict
 from .._model.units import plural
 from . import text, triage
 from .text import Line, Tone, shortened, wrapped

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from .._model import units
+from .._model.details import Interval, SizeResult
 from .._model.evidence import Environment
 from .._model.metrics import METRICS
-from .._model.results import Finding, Interval, SizeResult
+from .._model.results import Finding
 
 #: CI runners obey `::name` at the start of a log line, and `##[name]` or `##vso[name]` anywhere.
 _COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")

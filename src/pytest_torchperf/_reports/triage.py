@@ -7,6 +7,7 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from .._model.details import SizeResult
 from .._model.metrics import METRICS
 from .._model.results import (
     ADDABLE,
@@ -16,7 +17,6 @@ from .._model.results import (
     VERDICTS,
     Finding,
     MeasurementResult,
-    SizeResult,
     TestResult,
     Verdict,
 )

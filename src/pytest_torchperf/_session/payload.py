@@ -9,6 +9,11 @@ from .._model.observation import Observation
 from .._model.results import Finding, MeasurementResult
 
 
+def _as_read(found: Finding) -> Finding:
+    is_plain = not (found.body or found.accept or found.culprit or "\n" in found.headline)
+    return found if is_plain else Finding.restored(found.stored())
+
+
 @dataclass(frozen=True)
 class Payload:
     measurements: list[MeasurementResult]
@@ -24,7 +29,6 @@ class Payload:
     def as_read(self) -> Payload:
         """As another process gets it: findings have another form on the way."""
         measurements = [
-            replace(each, findings=[Finding.restored(found.stored()) for found in each.findings])
-            for each in self.measurements
+            replace(each, findings=list(map(_as_read, each.findings))) for each in self.measurements
         ]
         return replace(self, measurements=measurements)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .._model.codec import decode, to_text, whole_text
+from .._model.codec import decode, encode, whole_text
 from .roles import writes
 
 # Every run loads this module, and defining those classes takes a tenth of pytest's own import.
@@ -30,7 +30,7 @@ def attach(report: pytest.TestReport, payload: Payload) -> None:
     _LATEST.clear()
     if (text := whole_text(payload)) is not None:
         _LATEST[text] = payload.as_read()
-    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = text or to_text(payload)
+    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = text or json.dumps(encode(payload))
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:

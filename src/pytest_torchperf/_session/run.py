@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from dataclasses import replace
 
 import pytest
@@ -14,7 +13,6 @@ from .._checks.predictions import as_predicted
 from .._measure.recording import Recording
 from .._measure.watch.watch import Watch
 from .._model.errors import ProbeErrors
-from .._model.observation import Observation
 from .._model.pacing import Pacer
 from .._model.results import Judged
 from .._model.settings import Settings
@@ -49,17 +47,14 @@ class TestRun:
         reference = tools.errors.guard("comparing", self._reference)
         compared = self._pacer.counts_one_offs or bool(reference and reference.counts_one_offs())
         if reference is not None:
-            tools.stored = reference.stored
-        return Recording(tools, self._time_limit, compared=compared)
+            tools.stored, tools.time_limit = reference.stored, reference.time_limit
+        return Recording(tools, compared=compared)
 
     def _reference(self) -> Reference | None:
         found: Reference | None = self._hook.pytest_torchperf_reference(
             item=self._item, settings=self._settings
         )
         return found
-
-    def _time_limit(self, observe: Callable[[], Observation]) -> float | None:
-        return reference.time_limit(observe) if (reference := self._reference()) else None
 
     def begin(self) -> None:
         """The body is about to run. A test that has no fixture is watched."""

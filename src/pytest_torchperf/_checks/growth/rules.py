@@ -70,6 +70,10 @@ class _Course:
     def rate(self) -> float:
         return self.between.rate or self.inside.rate
 
+    @property
+    def rises_inside(self) -> bool:
+        return self.inside.rate > self.between.rate / 2
+
 
 def _course(levels: Levels, source: str, series: Series) -> _Course:
     bounds = [*(levels.passes or (0,)), levels.steps]
@@ -133,7 +137,7 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
     in_workers = course.source == "workers"
     if in_workers and _workers_settle(levels):
         return growth
-    seen_inside = inside.rate > between.rate / 2 and not in_workers
+    seen_inside = course.rises_inside and not in_workers
     # The heap spreads over the first few passes, whatever the code keeps.
     settling = course.source == "resident" and "heap" in levels.host and len(levels.passes) <= 4
     if settling and between.rate and not seen_inside:
@@ -215,7 +219,7 @@ def rising(levels: Levels) -> set[str | None]:
 def rises_within(levels: Levels) -> bool:
     """Whether host memory rose during its own steps, and not only between its passes."""
     courses = _host_courses(levels) if levels.steps else []
-    return any(each.inside.rate > each.between.rate / 2 for each in courses)
+    return any(each.rises_inside for each in courses)
 
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:

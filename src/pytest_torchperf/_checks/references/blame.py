@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 
+from ..._model.details import Change, Scope
 from ..._model.evidence import Cost, Work
 from ..._model.footprint import KINDS
 from ..._model.observation import Observation
-from ..._model.results import Change, Scope
 from ..._model.source import code_of
 from ..._model.topics import about
 from ..._model.units import count, show

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ..._model.details import Change
 from ..._model.evidence import Work
 from ..._model.metrics import METRICS, Tolerance
 from ..._model.observation import Observation
-from ..._model.results import Change, Finding, Verdict, finding
+from ..._model.results import Finding, Verdict, finding
 from ..._model.settings import Settings
 from ..._model.units import percent, show
 from ..case import Explanation

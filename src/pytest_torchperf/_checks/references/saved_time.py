@@ -143,6 +143,11 @@ def _benefit_of_doubt(
     return "the work was too short to outlast a slow spell of the machine" if holds else None
 
 
+def may_fail(step_s: float, limit_s: float, span_s: float, rule: TimeRule) -> bool:
+    """Whether steps that are over their limit, and have run for `span_s`, are nearing a failure."""
+    return rule.own or span_s >= _SPELL_S / 3 or step_s > limit_s * _SPELL_FACTOR
+
+
 def _doubt(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -> str | None:
     """What could explain a time past its limit, other than slower code."""
     limit_s, slowness = limit_of(saved, rule), max(1.0, _slowness(saved, timing))

@@ -15,7 +15,7 @@ from ..._children.launching import Interpreter, key_of, launch
 from ..._children.orders import REDIRECT, SURVEY
 from ..._children.process import Launch
 from ..._children.scratch import Scratch
-from ..._model.results import RefStatus, Standing
+from ..._model.details import RefStatus, Standing
 from ..._session.configuration import against_budget, timeout_of
 from ..._session.gate import GATE
 from .checkouts.checkout import Checkout, check_out

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ..._checks.references.blame import syncs_by_text
@@ -46,6 +47,7 @@ class Entry(Evidence):
     known: dict[str, Known] = field(default_factory=dict)
     waivers: dict[str, Waiver] = field(default_factory=dict)
 
+    @cached_property
     def snapshot(self) -> Observation:
         origin = self.environment
         environment = Environment(
@@ -63,9 +65,9 @@ class Entry(Evidence):
     def is_old(self) -> bool:
         return self.environment.revision < REVISION
 
-    @property
+    @cached_property
     def platform(self) -> Platform:
-        return platform_of(self.snapshot())._replace(device=self.environment.device)
+        return platform_of(self.snapshot)._replace(device=self.environment.device)
 
 
 #: By measurement, an entry for each environment; and that by test.

@@ -38,6 +38,7 @@ def place_of(node: pytest.Item | pytest.Collector) -> tuple[str, str] | None:
     return None
 
 
+@functools.lru_cache(maxsize=8)
 def _typed(path: Path, config: pytest.Config) -> str:
     start = config.invocation_params.dir
     return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()

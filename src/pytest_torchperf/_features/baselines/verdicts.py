@@ -18,9 +18,10 @@ from ..._checks.references.saved_time import (
     with_threads,
 )
 from ..._checks.references.strict import is_uncompared, strictly
+from ..._model.details import Change
 from ..._model.evidence import Cost
 from ..._model.observation import ONE_OFFS, Observation
-from ..._model.results import ADDABLE, GAIN, Change, Finding, Judged, finding
+from ..._model.results import ADDABLE, GAIN, Finding, Judged, finding
 from ..._model.settings import Settings
 from ..._model.topics import about
 from ..._model.units import plural, show
@@ -76,14 +77,14 @@ class Baseline:
         return self.updating or any(not entry.is_old for entry in recorded)
 
     def stored(self, name: str) -> list[Observation]:
-        return [entry.snapshot() for entry in self.entries.get(name, ())]
+        return [entry.snapshot for entry in self.entries.get(name, ())]
 
     def time_limit(self, observe: Callable[[], Observation]) -> float | None:
         if not self.entries:
             return None
         now = observe()
         rule, entry = time_rule(now.name, self.settings), self._entry(now)
-        if now.timing is None or rule is None or entry is None or obstacle(entry.snapshot(), now):
+        if now.timing is None or rule is None or entry is None or obstacle(entry.snapshot, now):
             return None
         saved = saved_here(entry.times, now, now.timing.threads)
         return None if saved is None else limit_of(saved, rule)
@@ -96,7 +97,7 @@ class Baseline:
             return [each.adding(*self._taken(each.seen)) for each in judged]
         pairs = [(each, self._entry(each.seen)) for each in judged]
         # An epoch or a phase has no inputs of its own, so it goes by those of the rest of its test.
-        others = [(entry.snapshot(), each.seen) for each, entry in pairs if entry is not None]
+        others = [(entry.snapshot, each.seen) for each, entry in pairs if entry is not None]
         reshaped = next(filter(None, (new_inputs(*pair) for pair in others)), None)
         lucky = next(filter(None, (chance(*pair) for pair in others)), None)
         compared = []
@@ -105,14 +106,14 @@ class Baseline:
             found, changes = (self._missing(now), []) if entry is None else self._counts(now, entry)
             found = self._spared(now, entry, found)
             # What a one-off lacks, or owes to chance, can come from the order of the tests.
-            spared = now.kind in ONE_OFFS and entry and not obstacle(entry.snapshot(), now)
+            spared = now.kind in ONE_OFFS and entry and not obstacle(entry.snapshot, now)
             if strict and not spared and (gap := _widest_gap(found)):
                 text = "its counts have no comparable baseline"
                 cure = f"To record this run: {self.accept}"
                 figures = gap.metric, gap.verdict, gap.value, gap.limit, gap.unit
                 found.append(strictly(Finding(*figures, text, (gap.headline,), cure)))
             if entry is not None:
-                before = entry.snapshot()
+                before = entry.snapshot
                 alone = now.work is not None and now.kind not in ONE_OFFS
                 blocked = obstacle(before, now) or (None if alone else reshaped)
                 luck = chance(before, now) or (None if alone else lucky)
@@ -153,7 +154,7 @@ class Baseline:
         return [finding(metric, "no_baseline", text, cure=cure, value=counts[metric])]
 
     def _counts(self, now: Observation, entry: Entry) -> tuple[list[Finding], list[Change]]:
-        then = with_threads(entry.snapshot(), entry.times, now)
+        then = with_threads(entry.snapshot, entry.times, now)
         found, changes = compare_counts(
             now.name, then, now, self.settings, reference="the baseline", accept=self.accept
         )
@@ -176,7 +177,7 @@ class Baseline:
             return []
         saved = saved_here(entry.times, now, timing.threads)
         if saved is not None and not blocked:
-            then = entry.snapshot()
+            then = entry.snapshot
             return [judge_time(saved, now, timing, rule, luck=luck, accept=self.accept, then=then)]
         other, time = saved or entry.times[0], now.metrics["time"]
         reason = blocked or (

@@ -23,8 +23,8 @@ def _findings(findings: dict[Question, Finding], *, causes: bool = True) -> Iter
         by_test.setdefault(key.test, []).append((key.measurement, replace(found, accept=accept)))
     for test, own in list(by_test.items())[:_TESTS_SHOWN]:
         yield f"  {test}"
-        for is_headline, text in story(own):
-            if is_headline or (causes and text != _LEFT_OUT):
+        for is_headline, text in story(own, command=False):
+            if is_headline or causes:
                 yield f"    {text}" if is_headline else f"      {text}"
     if len(by_test) > _TESTS_SHOWN:
         yield f"  and {plural(len(by_test) - _TESTS_SHOWN, 'more test')}"

@@ -13,9 +13,9 @@ from ..._checks.references.blame import blame, risen_reads
 from ..._checks.references.checkpoint_parts import INDEX
 from ..._checks.references.comparable import Platform, new_inputs
 from ..._model.calls import CallRanking, Calls
+from ..._model.details import Change
 from ..._model.evidence import Work
 from ..._model.observation import Observation
-from ..._model.results import Change
 from ..._model.units import distance
 from ..baselines.entry import Entry, nearest
 
@@ -47,7 +47,7 @@ def label(platform: Platform) -> str:
 def predecessor(entries: Iterable[Entry], entry: Entry) -> Entry | None:
     """The entry of the same environment, or else the nearest on the same hardware."""
     hardware = entry.platform[:2]
-    return nearest((each for each in entries if each.platform[:2] == hardware), entry.snapshot())
+    return nearest((each for each in entries if each.platform[:2] == hardware), entry.snapshot)
 
 
 def _largest(changes: Iterable[Change], direction: float) -> str:
@@ -94,7 +94,7 @@ def _cause(metric: str, old: Observation, new: Observation) -> str:
 def _remark(old: Entry, new: Entry) -> str:
     pairs = zip(Platform._fields, old.platform, new.platform, strict=True)
     remarks = [f"{name} {then} -> {now}" for name, then, now in pairs if then != now]
-    if new_inputs(old.snapshot(), new.snapshot()):
+    if new_inputs(old.snapshot, new.snapshot):
         remarks.append("other input shapes")
     if old.environment.revision != new.environment.revision:
         remarks.append("counted by another release of torchperf")
@@ -106,5 +106,5 @@ def moves(old: Entry, new: Entry) -> list[Move]:
     moved = [name for name, value in new.counts.items() if old.counts.get(name, value) != value]
     if not moved:
         return []
-    then, now, remark = old.snapshot(), new.snapshot(), _remark(old, new)
+    then, now, remark = old.snapshot, new.snapshot, _remark(old, new)
     return [Move(m, old.counts[m], new.counts[m], _cause(m, then, now), remark) for m in moved]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from ..._model.results import RefStatus
+from ..._model.details import RefStatus
 from ..._model.traces import FOLDER, SUFFIX, Trace, trace_path
 from ..._model.units import plural
 from ..._reports.text import for_terminal

@@ -15,7 +15,7 @@ from torch import nn
 from ..._model.sweeps import Fault, FaultKind
 from ..._probes import models
 from ..._probes import torch_private as private
-from ..._probes.operators.tally import signature
+from ..._probes.operators.arguments import signature
 from ..._probes.timing.stacks import TORCH, is_ours
 
 _NO_MEMORY = re.compile(

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ..._probes.models import Models
-from ..._probes.operators.tally import values_in
+from ..._probes.operators.arguments import values_in
 from .. import plans
 from ..recorder import Recorder
 from ..recording import Recording

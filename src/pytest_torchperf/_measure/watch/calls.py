@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ..._probes import dynamo, models
-from ..._probes.operators.tally import grad_mode, signature, values_in
+from ..._probes.operators.arguments import grad_mode, signature, values_in
 from .. import plans
 from ..recorder import Recorder
 from ..recording import Recording

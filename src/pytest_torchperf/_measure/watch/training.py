@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 from ..._checks.growth.rules import MIN_STEPS
 from ..._probes import models
 from ..._probes.clock import Mark
+from ..._probes.operators.arguments import values_in
 from ..._probes.operators.storages import storage_of
-from ..._probes.operators.tally import values_in
 from ..._probes.timing.stacks import Profile
 from .. import plans
 from ..recorder import Recorder

@@ -13,7 +13,8 @@ from ..._model.footprint import Footprint
 from .. import models
 from ..denormals import census
 from ..mistakes.decoding import ModelCall
-from .tally import Tally, python_generators
+from .draws import fingerprint, python_generators
+from .tally import Tally
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
@@ -63,7 +64,7 @@ def count(tools: Instruments, tally: Tally, inputs: str = "", steps: int = 1) ->
     paths = models.paths(tally.modules.values(), known)
     names, weights = tally.names(paths), tally.weights.settle(known, paths)
     work, values, generators = tally.work(names, weights, steps), tally.values, python_generators()
-    drew_lots = tally.drew_lots(generators)
+    drew_lots = fingerprint(tally.generators, generators)
     footprint = tally.footprint(names, unit)
     tally.storages.close()
     held = {"model_memory": sum(weights.values()), "total_memory": sum(footprint.kinds.values())}

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import ctypes
-import random
 import weakref
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor, nn
 
@@ -26,7 +22,9 @@ from ..devices.reading import on_host
 from ..growth.collectives import is_grouped
 from ..mistakes.decoding import ModelCalls
 from . import formulas, waits
+from .arguments import MOST_INPUTS, grad_mode, signature
 from .calls import Call, is_dense, tensors
+from .draws import python_generators
 from .footprint import Maker
 from .reads import Reads
 from .sites import Sites
@@ -37,50 +35,6 @@ from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
 OPTIMIZER = "(optimizer)"
-_MOST_INPUTS = 12
-_TWISTER = ctypes.c_uint32 * 625
-
-
-def signature(*values: Any, depth: int = 3) -> str:
-    """The shapes of the tensors among some arguments."""
-    shapes: list[str] = []
-    for value in values:
-        if isinstance(value, Tensor):
-            with private.tensor.no_overrides():
-                shapes.append("ragged" if value.is_nested else str(list(value.shape)))
-        elif depth and isinstance(value, Mapping):
-            shapes.append(signature(*list(value.values())[:_MOST_INPUTS], depth=depth - 1))
-        elif depth and isinstance(value, (list, tuple)):
-            shapes.append(signature(*value[:_MOST_INPUTS], depth=depth - 1))
-    return " ".join(filter(None, shapes))
-
-
-def values_in(value: Any, depth: int = 3) -> int:
-    """The size of the first tensor among some arguments."""
-    if type(value) is Tensor:
-        return value.numel()
-    if depth and isinstance(value, (list, tuple, Mapping)):
-        for item in value.values() if isinstance(value, Mapping) else value[:_MOST_INPUTS]:
-            if size := values_in(item, depth - 1):
-                return size
-    return 0
-
-
-def python_generators() -> tuple[object, object]:
-    """A value that changes whenever `random` or numpy's global generator is drawn from."""
-    # Their own objects, since a test may mock the modules' functions.
-    own, twister = random._inst.getstate(), numpy.random.mtrand._rand._bit_generator
-    if type(twister) is not numpy.random.MT19937:
-        return own, None
-    # `get_state` copies these words one by one, in Python. The position comes last.
-    words = _TWISTER.from_address(twister.ctypes.state_address)
-    return own, (numpy.uint32(words[0]), words[-1])
-
-
-def grad_mode() -> str:
-    if torch.is_inference_mode_enabled():
-        return "inference_mode"
-    return "grad" if torch.is_grad_enabled() else "no_grad"
 
 
 def _is_dropout(name: str, results: list[Tensor]) -> bool:
@@ -123,7 +77,7 @@ class Tally:
         self.autocast = False
         #: Shapes given to each outermost module call.
         self.inputs: list[str] = []
-        self._generators = python_generators()
+        self.generators = python_generators()
         #: Something went unseen, so the counts are not to be used.
         self.spoiled = False
         #: Asked at each operator whether that is part of the work.
@@ -145,7 +99,7 @@ class Tally:
         self._node_owners: list[int | str] = []
 
     def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not self._stack and len(self.inputs) < _MOST_INPUTS:
+        if not self._stack and len(self.inputs) < MOST_INPUTS:
             self.inputs.append(signature(args, kwargs))
             self.model_calls.enter(module, self.inputs[-1])
         key = self._keys.get(id(module), -1)
@@ -286,12 +240,6 @@ class Tally:
         if self.collectives or is_grouped():
             columns |= {"collectives": self.collectives, "collective_bytes": self.collective_bytes}
         return columns | {"hidden_syncs": hidden}
-
-    def drew_lots(self, generators: tuple[object, object]) -> str:
-        """If Python has had random numbers since the tally began, a fingerprint of them."""
-        pairs = zip(self._generators, generators, strict=True)
-        drawn = [then for then, now in pairs if then != now]
-        return f"{zlib.crc32(repr(drawn).encode()):08x}" if drawn else ""
 
     def metrics(self, steps: int = 1) -> dict[str, float]:
         """Per step, for a tally that covers several."""

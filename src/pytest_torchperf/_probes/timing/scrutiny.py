@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 
+from ..._checks.references.saved_time import may_fail, time_rule
 from ..._model.evidence import Timing
 from ..._model.observation import Evidence, Observation
 from ..environment import environment
@@ -45,12 +46,24 @@ class Scrutiny(Probe):
 
     @functools.cached_property
     def _bound_s(self) -> float:
-        scope, tools = self.scope, self.scope.tools
+        scope = self.scope
         if scope.plan.profiled and scope.plan.steps != "calls":  # those are sampled apart
             return 0.0
-        limit = tools.settings.limit("time", scope.name)
-        saved_s = tools.errors.guard("comparing", tools.time_limit, self._outline)
-        return _MARGIN * min(limit.value if limit else math.inf, saved_s or math.inf)
+        limit = scope.tools.settings.limit("time", scope.name)
+        return limit.value if limit else math.inf
+
+    @functools.cached_property
+    def _saved_s(self) -> float:
+        tools = self.scope.tools
+        return tools.errors.guard("comparing", tools.time_limit, self._outline) or math.inf
+
+    def _needs_cause(self, step_s: float) -> bool:
+        if step_s > _MARGIN * self._bound_s:
+            return True
+        scope = self.scope
+        over = step_s > _MARGIN * self._saved_s
+        rule = time_rule(scope.name, scope.tools.settings) if over else None
+        return rule is not None and may_fail(step_s, self._saved_s, scope.steps * step_s, rule)
 
     @functools.cached_property
     def _patience(self) -> int:
@@ -63,7 +76,7 @@ class Scrutiny(Probe):
         if not step.steady or self._looked_s > _BUDGET_S:
             return
         both_s, self._last_s = min(self._last_s, step.spent.net_s), step.spent.net_s
-        self._slow_steps = self._slow_steps + 1 if both_s and both_s > self._bound_s else 1
+        self._slow_steps = self._slow_steps + 1 if both_s and self._needs_cause(both_s) else 1
         if self._slow_steps > 1 and self._slow_steps >= self._patience:
             self._looked_s += both_s
             self.scope.tools.sampler.look_closely(max(_LOOK_S, 2 * both_s))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._model import units
+from ..._model.evidence import with_layer
 from ..._model.footprint import KINDS, Footprint
 from ..._model.observation import ONE_OFFS, STEP_NOUNS
 from ..._model.results import MeasurementResult
@@ -63,7 +64,7 @@ def _moment(footprint: Footprint) -> str:
     if footprint.stage == "forward" and not footprint.module:  # it may be no model's, as in a load
         return f"Sizes are those at the peak, at {footprint.operator}."
     in_module = footprint.module and footprint.stage != "optimizer step"
-    module = f"{footprint.module} ({footprint.layer})" if footprint.layer else footprint.module
+    module = with_layer(footprint.module, footprint.layer)
     inside = f" of module {module}" if in_module else ""
     return (
         f"Sizes are those at the peak: in the {footprint.stage}{inside}, at {footprint.operator}."

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from ..._model import units
-from ..._model.results import Details
+from ..._model.details import Details
 from .. import text
 from .figure import Bar, Figure
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ..._model import units
+from ..._model.details import SizeResult
 from ..._model.metrics import METRICS
-from ..._model.results import MeasurementResult, SizeResult
+from ..._model.results import MeasurementResult
 from .. import svg, text
 from .figure import Figure
 from .limits import Held, held

@@ -12,8 +12,9 @@ import jinja2
 from markupsafe import Markup, escape
 
 from ..._model import units
+from ..._model.details import Change
 from ..._model.metrics import METRICS
-from ..._model.results import Change, MeasurementResult
+from ..._model.results import MeasurementResult
 from .. import figures, text, triage
 from ..document import GENERATOR, Report
 from . import comparison, rows, tiles

@@ -6,8 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ..._model.details import Interval, Standing
 from ..._model.metrics import METRICS
-from ..._model.results import Finding, Interval, MeasurementResult, Standing, TestResult
+from ..._model.results import Finding, MeasurementResult, TestResult
 from ..._model.units import plural
 from .. import text
 from ..gains import gain, share

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from ..._model.results import Finding, MeasurementResult, Verdict
 from ..._model.traces import slug
 from ..story import accept_line, story
-from ..text import plain
 from ..triage import ReportedTest
 from . import comparison
 from .cell import Cell, Tone
@@ -57,7 +56,7 @@ class Row:
 
     @property
     def story(self) -> list[tuple[bool, str]]:
-        return [line for line in story(self.moved) if line[1] != plain(accept_line(self.moved))]
+        return story(self.moved, command=False)
 
     def apart(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
         moved = self.moved

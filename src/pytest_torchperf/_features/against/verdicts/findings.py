@@ -10,9 +10,10 @@ from ...._checks.case import Explanation
 from ...._checks.profiles import compare_profiles
 from ...._checks.references.counts import compare_counts
 from ...._checks.references.switches import rethreaded, switched
+from ...._model.details import Change, Interval, LineTime
 from ...._model.evidence import Work
 from ...._model.metrics import Tolerance
-from ...._model.results import Change, Finding, Interval, LineTime, finding
+from ...._model.results import Finding, finding
 from ...._model.topics import about
 from ...._model.units import percent, plural, seconds
 from .comparison import MetricComparison, TestComparison

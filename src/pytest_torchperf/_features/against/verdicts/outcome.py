@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from ...._checks.explanations import explain
 from ...._checks.references.counts import EXACT
 from ...._checks.references.strict import is_uncompared, strictly
+from ...._model.details import Standing
 from ...._model.observation import Observation
-from ...._model.results import NO_PAIRS, Finding, Judged, Standing, Verdict, finding
+from ...._model.results import NO_PAIRS, Finding, Judged, Verdict, finding
 from ...._model.topics import topic_of
 from .findings import Additions
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...._checks.references.counts import compare_counts
+from ...._model.details import Change
 from ...._model.observation import Observation
-from ...._model.results import OTHER_PYTHON, Change, Finding
+from ...._model.results import OTHER_PYTHON, Finding
 from ...._model.settings import Settings
 from ...._model.topics import about
 from ...._model.traces import OUTSIDE, Trace

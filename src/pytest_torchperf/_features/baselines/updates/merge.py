@@ -39,7 +39,7 @@ def _made_by(entry: Entry) -> object:
 
 def _is_other_work(old: Entry, new: Entry, kind: str) -> bool:
     """Whether times saved on other machines were of work that this update replaces."""
-    return bool(new_inputs(old.snapshot(), new.snapshot())) or any(
+    return bool(new_inputs(old.snapshot, new.snapshot)) or any(
         _has_moved(metric, old.counts[metric], value, kind)
         for metric, value in new.counts.items()
         if metric in old.counts
@@ -48,7 +48,7 @@ def _is_other_work(old: Entry, new: Entry, kind: str) -> bool:
 
 def is_luck(old: Entry, new: Entry) -> bool:
     """Whether chance could explain all that differs."""
-    before, after = old.snapshot(), new.snapshot()
+    before, after = old.snapshot, new.snapshot
     if old.work is None or new.work is None or new_inputs(before, after):
         return False
     return bool(chance(before, after)) and old.work.grad_mode == new.work.grad_mode

@@ -51,7 +51,7 @@ def _difference(name: str, old: Entry, new: Entry) -> _Remark:
 
 def _from_elsewhere(name: str, others: list[Entry], new: Entry) -> list[_Remark]:
     """The largest change from the nearest environment, as after an upgrade."""
-    if (other := nearest(others, new.snapshot())) is None:
+    if (other := nearest(others, new.snapshot)) is None:
         return []
     extent, words = next(iter(_moves(other, new)), (0.0, "the same counts"))
     return [(extent, f"{name}: {words}; {differences(other.platform, new.platform)}")]
