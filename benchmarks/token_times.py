@@ -1,5 +1,6 @@
 """`prefill` and `decode` over a bare loop's own readings, taken before and after each of them.
 
+Readings are short and many, since a shared machine changes its speed every few seconds.
 It needs transformers, and downloads distilgpt2. Exits 1 if a ratio is more than 5% from 1.
 """
 
@@ -64,9 +65,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--tokens", type=int, default=8, help="in each generation")
-    parser.add_argument("--repeats", type=int, default=7, help="readings of each time")
-    parser.add_argument("--generations", type=int, default=7, help="in each bare reading")
-    parser.add_argument("--calls", type=int, help="caps the plugin's generations")
+    parser.add_argument("--repeats", type=int, default=25, help="readings of each time")
+    parser.add_argument("--generations", type=int, default=2, help="in each bare reading")
+    parser.add_argument("--calls", type=int, default=6, help="caps the plugin's generations")
     parser.add_argument("--threads", type=int, default=1)
     options, ratios = parser.parse_args(), defaultdict(list)
     variables = {"OMP_NUM_THREADS": str(options.threads), "OPTIONS": json.dumps(vars(options))}
@@ -83,7 +84,8 @@ def main():
     missed = False
     for label, own in ratios.items():
         off = abs((ratio := statistics.median(own)) - 1) > 0.05
-        print(f"{label:22}{ratio:6.3f}   ({min(own):.3f} to {max(own):.3f}){'   MISSED' * off}")
+        low, _, high = statistics.quantiles(own)
+        print(f"{label:22}{ratio:6.3f}   (quartiles {low:.3f} and {high:.3f}){'   MISSED' * off}")
         missed |= off
     return int(missed)
 

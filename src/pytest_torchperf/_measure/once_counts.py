@@ -25,14 +25,15 @@ _COUNTS = tuple(name for name, row in METRICS.items() if row.inspected)
 
 def _is_own_work(token: Callable[[], object] | None = None) -> bool:
     """Whether no cache is being filled; and the frame that has `token` has not returned."""
-    wanted, inside = token and token(), token is None
+    wanted = token and token()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if is_filling(frame):
             return False
-        inside = inside or (wanted is not None and frame.f_trace is wanted)
+        if wanted is not None and frame.f_trace is wanted:
+            return True  # its callers were looked at when the stretch began
         frame = frame.f_back
-    return inside
+    return token is None
 
 
 def _runs_once(scope: Scope) -> bool:
