@@ -7,9 +7,7 @@ Chromium (which needs selenium and chromedriver). Exits with 1 if one is missed.
 """
 
 import argparse
-import os
 import random
-import shutil
 import statistics
 import sys
 import tempfile
@@ -28,15 +26,6 @@ SMALL, LARGE = 200, 2000
 MOST_RATIO, MOST_BYTES = 12, 10_000_000
 ROUNDS = 5
 STEPS = 120
-OFFLINE = [
-    "--disable-dev-shm-usage",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 def measurement(kind: str, leaks: bool, rng: random.Random) -> MeasurementResult:
@@ -102,15 +91,10 @@ def seconds_to_write(results: Report, place: Path) -> float:
 
 
 def console_errors(page_file: Path) -> list[str]:
-    from selenium import webdriver
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
+    from browsers import launch
 
-    options = webdriver.ChromeOptions()
-    options.binary_location = os.environ.get("CHROMIUM") or shutil.which("chromium") or ""
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for argument in ("--headless", *OFFLINE, *["--no-sandbox"] * as_root):
-        options.add_argument(argument)
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as browser:
+    with launch("chromium") as browser:
         browser.get(f"{page_file.as_uri()}#&q=history&sort=time")
         errors = [entry["message"] for entry in browser.get_log("browser")]
         if len(browser.find_elements("css selector", ".test:not([hidden])")) != LARGE // 20:

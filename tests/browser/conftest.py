@@ -1,55 +1,25 @@
 """Opens index.html from `file://` in each browser that is installed with its driver."""
 
-import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
+from browsers import PROGRAMS, launch
 
 from pytest_torchperf._reports import folder
 
 sys.path.append(str(Path(__file__).parents[1] / "reports"))
 
-#: A browser's names on PATH, and its driver's.
-PROGRAMS = {
-    "chromium": (("chromium", "chromium-browser", "google-chrome", "chrome"), "chromedriver"),
-    "firefox": (("firefox-esr", "firefox"), "geckodriver"),
-}
-OFFLINE = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-)
-
-
-def find(variable, *names):
-    return os.environ.get(variable.upper()) or next(filter(None, map(shutil.which, names)), None)
-
 
 @pytest.fixture(scope="session", params=PROGRAMS)
 def browser(request):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    name, (names, driver_name) = request.param, PROGRAMS[request.param]
-    program, driver = find(name, *names), find(driver_name, driver_name)
-    if not (program and driver):
-        pytest.skip(f"needs {name} and {driver_name} on PATH")
-    if name == "chromium":
-        options, start = webdriver.ChromeOptions(), webdriver.Chrome
-        service = webdriver.ChromeService(driver)
-        # Containers give Chromium too little shared memory.
-        for argument in ("--headless", "--disable-dev-shm-usage", *OFFLINE):
-            options.add_argument(argument)
-        if hasattr(os, "geteuid") and os.geteuid() == 0:  # it has no sandbox for root
-            options.add_argument("--no-sandbox")
-    else:
-        options, start = webdriver.FirefoxOptions(), webdriver.Firefox
-        service = webdriver.FirefoxService(driver)
-        options.add_argument("--headless")
-    options.binary_location, options.enable_bidi = program, True
-    with start(options, service) as started:
+    pytest.importorskip("selenium.webdriver")
+    try:
+        started = launch(request.param)
+    except FileNotFoundError as missing:
+        pytest.skip(str(missing))
+    with started:
         yield started
 
 
