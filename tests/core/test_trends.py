@@ -56,6 +56,19 @@ def test_only_what_carries_over_from_pass_to_pass_fails(length, passes, seed):
     assert judged(lambda step: 40_000 * step, steps, seed, length).verdict == "fail"
 
 
+@given(st.integers(10, 60), st.integers(3, 12), seeds)
+def test_a_leak_that_begins_in_the_last_two_passes_fails_and_a_cache_does_not(length, passes, seed):
+    steps, onset = length * passes, length * (passes - 2)
+
+    def late(level):
+        return judged(lambda step: MB * level(step - onset) * (step > onset), steps, seed, length)
+
+    leak = late(lambda step: step)
+    assert (leak.verdict, leak.rate) == ("fail", pytest.approx(MB, rel=0.05))
+    assert late(lambda step: (step - 1) % length).verdict != "fail"
+    assert late(lambda step: min(step, length)).verdict != "fail"
+
+
 @given(st.integers(1, 20_000))
 def test_a_trace_stays_bounded_and_keeps_the_slope(steps):
     trace = Trace()

@@ -71,7 +71,8 @@ def _is_between_stairs(points: Points, rate: float) -> bool:
     top, rose_at, paused, longest = points[0][1], points[0][0], False, 0
     for step, value in points[1:]:
         if value > top + rate / 2:
-            longest = max(longest, step - rose_at) if paused else longest
+            if paused and rose_at > points[0][0]:  # the wait for its first rise was none
+                longest = max(longest, step - rose_at)
             top, rose_at, paused = value, step, False
         else:
             paused = True
@@ -153,6 +154,10 @@ def carried(passes: Sequence[Points]) -> Trend:
     trend = _across(windows)
     if not trend.rate and len(passes) > 3 and any(within(each).rate for each in passes[-3:]):
         trend = replace(trend, rate=_across(passes[-3:]).rate)  # it began in a later pass
+        whole = [point for points in passes[-3:] for point in points]
+    # A rise that began late is understated by the floors before it, and lifts too few of three.
+    if (trend.rate or len(passes) == 3) and not (late := carried(passes[-2:])).doubtful:
+        trend = replace(trend, rate=late.rate) if late.rate > 2 * trend.rate else trend
     rose_inside = within(passes[-2]).rate > _LEVELLED * trend.rate
     if trend.rate and rose_inside and _ends_flat(whole, trend.rate):
         return Trend(0.0, trend.total, 0.0, trend.base)
