@@ -1,5 +1,6 @@
 """The growth rules, on generated series."""
 
+import math
 import random
 
 import pytest
@@ -67,6 +68,16 @@ def test_a_leak_that_begins_in_the_last_two_passes_fails_and_a_cache_does_not(le
     assert (leak.verdict, leak.rate) == ("fail", pytest.approx(MB, rel=0.05))
     assert late(lambda step: (step - 1) % length).verdict != "fail"
     assert late(lambda step: min(step, length)).verdict != "fail"
+
+
+@given(st.integers(20, 200), seeds)
+def test_three_passes_that_level_off_or_give_memory_back_are_no_leak(length, seed):
+    for level in (
+        lambda step: round(length * (1 - math.exp(-step / length)) * MB),
+        lambda step: MB * max(0, step - 2 * length),
+        lambda step: MB * (step if step <= length else step - length),
+    ):
+        assert judged(level, 3 * length, seed, length).verdict != "fail"
 
 
 @given(st.integers(1, 20_000))

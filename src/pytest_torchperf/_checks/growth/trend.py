@@ -131,6 +131,14 @@ def within(points: Points, *, check_end: bool = True) -> Trend:
     return trend
 
 
+def _late_rate(passes: Sequence[Points]) -> float:
+    """Of a rise straight through the last two passes, after one in which the level stood still."""
+    late, before = carried(passes[-2:]), passes[-3]
+    moved = max(value for _, value in before) - _floor(before)
+    stood_still = moved < late.rate * (before[-1][0] - before[0][0]) / 4
+    return late.rate if stood_still and not late.doubtful and late.steps is None else 0.0
+
+
 def carried(passes: Sequence[Points]) -> Trend:
     """What carries over from each pass to the next."""
     passes = [points for points in passes if points]
@@ -156,8 +164,8 @@ def carried(passes: Sequence[Points]) -> Trend:
         trend = replace(trend, rate=_across(passes[-3:]).rate)  # it began in a later pass
         whole = [point for points in passes[-3:] for point in points]
     # A rise that began late is understated by the floors before it, and lifts too few of three.
-    if (trend.rate or len(passes) == 3) and not (late := carried(passes[-2:])).doubtful:
-        trend = replace(trend, rate=late.rate) if late.rate > 2 * trend.rate else trend
+    if (trend.rate or len(passes) == 3) and (rate := _late_rate(passes)) > 2 * trend.rate:
+        trend = replace(trend, rate=rate)
     rose_inside = within(passes[-2]).rate > _LEVELLED * trend.rate
     if trend.rate and rose_inside and _ends_flat(whole, trend.rate):
         return Trend(0.0, trend.total, 0.0, trend.base)
