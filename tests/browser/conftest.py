@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from browsers import PROGRAMS, launch
 
 from pytest_torchperf._reports import folder
+
+from .browsers import PROGRAMS, launch
 
 sys.path.append(str(Path(__file__).parents[1] / "reports"))
 
