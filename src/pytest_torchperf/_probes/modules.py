@@ -8,11 +8,11 @@ from threading import get_ident
 from typing import Any, Protocol
 
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from . import dynamo
 from . import torch_private as private
-from .patching import RAISED, Listening, Patch, replaced
+from .patching import RAISED, Listening, Patch, Replaced
 
 
 class ModuleListener(Protocol):
@@ -60,7 +60,7 @@ class ModuleCalls:
 
     def _install(self) -> None:
         _ = private.module.call  # `_call` spells it out, since a look-up would slow every module
-        self._installed.enter_context(replaced(Patch.MODULE_CALL, _call))
+        self._installed.enter_context(Replaced(Patch.MODULE_CALL, _call))
         _CURRENT.append(self)
         self._installed.callback(_CURRENT.remove, self)
 
@@ -85,10 +85,10 @@ _CURRENT: list[ModuleCalls] = []
 def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     run: Callable[..., Any] = module._call_impl
-    if is_compiling() or not _CURRENT:
+    if is_dynamo_compiling() or not _CURRENT:
         return run(*args, **kwargs)
     calls = _CURRENT[-1]
-    if (calls.depth and not calls.followers) or calls.thread.ident != get_ident():
+    if (calls.depth and not calls.followers) or calls.thread.ident != get_ident() or is_compiling():
         return run(*args, **kwargs)
     calls.outermost += not calls.depth
     if calls.quiet and not calls.followers:

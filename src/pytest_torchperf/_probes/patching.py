@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import inspect
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from threading import get_ident
+from types import FunctionType
 from typing import Any
 
 from torch.compiler import is_compiling
@@ -18,7 +19,7 @@ from .._model.errors import ProbeErrors
 from . import dynamo
 from . import torch_private as private
 from .clock import NetClock
-from .stand_ins import standing_in
+from .stand_ins import StandIn
 
 _ABSENT = object()
 #: What `after` gets in place of a result.
@@ -102,6 +103,7 @@ class Patch(enum.Enum):
 
     def __init__(self, path: str, when: str, why: str) -> None:
         self.path, self.when, self.why = path, when, why
+        self.doing = f"watching {path.replace(':', '.').rpartition('.')[2]}"
 
     def find(self, kind: str = "") -> Any:
         """What stands in its place now. `kind` is that of a device."""
@@ -127,41 +129,109 @@ if hasattr(os, "register_at_fork"):
     Patch.FORK.find()(after_in_child=_after_fork)
 
 
-@contextlib.contextmanager
-def replaced(
-    patch: Patch, replacement: Any, kind: str = "", importers: tuple[str, ...] = ()
-) -> Iterator[None]:
-    """The only way to patch. `importers` are submodules that may have taken the function too."""
-    original = patch.find(kind)
-    if hasattr(original, "assert_called") or not (original is None or inspect.isroutine(original)):
-        yield  # the test has put a mock there, and may ask it questions
-        return
-    module, _, chain = patch.path.format(kind).partition(":")
-    holder, _, name = chain.rpartition(".")
-    owner = private.resolve(f"{module}:{holder}")
-    others = [getattr(owner, each, None) for each in importers]
-    with contextlib.ExitStack() as undo:
-        if original is not None:
-            functools.update_wrapper(replacement, original)
-            undo.enter_context(standing_in(replacement, owner, name))
-        for each in (owner, *(each for each in others if getattr(each, name, None) is original)):
-            undo.enter_context(assigned(each, name, replacement))
-        yield
-
-
-@contextlib.contextmanager
-def assigned(owner: object, name: str, replacement: object) -> Iterator[None]:
+class Assigned:
     """If the user patches over it meanwhile, their patch is left in place."""
-    original = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        if vars(owner).get(name) is replacement:
-            if original is _ABSENT:
+
+    def __init__(self, owner: object, name: str, replacement: object) -> None:
+        self._place, self._replacement = (owner, name), replacement
+
+    def __enter__(self) -> None:
+        owner, name = self._place
+        self._original = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, self._replacement)
+
+    def __exit__(self, *_: object) -> None:
+        owner, name = self._place
+        if vars(owner).get(name) is self._replacement:
+            if self._original is _ABSENT:
                 delattr(owner, name)
             else:
-                setattr(owner, name, original)
+                setattr(owner, name, self._original)
+
+
+class Replaced:
+    """The only way to patch. `importers` are submodules that may have taken the function too."""
+
+    def __init__(
+        self, patch: Patch, replacement: Any, kind: str = "", importers: tuple[str, ...] = ()
+    ) -> None:
+        self._path, self._replacement = patch.path.format(kind), replacement
+        self._importers = importers
+        self._changes: list[Assigned | StandIn] = []
+
+    def __enter__(self) -> None:
+        self._replace(private.resolve(self._path), self._replacement)
+
+    def _replace(self, original: Any, replacement: Any) -> None:
+        is_function = type(original) is FunctionType or inspect.isroutine(original)
+        if hasattr(original, "assert_called") or not (is_function or original is None):
+            return  # the test has put a mock there, and may ask it questions
+        holder, name = _parted(self._path)
+        owner = private.resolve(holder)
+        changes: list[Assigned | StandIn] = [Assigned(owner, name, replacement)]
+        if original is not None:
+            functools.update_wrapper(replacement, original)
+            changes.insert(0, StandIn(replacement, original, owner, name))
+        for importer in self._importers:
+            if getattr(other := getattr(owner, importer, None), name, None) is original:
+                changes.append(Assigned(other, name, replacement))
+        try:
+            for change in changes:
+                change.__enter__()
+                self._changes.append(change)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        while self._changes:
+            self._changes.pop().__exit__()
+
+
+@functools.cache
+def _parted(path: str) -> tuple[str, str]:
+    """The path of what holds it, and its name there."""
+    module, _, chain = path.partition(":")
+    holder, _, name = chain.rpartition(".")
+    return f"{module}:{holder}", name
+
+
+def _tapped(original: Any, listeners: list[Any]) -> Callable[..., Any]:
+    def tapped(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if is_compiling() or not listeners:
+            return original(*args, **kwargs)
+        tell, doing, first, last = listeners
+        token = tell(doing, first, args, kwargs)
+        if token is None or last is None:
+            return original(*args, **kwargs)
+        result = RAISED
+        try:
+            result = original(*args, **kwargs)
+            return result
+        finally:
+            tell(doing, last, token, result)
+
+    return tapped
+
+
+dynamo.see_through(_tapped(None, []))  # it marks the code, which all taps share
+
+
+class _Tap(Replaced):
+    def __init__(self, patch: Patch, errors: ProbeErrors, listeners: list[Any]) -> None:
+        super().__init__(patch, None)
+        self._errors, self._listeners = errors, listeners
+
+    def __enter__(self) -> None:
+        original = self._errors.guard(self._listeners[1], private.resolve, self._path)
+        if original is not None:
+            self._replace(original, _tapped(original, self._listeners))
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        # Code that took a reference to the wrapper keeps it, so it has to go quiet.
+        self._listeners.clear()
 
 
 class Listening:
@@ -172,47 +242,21 @@ class Listening:
 
     @dynamo.hidden
     def tell(self, doing: str, listener: Callable[..., Any], *args: Any) -> Any:
-        if self.thread.ident != get_ident() or self.clock.busy or self.thread.importing:
+        clock, thread = self.clock, self.thread
+        if thread.ident != get_ident() or clock.busy or thread.importing:
             return None
-        with self.clock:
+        with clock:
             try:
                 return listener(*args)
             except Exception as error:
                 self.errors.note(doing, error)
                 return None
 
-    @contextlib.contextmanager
     def tap(
         self,
         patch: Patch,
         before: Callable[[tuple[Any, ...], dict[str, Any]], Any],
         after: Callable[[Any, Any], object] | None = None,
-    ) -> Iterator[None]:
+    ) -> AbstractContextManager[None]:
         """`before(args, kwargs)`; then `after(token, result)` if that returned a token."""
-        doing = f"watching {patch.path.replace(':', '.').rpartition('.')[2]}"
-        original: Any = self.errors.guard(doing, patch.find)
-        # Code that took a reference to the wrapper keeps it, so it has to go quiet.
-        listeners: list[Any] = [self.tell, before, after]
-
-        @dynamo.see_through
-        def tapped(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            if is_compiling() or not listeners:
-                return original(*args, **kwargs)
-            tell, first, last = listeners
-            token = tell(doing, first, args, kwargs)
-            if token is None or last is None:
-                return original(*args, **kwargs)
-            result = RAISED
-            try:
-                result = original(*args, **kwargs)
-                return result
-            finally:
-                tell(doing, last, token, result)
-
-        try:
-            with contextlib.nullcontext() if original is None else replaced(patch, tapped):
-                yield
-        finally:
-            listeners.clear()
-            del self, before, after
+        return _Tap(patch, self.errors, [self.tell, patch.doing, before, after])

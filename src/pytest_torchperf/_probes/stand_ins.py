@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import pkgutil
 import weakref
-from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 _NUMBERS = itertools.count()
-_DISPLACED: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_DISPLACED: dict[str, weakref.ref[Any]] = {}
 
 
 def __getattr__(name: str) -> Any:
@@ -19,36 +18,36 @@ def __getattr__(name: str) -> Any:
     place, numbered, _ = name.partition("#")
     if not numbered:
         raise AttributeError(name)
-    return _DISPLACED.get(name) or pkgutil.resolve_name(place.replace("/", "."))
+    reference = _DISPLACED.get(name)
+    return (reference and reference()) or pkgutil.resolve_name(place.replace("/", "."))
 
 
 def _displace(function: Any, module: str, path: str) -> None:
     name = f"{module}:{path}#{next(_NUMBERS)}".replace(".", "/")
-    _DISPLACED[name] = function
+    _DISPLACED[name] = weakref.ref(function, functools.partial(_DISPLACED.pop, name))
     function.__module__, function.__qualname__ = __name__, name
 
 
-@contextlib.contextmanager
-def standing_in(wrapper: Any, owner: Any, name: str) -> Iterator[None]:
+class StandIn:
     """Enter before `wrapper` is put in that place. It still pickles when it has been taken out."""
-    original = getattr(owner, name)
-    if isinstance(owner, ModuleType):
-        place = owner.__name__, name
-    else:
-        place = owner.__module__, f"{owner.__qualname__}.{name}"
-    wrapper.__module__, wrapper.__qualname__ = place
-    # `from module import function` took the original, whose name now leads to the wrapper.
-    # Methods keep their names, which error messages show: they pickle through their object.
-    hidden = (
-        isinstance(owner, ModuleType)
-        and isinstance(original, FunctionType)
-        and (original.__module__, original.__qualname__) == place
-    )
-    if hidden:
-        _displace(original, *place)
-    try:
-        yield
-    finally:
-        _displace(wrapper, *place)
-        if hidden:
-            original.__module__, original.__qualname__ = place
+
+    def __init__(self, wrapper: Any, original: Any, owner: Any, name: str) -> None:
+        self._wrapper, self._hidden = wrapper, None
+        if not isinstance(owner, ModuleType):
+            # Methods keep their names, which error messages show: they pickle through their object.
+            self._place = owner.__module__, f"{owner.__qualname__}.{name}"
+            return
+        self._place = place = owner.__name__, name
+        # `from module import function` took the original, whose name will lead to the wrapper.
+        if type(original) is FunctionType and (original.__module__, original.__qualname__) == place:
+            self._hidden = original
+
+    def __enter__(self) -> None:
+        self._wrapper.__module__, self._wrapper.__qualname__ = self._place
+        if self._hidden is not None:
+            _displace(self._hidden, *self._place)
+
+    def __exit__(self, *_: object) -> None:
+        _displace(self._wrapper, *self._place)
+        if self._hidden is not None:
+            self._hidden.__module__, self._hidden.__qualname__ = self._place

@@ -7,6 +7,7 @@ user's own calls must not raise: it calls `require` beforehand, or asks with `no
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from operator import attrgetter
@@ -26,12 +27,18 @@ def _is_loading(module: str) -> bool:
     return any(getattr(spec, "_initializing", False) for spec in specs)
 
 
-def resolve(path: str) -> Any:
-    """`module:a.b` is that object. `module:a/b` is "b", an attribute of `a` or of its instances."""
+@functools.cache
+def _parsed(path: str) -> tuple[str, attrgetter[Any] | None, str]:
     module, _, rest = path.partition(":")
     chain, _, field = rest.partition("/")
+    return module, attrgetter(chain) if chain else None, field
+
+
+def resolve(path: str) -> Any:
+    """`module:a.b` is that object. `module:a/b` is "b", an attribute of `a` or of its instances."""
+    module, chain, field = _parsed(path)
     try:
-        found = attrgetter(chain)(sys.modules[module]) if chain else sys.modules[module]
+        found = chain(sys.modules[module]) if chain else sys.modules[module]
         if field and field not in getattr(found, "__annotations__", ()):
             getattr(found, field)
     except (KeyError, AttributeError):

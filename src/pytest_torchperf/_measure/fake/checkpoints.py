@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._probes.patching import Patch, assigned, replaced
+from ..._probes.patching import Assigned, Patch, Replaced
 from ..._probes.torch_private import UNTYPED_STORAGE, fake, saving
 from . import safetensors_files
 from .tensors import CPU, TRACERS, Layout, new_fake
@@ -102,7 +102,7 @@ def _everywhere(patch: Patch, replacement: Callable[..., Any]) -> Iterator[None]
         for module in list(sys.modules.values()):
             for alias, value in list(getattr(module, "__dict__", {}).items()):
                 if value is original:
-                    undo.enter_context(assigned(module, alias, either))
+                    undo.enter_context(Assigned(module, alias, either))
         yield
 
 
@@ -114,7 +114,7 @@ def shapes_only() -> Iterator[None]:
             (Patch.ARCHIVE, lambda original, opener: _Archive(original(opener))),
             (Patch.REBUILD, _rebuild),
         ):
-            undo.enter_context(replaced(patch, _while_tracing(patch.find(), replacement)))
+            undo.enter_context(Replaced(patch, _while_tracing(patch.find(), replacement)))
         undo.enter_context(_everywhere(Patch.LOAD, _load))
         undo.enter_context(_everywhere(Patch.SAVE, _save))
         if find_spec("safetensors") is not None:
@@ -122,5 +122,5 @@ def shapes_only() -> Iterator[None]:
             undo.enter_context(_everywhere(Patch.SAFE_OPEN, safetensors_files.safe_open))
             undo.enter_context(_everywhere(Patch.SAFE_SAVE, safetensors_files.save_file))
             writer = _while_tracing(Patch.SAVE_FILE.find(), safetensors_files.serialize_file)
-            undo.enter_context(replaced(Patch.SAVE_FILE, writer))
+            undo.enter_context(Replaced(Patch.SAVE_FILE, writer))
         yield

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..._probes.patching import Patch, replaced
+from ..._probes.patching import Patch, Replaced
 from ..._probes.torch_private import gpu_kernels
 from .shapes import mapped
 from .tensors import lacks_values
@@ -145,13 +145,13 @@ def like_a_gpu() -> Iterator[None]:
 
     with (
         _kernels(),
-        replaced(Patch.AUTOCAST_DEVICE, autocast),
-        replaced(
+        Replaced(Patch.AUTOCAST_DEVICE, autocast),
+        Replaced(
             Patch.DEFAULT_DEVICE, lambda device: set_default(None if _is_cuda(device) else device)
         ),
-        replaced(Patch.BACKWARD, run_backward),
-        replaced(Patch.FOREACH, lambda: [*devices(), "cpu"]),
-        replaced(Patch.SYNCHRONIZE, lambda *_, **__: None),
+        Replaced(Patch.BACKWARD, run_backward),
+        Replaced(Patch.FOREACH, lambda: [*devices(), "cpu"]),
+        Replaced(Patch.SYNCHRONIZE, lambda *_, **__: None),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         mode,
     ):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._probes.patching import Patch, assigned, replaced
+from ..._probes.patching import Assigned, Patch, Replaced
 from ..._probes.torch_private import fake
 from .tensors import TRACERS, DryTensor, Layout, is_fake, new_fake
 
@@ -57,8 +57,8 @@ def rebinding() -> Iterator[None]:
             swap(one, other)
 
     with (
-        replaced(Patch.SWAP, swap_tensors),
-        assigned(torch.Tensor, "data", property(_DATA.__get__, _set_data)),
+        Replaced(Patch.SWAP, swap_tensors),
+        Assigned(torch.Tensor, "data", property(_DATA.__get__, _set_data)),
         contextlib.ExitStack() as undo,
     ):
         # Optimizers and gradient clipping choose their kernels by a tensor's exact type.

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ..._model.dry_runs import Refusal
 from ..._probes import torch_private as private
-from ..._probes.patching import Patch, replaced
+from ..._probes.patching import Patch, Replaced
 from ..._probes.timing.stacks import TORCH, is_ours
 from .branches import asserting_lines, deciding_lines
 from .tensors import TRACERS, lacks_values
@@ -198,7 +198,7 @@ def _reader(patch: Patch, without_values: Callable[[Any, Tensor], Any]) -> Any:
             return without_values(original, tensor)
         return original(tensor, *args, **kwargs)
 
-    return replaced(patch, read)
+    return Replaced(patch, read)
 
 
 @contextlib.contextmanager

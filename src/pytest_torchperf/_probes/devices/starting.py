@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..clock import Clock
-from ..patching import Patch, replaced
+from ..patching import Patch, Replaced
 from ..system.unpatched import system
 from ..timing.stacks import other_threads
 from ..torch_private import MissingName
@@ -103,7 +103,7 @@ class Starts:
 
         with contextlib.suppress(MissingName):
             original = patch.find(kind)
-            in_place.enter_context(replaced(patch, timed, kind, importers))
+            in_place.enter_context(Replaced(patch, timed, kind, importers))
 
     def _post_lookout(self) -> None:
         cuda = self._cuda

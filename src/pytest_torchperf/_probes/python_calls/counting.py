@@ -42,7 +42,7 @@ class Counting:
         self._clock, self._cost_s = clock, _cost_s(Clock.now)
         if _tree().branches > MOST_BRANCHES:
             _tree.cache_clear()
-        asked = frozenset({"is_compiling"})
+        asked = frozenset({"is_compiling", "is_dynamo_compiling"})
         self.counter = CallCounter(clock, dynamo.hidden, asked, _tree(), clock.user_s)
         _COUNTERS.add(self.counter)
         self._booked = 0

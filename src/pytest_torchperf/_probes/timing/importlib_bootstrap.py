@@ -18,7 +18,7 @@ from ..._model.mistakes import SlowImport
 from .. import dynamo
 from ..clock import Clock, NetClock
 from ..mistakes.origins import origin
-from ..patching import Patch, Thread, replaced
+from ..patching import Patch, Replaced, Thread
 from .frames import TORCH, in_stdlib, is_ours
 
 _SLOW_S = 0.25
@@ -83,7 +83,7 @@ def booking_imports(
             listener()
         return module
 
-    with replaced(Patch.IMPORT, timed_import):
+    with Replaced(Patch.IMPORT, timed_import):
         yield
 
 
