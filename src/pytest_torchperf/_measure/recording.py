@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from .._model.mistakes import NO_HABITS
-from .._model.observation import Evidence, Observation
+from .._model.observation import NOTHING, Evidence, Observation
 from .._model.plan import Plan
 from .._probes.instruments import Instruments
 from .._probes.system import collector
@@ -93,7 +93,7 @@ class Recording:
             loops = [each for each in recorders if each.scope in tools.succession.members]
             for last in loops[-1:]:
                 across = guard("following memory across loops", tools.succession.finish, last.scope)
-                last.supply(across or Evidence())
+                last.supply(across or NOTHING)
             habits = guard("looking for known mistakes", tools.habits.finish) or NO_HABITS
             ending = Evidence(ran_backward=tools.graphs.backward_calls > 0, habits=habits)
             seen = (guard("completing a measurement", each.finish) for each in recorders)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import compress
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from .calls import CallRanking, Calls
@@ -117,7 +119,9 @@ class Evidence:
     sweep: Sweep | None = None
 
 
+NOTHING = Evidence()
 _EVIDENCE = tuple(member.name for member in fields(Evidence))
+_values_of = attrgetter(*_EVIDENCE)
 #: What lies behind the counts and is the same in each run. Baselines store it.
 LASTING = ("work", "python_calls", "checkpoint")
 _COMPARED = ("metrics", "timing", "hotspots", "module_times", "call_sites", *LASTING)
@@ -138,10 +142,9 @@ class Observation(Evidence):
         """With the fields that `more` fills. Tables are united, and anything else is replaced."""
         merged: dict[str, Any] = {}
         for found in more:
-            for name in _EVIDENCE:
-                if value := getattr(found, name):
-                    known = merged.get(name, getattr(self, name))
-                    merged[name] = known | value if isinstance(value, dict) else value
+            for name in () if found is NOTHING else compress(_EVIDENCE, _values_of(found)):
+                value, known = getattr(found, name), merged.get(name, getattr(self, name))
+                merged[name] = known | value if isinstance(value, dict) else value
         if "metrics" in merged and self.dry_run:
             merged["metrics"] = {k: v for k, v in merged["metrics"].items() if k not in ABSENT}
         return replace(self, **merged)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from .dry_runs import ABSENT, Kernels
@@ -60,20 +60,25 @@ class Settings:
     def _family(self, name: str) -> str:
         return family(name) if self.watched else name
 
+    @cached_property
+    def _named(self) -> frozenset[str]:
+        """The metrics that have a limit or are off. Most tests have none, and ask often."""
+        return frozenset(metric for layer in self.layers for metric, _ in layer.limits)
+
     def _limits(self, metric: str, name: str) -> Iterator[Limit | None]:
         keys = ((metric, name), (metric, self._family(name)), (metric, None))
         return (layer.limits[key] for layer in self.layers for key in keys if key in layer.limits)
 
     def limit(self, metric: str, name: str) -> Limit | None:
         """The user's limit on a metric of the measurement `name`, if there is one."""
-        return next(self._limits(metric, name), None)
+        return next(self._limits(metric, name), None) if metric in self._named else None
 
     def is_off(self, metric: str, name: str) -> bool:
-        return next(self._limits(metric, name), True) is None
+        return metric in self._named and next(self._limits(metric, name), True) is None
 
     def limits_any(self, *metrics: str, kind: str = "") -> bool:
         """Whether one of the metrics has a limit on a measurement whose name starts with `kind`."""
-        return any(
+        return not self._named.isdisjoint(metrics) and any(
             limit is not None
             and metric in metrics
             and (name in (None, self._family(kind)) or str(name).startswith(kind))
@@ -94,7 +99,7 @@ class Settings:
     def isolate(self) -> bool:
         return next((layer.isolate for layer in self.layers if layer.isolate is not None), False)
 
-    @property
+    @cached_property
     def dry_run(self) -> Kernels | None:
         given = next((layer.dry_run for layer in self.layers if layer.dry_run is not None), False)
         return "cuda" if given == "cuda" else "native" if given else None

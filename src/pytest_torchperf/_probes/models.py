@@ -20,12 +20,14 @@ _MOST_OBJECTS = 2000
 
 def clean(path: str) -> str:
     """A path without the wrapper that torch.compile adds."""
+    if private.COMPILED_CHILD not in path:
+        return path
     return ".".join(part for part in path.split(".") if part != private.COMPILED_CHILD)
 
 
 def label(model: nn.Module) -> str:
-    children = dict(model.named_children()) if is_built(model) else {}
-    inner = children.get(private.COMPILED_CHILD, model)
+    children = vars(model)[private.module.children] if is_built(model) else {}
+    inner = dict(children.items()).get(private.COMPILED_CHILD, model)
     scripted = isinstance(inner, torch.jit.ScriptModule)
     return (
         str(getattr(inner, "original_name", "ScriptModule")) if scripted else type(inner).__name__
@@ -39,10 +41,10 @@ def is_built(module: nn.Module) -> bool:
         return False
 
 
-def own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def own_tensors(module: nn.Module) -> list[tuple[str, Tensor]]:
     """Its parameters and buffers, without the public methods, which wrappers override."""
-    for table in (private.module.parameters, private.module.buffers):
-        yield from (item for item in getattr(module, table).items() if item[1] is not None)
+    tables = getattr(module, private.module.parameters), getattr(module, private.module.buffers)
+    return [item for table in tables for item in table.items() if item[1] is not None]
 
 
 def _parts(model: nn.Module) -> set[int]:
@@ -89,7 +91,7 @@ def paths(used: Iterable[nn.Module], known: Iterable[nn.Module]) -> dict[int, st
     models = holding(used, known)
     # A slice of a Sequential is a root too, so the largest model names what they share.
     owners, taken = list(models), set[int]()
-    with_parts = ((model, _parts(model)) for model in models)
+    with_parts = ((model, _parts(model)) for model in models if len(models) > 1)
     for model, parts in sorted(with_parts, key=lambda pair: -len(pair[1])):
         if parts and parts <= taken:
             owners = [owner for owner in owners if owner is not model]
@@ -133,7 +135,7 @@ def reachable(*values: Any) -> list[nn.Module]:
     for _ in range(4):
         following: list[Any] = []
         for value in level[:_MOST_OBJECTS]:
-            if id(value) not in seen:
+            if gc.is_tracked(value) and id(value) not in seen:
                 seen.add(id(value))
                 if issubclass(type(value), nn.Module):
                     found.append(value)

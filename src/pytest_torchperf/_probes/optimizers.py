@@ -34,12 +34,18 @@ class Optimizers:
         self.listener: Callable[[Optimizer], None] | None = None
         #: Told first, and of every step: of those inside another step or inside backward too.
         self.followers: list[Callable[[Optimizer], None]] = []
-        #: The value of `steps` at each optimizer's latest step.
-        self._latest: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+        #: The one that stepped last; and of the others, the value of `steps` at their latest step.
+        self._last: Callable[[], Optimizer | None] = lambda: None
+        self._earlier: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
     def since(self, steps: int) -> list[Optimizer]:
         """The optimizers that have stepped since `self.steps` had this value."""
-        return [optimizer for optimizer, latest in self._latest.items() if latest > steps]
+        self._note_last()
+        return [optimizer for optimizer, latest in self._earlier.items() if latest > steps]
+
+    def _note_last(self) -> None:
+        if (last := self._last()) is not None:
+            self._earlier[last] = self.steps
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -57,11 +63,13 @@ class Optimizers:
         if dynamo.in_backward():
             return
         # Walking the stack is dear, and an optimizer that has stepped alone will go on doing so.
-        latest = self._latest.get(optimizer)
-        if (self._nests or latest is None) and _is_nested():
+        again = self._last() is optimizer
+        if (self._nests or not (again or optimizer in self._earlier)) and _is_nested():
             self._nests = True
             return
+        if not again:
+            self._note_last()
+            self._last = weakref.ref(optimizer)
         self.steps += 1
-        self._latest[optimizer] = self.steps
         if self.listener is not None:
             self.listener(optimizer)

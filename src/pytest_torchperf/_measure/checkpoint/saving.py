@@ -16,7 +16,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..._checks.references.checkpoint_parts import parts_of
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..._probes import dynamo
 from ..._probes.instruments import Instruments
 from ..._probes.patching import RAISED, Patch
@@ -147,13 +147,13 @@ class Saves:
         self._end()
         if result is not RAISED:
             with contextlib.suppress(OSError):  # it can be written, but not read
-                versions = self._weighed.get(save.names, Evidence()), save.weighed(result)
+                versions = self._weighed.get(save.names, NOTHING), save.weighed(result)
                 self._weighed[save.names] = max(versions, key=_size)
 
     def evidence(self) -> Evidence:
         """Empty if nothing was saved."""
         if not (files := [each for each in self._weighed.values() if _size(each)]):
-            return Evidence()
+            return NOTHING
         parts = sum((Counter(each.checkpoint) for each in files), Counter[str]())
         return Evidence(
             {"checkpoint_size": sum(map(_size, files))},

@@ -16,7 +16,7 @@ from typing import Any
 from torch import nn
 
 from ..._model.evidence import Loaded
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..._probes import dynamo, models
 from ..._probes.clock import Mark
 from ..._probes.patching import RAISED, Patch
@@ -89,7 +89,7 @@ class LoadFinder:
         self._recording, self._tools, self._loops = recording, recording.tools, loops
         self._parts_s: dict[str, float] = {}
         #: Of the largest checkpoint.
-        self._weighed = Evidence()
+        self._weighed = NOTHING
         self._building: _Building | None = None
         self._built = models.Models()
         self._constructions, self._built_s = 0, 0.0

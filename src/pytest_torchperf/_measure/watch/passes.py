@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from ..._probes.clock import Mark
@@ -47,6 +48,9 @@ class Pass:
         return self.exhausted or self.iterator() is None
 
 
+_is_over = attrgetter("over")
+
+
 class Feeding:
     """The passes that were advanced together, with no work between, most recently."""
 
@@ -56,8 +60,8 @@ class Feeding:
 
     def fetched(self, current: Pass) -> None:
         if self._worked:
-            self.passes, self._worked = [], False
-        if current not in self.passes:
+            self.passes, self._worked = [current], False
+        elif current not in self.passes:
             self.passes = [*(each for each in self.passes[-7:] if not each.over), current]
 
     def worked(self) -> None:
@@ -65,4 +69,4 @@ class Feeding:
 
     @property
     def open(self) -> bool:
-        return any(not each.over for each in self.passes)
+        return not all(map(_is_over, self.passes))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._model.evidence import CudaSetup, Disturbance
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..clock import Clock
 from ..system.unpatched import system
 from . import binaries, nvml
@@ -208,6 +208,8 @@ class Devices:
         )
 
     def evidence(self) -> Evidence:
+        if self._absent():
+            return NOTHING
         used, cards, cudnn = self._in_use(), self._cards(), torch.backends.cudnn
         unreadable = tuple(each.label(i) for each, i in used if each.allocated(i) is None)
         if not cards:

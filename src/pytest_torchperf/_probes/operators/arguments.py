@@ -11,6 +11,8 @@ from torch import Tensor
 from .. import torch_private as private
 
 MOST_INPUTS = 12
+#: The first spares most calls the slow second.
+_MAPPINGS = (dict, Mapping)
 
 
 def signature(*values: Any, depth: int = 3) -> str:
@@ -20,10 +22,10 @@ def signature(*values: Any, depth: int = 3) -> str:
         if isinstance(value, Tensor):
             with private.tensor.no_overrides():
                 shapes.append("ragged" if value.is_nested else str(list(value.shape)))
-        elif depth and isinstance(value, Mapping):
-            shapes.append(signature(*list(value.values())[:MOST_INPUTS], depth=depth - 1))
         elif depth and isinstance(value, (list, tuple)):
             shapes.append(signature(*value[:MOST_INPUTS], depth=depth - 1))
+        elif depth and isinstance(value, _MAPPINGS):
+            shapes.append(signature(*list(value.values())[:MOST_INPUTS], depth=depth - 1))
     return " ".join(filter(None, shapes))
 
 
@@ -31,8 +33,9 @@ def values_in(value: Any, depth: int = 3) -> int:
     """The size of the first tensor among some arguments."""
     if type(value) is Tensor:
         return value.numel()
-    if depth and isinstance(value, (list, tuple, Mapping)):
-        for item in value.values() if isinstance(value, Mapping) else value[:MOST_INPUTS]:
+    is_sequence = isinstance(value, (list, tuple))
+    if depth and (is_sequence or isinstance(value, _MAPPINGS)):
+        for item in value[:MOST_INPUTS] if is_sequence else value.values():
             if size := values_in(item, depth - 1):
                 return size
     return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import os
 from types import CodeType, FrameType
 
@@ -36,10 +37,15 @@ def is_installed(code: CodeType) -> bool:
     return any(f"{kind}-packages{os.sep}" in code.co_filename for kind in ("site", "dist"))
 
 
+@functools.lru_cache(maxsize=4096)
+def _runs_tests(path: str) -> bool:
+    return any(part in path for part in _RUNNERS)
+
+
 def stack_of(frame: FrameType | None) -> Stack:
     """Up to pytest, and without the plugin's own frames."""
     frames = []
-    while frame is not None and not any(part in frame.f_code.co_filename for part in _RUNNERS):
+    while frame is not None and not _runs_tests(frame.f_code.co_filename):
         if not is_ours(frame.f_code):
             frames.append((frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno))
         frame = frame.f_back

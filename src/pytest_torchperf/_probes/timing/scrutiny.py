@@ -10,7 +10,7 @@ import torch
 
 from ..._checks.references.saved_time import may_fail, time_rule
 from ..._model.evidence import Timing
-from ..._model.observation import Evidence, Observation
+from ..._model.observation import NOTHING, Evidence, Observation
 from ..environment import environment
 from ..probe import Probe, Scope, Step
 from ..system import machine_load
@@ -84,4 +84,4 @@ class Scrutiny(Probe):
     def finish(self) -> Evidence:
         if self._looked_s and self.scope.ended:
             self.scope.tools.sampler.look_closely(0)
-        return Evidence()
+        return NOTHING

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..probe import Probe
 
 _LARGEST = 3
@@ -12,6 +12,8 @@ class StartupProbe(Probe):
     doing = "adding up start-up"
 
     def finish(self) -> Evidence:
+        if not self.scope.spans:
+            return NOTHING
         spans = [(start.startup_s, end.startup_s) for start, end in self.scope.spans]
         total_s = sum(end - start for start, end in spans)
         parts = [
@@ -37,7 +39,7 @@ class CompileProbe(Probe):
     def finish(self) -> Evidence:
         spans = [(start, end) for start, end in self.scope.spans if end.compile_s > start.compile_s]
         if not spans:
-            return Evidence()
+            return NOTHING
         metrics = {"compile_time": sum(end.compile_s - start.compile_s for start, end in spans)}
         log = self.scope.tools.clock.compilations
         compiling = log.between([(start.compiled, end.compiled) for start, end in spans])
