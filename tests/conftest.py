@@ -122,7 +122,7 @@ class FakeClock:
                 sampler._sample(self.wall_s, seconds)
         self.frames.clear()
 
-    def usage(self):
+    def usage(self, earlier=None):
         return machine_load.Usage(self.wall_s, self.processor_s, self.stalled_s, page_faults=0)
 
 

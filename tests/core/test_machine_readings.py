@@ -120,7 +120,7 @@ def test_without_procfs_psutil_answers(monkeypatch):
 def test_page_faults_on_windows(monkeypatch, process):
     monkeypatch.setattr(machine_load, "_resource", None)
     monkeypatch.setattr(unpatched, "psutil", lambda: SimpleNamespace(Process=lambda pid: process))
-    assert machine_load._page_faults() == 7
+    assert machine_load._faults_and_switches() == (7, None)
 
 
 def test_mocks_that_precede_the_first_import_see_and_bend_nothing(pytester):
@@ -198,3 +198,13 @@ def test_the_sampler_is_away_during_a_fork_and_then_goes_on(monkeypatch):
     finally:
         sampler.stop()
     assert (warnings.filters, machine_load.own_threads) == (filters, others)
+
+
+@pytest.mark.parametrize(("switches", "stalled_s"), [((7, 7), 1), ((7, 8), 2), ((None, None), 2)])
+def test_waits_are_read_again_only_after_a_thread_has_left_its_processor(
+    monkeypatch, switches, stalled_s
+):
+    counts, waits = iter(switches), iter([1, 2])
+    monkeypatch.setattr(machine_load, "_faults_and_switches", lambda: (0, next(counts)))
+    monkeypatch.setattr(machine_load, "_stalled_s", lambda: next(waits))
+    assert machine_load.usage(machine_load.usage()).stalled_s == stalled_s

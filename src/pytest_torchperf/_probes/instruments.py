@@ -63,7 +63,8 @@ class Instruments:
         self.loads = 0
         #: By a model's `id`, its weak reference, in a list that is emptied when it is scanned.
         self.unscanned: dict[int, list[Callable[[], object]]] = {}
-        self.generators, self.began = python_generators(), machine_load.usage()
+        self.generators = python_generators()
+        self.began = self._usage = machine_load.usage()
         #: Released when the test ends, however it ends.
         self.resources = contextlib.ExitStack()
         self._training_taps = contextlib.ExitStack()
@@ -130,6 +131,10 @@ class Instruments:
         self.errors.guard("waiting for the devices", self.devices.synchronize)
         self.clock.give_back(Clock.now() - started)
         return self.clock.mark()
+
+    def usage(self) -> machine_load.Usage:
+        self._usage = machine_load.usage(self._usage)
+        return self._usage
 
     def mark_scanned(self, model: object) -> None:
         pending = self.unscanned.get(id(model))

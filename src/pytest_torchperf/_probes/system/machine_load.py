@@ -30,6 +30,8 @@ class Usage(NamedTuple):
     page_faults: int
     #: In place of `stalled_s`: the processor time of everything on the machine.
     machine_s: float | None = None
+    #: How often any thread has left a processor, where that is known.
+    switches: int | None = None
 
 
 def _stalled_s() -> float | None:
@@ -50,19 +52,23 @@ def _machine_s() -> float | None:
     return float(sum(times) - times.idle)
 
 
-def _page_faults() -> int:
+def _faults_and_switches() -> tuple[int, int | None]:
     if _resource is not None:
-        return int(_resource.getrusage(_resource.RUSAGE_SELF).ru_minflt)
+        own = _resource.getrusage(_resource.RUSAGE_SELF)
+        return own.ru_minflt, own.ru_nvcsw + own.ru_nivcsw or None
     process = unpatched.psutil().Process(system.getpid())
     if hasattr(process, "page_faults"):  # from psutil 8
-        return int(sum(process.page_faults()))
-    return int(getattr(process.memory_info(), "num_page_faults", 0))
+        return int(sum(process.page_faults())), None
+    return int(getattr(process.memory_info(), "num_page_faults", 0)), None
 
 
-def usage() -> Usage:
-    wall_s, cpu_s, stalled_s = Clock.now(), Clock.processor(), _stalled_s()
+def usage(earlier: Usage | None = None) -> Usage:
+    """If no thread has left its processor since an `earlier` reading, none has waited for one."""
+    wall_s, cpu_s, (faults, switches) = Clock.now(), Clock.processor(), _faults_and_switches()
+    undisturbed = earlier is not None and switches is not None and earlier.switches == switches
+    stalled_s = earlier.stalled_s if earlier and undisturbed else _stalled_s()
     machine_s = _machine_s() if stalled_s is None else None
-    return Usage(wall_s, cpu_s, stalled_s, _page_faults(), machine_s)
+    return Usage(wall_s, cpu_s, stalled_s, faults, machine_s, switches)
 
 
 def used(start: Usage, end: Usage) -> tuple[float, float, int]:

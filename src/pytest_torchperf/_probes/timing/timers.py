@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 
 from ..._model.evidence import Timing, Waiting
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..._model.serving import p95
 from ..clock import INSPECTION_S_PER_OP
 from ..probe import Probe, Scope, Step
@@ -35,7 +35,7 @@ class _Clocked(Probe):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        self._yardstick = machine_load.Yardstick()
+        self._read, self._yardstick = scope.tools.usage, machine_load.Yardstick()
         self._tracer: str | None = None
         #: Read at the steps, since a test may have restored it by its end.
         self._threads = torch.get_num_threads()
@@ -75,14 +75,14 @@ class OnceTimer(_Clocked):
 
     def begin(self, step: Step) -> None:
         if not self._usage:
-            self._usage, self._tracer = [machine_load.usage()] * 2, debuggers.active()
+            self._usage, self._tracer = [self._read()] * 2, debuggers.active()
 
     def step(self, step: Step) -> None:
         self._net_s += step.spent.net_s
         self._threads = torch.get_num_threads()
         self._inspected_ops += step.spent.inspected_ops
         if step.milestone:
-            self._usage[1] = machine_load.usage()
+            self._usage[1] = self._read()
 
     def finish(self) -> Evidence:
         (start, end), stacks = self._usage, self.scope.profile.seconds.get("step", {})
@@ -106,7 +106,7 @@ class StepTimer(_Clocked):
         self._any_group, self._first_size = Times(early_calls=1), 0
         self._device_s = Steady()
         self._latest: deque[float] = deque(maxlen=_LATEST)
-        self._first = scope.tools.began if plan.trains else machine_load.usage()
+        self._first = scope.tools.began if plan.trains else self._read()
         self._warm = self._last = self._first
         #: Readings by step, for a warm-up that outlasts `_warm`.
         self._later: dict[int, Usage] = {}
@@ -131,13 +131,13 @@ class StepTimer(_Clocked):
     def begin_round(self) -> None:
         """A later round replaces the earlier one only if it turns out better."""
         if self._round is None:
-            self._warm = self._round = machine_load.usage()
+            self._warm = self._round = self._read()
         else:
             self._best = self.steady, self._round, self._last
-            self._times().steady, self._round = Steady(), machine_load.usage()
+            self._times().steady, self._round = Steady(), self._read()
 
     def end_round(self, least_samples: int, badness: Callable[[Steady], tuple[float, ...]]) -> None:
-        self._last, (best, self._best) = machine_load.usage(), (self._best, None)
+        self._last, (best, self._best) = self._read(), (self._best, None)
         if (
             best
             and best[0].count
@@ -195,11 +195,11 @@ class StepTimer(_Clocked):
         if step.milestone:
             self.end_pass()
             if step.number > _WARM_STEP:
-                self._later[step.number] = machine_load.usage() if self._round else self._last
+                self._later[step.number] = self._read() if self._round else self._last
 
     def end_pass(self) -> None:
         if self._round is None:
-            self._last = machine_load.usage()
+            self._last = self._read()
             self._warm = self._last if self.scope.steps <= _WARM_STEP else self._warm
 
     def _take_untimed(self) -> None:
@@ -212,7 +212,7 @@ class StepTimer(_Clocked):
         self._take_untimed()
         times = max(self._groups.values(), key=lambda each: each.steady.count, default=None)
         if times is None or not (best := times.best())[0].count:
-            return Evidence()
+            return NOTHING
         (samples, inspected_ops), scope = best, self.scope
         start = self._round or (self._warm if self._last is not self._warm else self._first)
         timing = self._timing(
@@ -229,7 +229,7 @@ class StepTimer(_Clocked):
         if not where and timing.stalled_s > CROWDED * timing.mean_s:  # a sample makes a step long
             where = hotspots(stacks.get("rare"), samples.median_s, grain_s)
         slowest = {"p95": p95(samples.seconds)} if samples.count > 1 else {}
-        tail = self._slow.evidence(samples) if self._slow else Evidence()
+        tail = self._slow.evidence(samples) if self._slow else NOTHING
         return replace(
             warm,
             metrics={"time": samples.median_s, **slowest, **on_device, **warm.metrics},
@@ -290,7 +290,7 @@ class WaitProbe(Probe):
         scope = self.scope
         waited_s, of_s = self._totals[bool(self._totals[True][1])]
         if not of_s and not scope.restarts:
-            return Evidence()
+            return NOTHING
         return Evidence(
             {"data_wait": min(1.0, waited_s / of_s)} if of_s else {},
             hotspots={"data_wait": hotspots(scope.profile.seconds.get("wait"), waited_s)},
