@@ -11,7 +11,7 @@ from ..._model.growth import Levels, Series
 from ..._model.results import VERDICTS, Verdict
 from ..._model.settings import Limit
 from ..._model.units import plural
-from .trend import Trend, carried, points_of, within
+from .trend import Trend, carried, latest_rate, points_of, within
 
 #: Fewer steps cannot tell a leak from warming up. A limit of the user's own gets by with less.
 MIN_STEPS = 20
@@ -78,6 +78,8 @@ class _Course:
 def _course(levels: Levels, source: str, series: Series) -> _Course:
     bounds = [*(levels.passes or (0,)), levels.steps]
     lengths, starts = [end - start for start, end in pairwise(bounds)], bounds[1:-1]
+    if len(set(series.values)) < 2:
+        return _Course(source, Trend(), Trend(), max(lengths))
     passes: list[list[tuple[int, int]]] = [[] for _ in lengths]
     for step, value in points_of(series):
         passes[bisect_left(starts, step)].append((step, value))
@@ -155,7 +157,7 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
     if in_workers:
         return replace(growth, verdict="fail", reason=_WORKER_RULE)
     held = levels.final.get(course.source, inside.base) - inside.base
-    if len(levels.passes) <= 1 and held > gained / 2:
+    if len(levels.passes) <= 1 and held > min(gained, inside.total) / 2:
         return replace(growth, verdict="fail", reason=_HELD_RULE, at_end=True)
     return replace(growth, reason="given back after the pass")
 
@@ -196,8 +198,11 @@ def _memory(levels: Levels, courses: list[_Course], limit: Limit | None) -> Grow
 
 
 def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
+    keeps_graphs = limit is None and levels.graph_steps >= MIN_STEPS
+    if not keeps_graphs and (short := _too_short(levels, limit)):
+        return short
     courses = _host_courses(levels) if levels.steps else []
-    if limit is None and levels.graph_steps >= MIN_STEPS:
+    if keeps_graphs:
         sources = ("heap",) if "heap" in levels.host else ("tensors", "resident", "objects")
         rate = max((each.rate for each in courses if each.source in sources), default=0.0)
         steps = min(levels.graph_steps, levels.steps)
@@ -211,7 +216,8 @@ def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
 def rising(levels: Levels) -> set[str | None]:
     """The devices whose memory looks like a leak so far, however few the steps. None: the host."""
     watched = {name: levels.host[name] for name in levels.host.keys() - {"mapped", "workers"}}
-    rates = {name: _course(levels, name, s).rate for name, s in (watched | levels.devices).items()}
+    every = (watched | levels.devices).items()
+    rates = {name: _course(levels, name, each).rate or latest_rate(each) for name, each in every}
     leaking = (name for name, rate in rates.items() if rate > LEAK_BYTES_PER_STEP)
     return {name if name in levels.devices else None for name in leaking}
 

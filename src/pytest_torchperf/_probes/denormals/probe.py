@@ -18,7 +18,7 @@ from . import census
 
 _TIME_SHARE = 0.002
 #: However large the model, no gap between scans is over this part of the steps so far.
-_SPARSEST = 4
+_SPARSEST = 3
 #: Weights seldom decay to denormals in fewer steps.
 _EARLIEST = 48
 #: A pass ends with a scan once the loop is this many times as long as at the last such scan.

@@ -28,9 +28,11 @@ if TYPE_CHECKING:
     from ..instruments import Instruments
 
 #: While memory rises, objects are weighed from this step on, at ever longer gaps.
-_FIRST_WEIGHING = 12
+_FIRST_WEIGHING = 16
 #: A weighing shows what has not grown once this share of the steps, or more, came after it.
 _SINCE_WEIGHING = 0.2
+#: Far less than any leak that a default rule can fail.
+_SLIGHT_BYTES = MIN_STEPS * LEAK_BYTES_PER_STEP / 4
 
 
 class Follower:
@@ -148,11 +150,17 @@ class Follower:
             scenes[metric] = scene or Scene(levels)
         return scenes
 
+    def _can_be_judged(self) -> bool:
+        longest = max(self.sampler.steps, self.sampler.longest_streak)
+        return longest >= MIN_STEPS or self._tools.settings.limits_any(*GROWING)
+
     @collector.paused()
     def _evidence(self, *, ended: bool) -> Evidence:
         """Before the work has `ended`, no cause is looked for."""
-        judged = self.sampler.steps >= MIN_STEPS or self._tools.settings.limits_any(*GROWING)
-        levels = self._levels(ended=ended and judged)
+        # The final levels tell what became of a rise.
+        rose = self.sampler.has_risen(_SLIGHT_BYTES, handles=0)
+        asked = rose or self.sampler.longest_streak or self._tools.settings.limits_any(*GROWING)
+        levels = self._levels(ended=bool(ended and asked) and self._can_be_judged())
         assessed = self._assess(levels)
         scenes = self._look(levels, assessed) if ended else {}
         free = {device: self._free(device) for device in ("", *levels.devices) if scenes}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ from ..clock import Clock
 _KEY = "torchperf"
 #: While no graph is being kept, tagging may take this share of the loop,
 _TIME_SHARE = 0.003
-#: but it happens at least this often.
-_LONGEST_GAP = 6
+#: but no gap is longer than so many calls, or than this part of all so far.
+_LONGEST_GAP, _SPARSEST = 6, 8
 _WATCHFUL_CALLS = 4
 
 
@@ -41,34 +42,31 @@ class Graphs:
         self.backward_calls = 0
         #: Nothing is tagged until a loop wants to know.
         self.wanted = False
-        self._tokens: set[weakref.ref[_Token]] = set()
+        #: One for each backward call some of whose nodes still exist.
+        self.tokens: set[weakref.ref[_Token]] = set()
         self._watchful = _WATCHFUL_CALLS
         self._alive_before = self._alive_untagged = 0
         self._skipped = 0
         self._next_tag_s = 0.0
 
-    @property
-    def alive(self) -> int:
-        """Backward calls some of whose nodes still exist."""
-        return len(self._tokens)
-
     def nodes_kept(self) -> int:
         """Nodes held by a typical surviving graph."""
         # Each node holds one reference; `getrefcount` adds its own.
-        counts = sorted(sys.getrefcount(token()) - 1 for token in list(self._tokens))
+        counts = sorted(sys.getrefcount(token()) - 1 for token in list(self.tokens))
         return counts[len(counts) // 2] if counts else 0
 
     def on_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.backward_calls += 1
         if not self.wanted:
             return
-        alive, started = self.alive, Clock.now()
+        alive, started = len(self.tokens), Clock.now()
         # The last loss or two are alive in any loop, but not a graph from two calls back.
         rose = alive > max(self._alive_before, 2)
         if rose or (self._skipped and alive > self._alive_untagged):
             self._watchful = _WATCHFUL_CALLS
         self._alive_before = alive
-        if not self._watchful and started < self._next_tag_s and self._skipped < _LONGEST_GAP:
+        gap = max(_LONGEST_GAP, self.backward_calls / _SPARSEST)
+        if not self._watchful and started < self._next_tag_s and self._skipped < gap:
             self._skipped += 1
             return
         self._watchful, self._skipped = max(0, self._watchful - 1), 0
@@ -80,11 +78,11 @@ class Graphs:
         outputs = outputs if isinstance(outputs, (list, tuple)) else [outputs]
         pending = [each.grad_fn for each in outputs if isinstance(each, torch.Tensor)]
         token = _Token()
-        self._tokens.add(weakref.ref(token, self._tokens.discard))
+        self.tokens.add(weakref.ref(token, self.tokens.discard))
         while pending:
             node: Any = pending.pop()
             if node is not None and (edges := node.next_functions):
                 notes = node.metadata
                 if _KEY not in notes:
                     notes[_KEY] = token
-                    pending += [edge[0] for edge in edges]
+                    pending += map(itemgetter(0), edges)

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import gc
 import math
-import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from torch import Tensor, nn
-
 from ..._checks.growth.rules import LEAK_BYTES_PER_STEP, MIN_STEPS
 from ..._model.growth import Levels, Series
 from ..._model.metrics import GROWING
-from .. import torch_private as private
 from ..clock import Clock
-from ..operators.storages import storage_of
 from ..system import host
 from . import handles
+from .walks import LiveTensors, Objects, Reading
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
-
-Reading = dict[str, int]
 
 _MOST_POINTS = 512
 _MOST_PASSES = 256
@@ -35,12 +28,14 @@ _TIME_SHARE = 0.0005
 _SPARSEST = 10
 _DENSE_PASSES = 4
 _NEARLY = 0.85
-#: A level that stands still is read half as often; early in a pass, after this many more steps.
-_REST_STEPS = 2
+#: Most loops end too soon for the default rules, which besides pass over the first steps. Readings
+#: begin at this step, or after so long.
+_FIRST_STEP, _FIRST_S = 8, 0.5
+#: A level that stands still is read again after this part of the steps so far, and so many or more.
+_REST_SHARE, _REST_STEPS = 1 / 3, 6
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
 _RISING_STEPS = 5
-_TENSORS = (Tensor, nn.Parameter)
 
 
 class Trace:
@@ -48,10 +43,10 @@ class Trace:
 
     def __init__(self) -> None:
         self._steps, self._values = array("q"), array("q")
-        self._gap = 1
+        self._gap, self.last = 1, 0
 
     def add(self, step: int, value: int) -> None:
-        steps, values = self._steps, self._values
+        steps, values, self.last = self._steps, self._values, value
         if steps and step // self._gap == steps[-1] // self._gap:
             if value < values[-1]:
                 steps[-1], values[-1] = step, value
@@ -70,39 +65,6 @@ class Trace:
         return Series(tuple(self._steps), tuple(self._values))
 
 
-def _live_bytes() -> int:
-    """Of all tensors, for allocators whose own counters cannot be read."""
-    sizes = {}
-    with private.tensor.no_overrides():
-        for each in gc.get_referrers(*_TENSORS):
-            on_host = type(each) in _TENSORS and each.is_cpu
-            if on_host and (storage := storage_of(each)) is not None:
-                sizes[private.tensor.storage_key(storage)] = storage.nbytes()
-    return sum(sizes.values())
-
-
-class _LiveTensors:
-    """Weighing tensors takes a pass over all objects, so it waits until their number has risen."""
-
-    def __init__(self) -> None:
-        self._counted: int | None = None
-        self._reading: Reading = {}
-
-    def expire(self) -> None:
-        """The same number of tensors may by now be other ones."""
-        if self._reading:
-            self._counted = -1
-
-    def __call__(self) -> Reading:
-        # Each instance refers to its class, so this count moves with their number.
-        count, before = sum(map(sys.getrefcount, _TENSORS)), self._counted
-        if before is None or (count < before and not self._reading):
-            self._counted = count
-        elif count != before:
-            self._counted, self._reading = count, {"tensors": _live_bytes()}
-        return self._reading
-
-
 @dataclass
 class _Reader:
     read: Callable[[], Reading]
@@ -112,7 +74,8 @@ class _Reader:
     sparsest: int = _SPARSEST
     last_step: int = 0
     next_s: float = math.inf
-    #: A level that gains no more than this a step stands still.
+    #: A level that moves by no more than this a step stands still. One that falls may be a
+    #: sawtooth, whose floors only dense readings find.
     still: float = -math.inf
     _latest: Reading = field(default_factory=dict)
     _rests: bool = False
@@ -121,7 +84,8 @@ class _Reader:
         most, self._rests = self.still * (step - self.last_step), self.still >= 0
         for name, value in reading.items():
             self.traces[name].add(step, value)
-            if value - self._latest.get(name, value) > most:
+            appeared = self.last_step and name not in self._latest
+            if appeared or abs(value - self._latest.get(name, value)) > most:
                 self._rests = False
         self.last_step, self._latest = step, reading
 
@@ -134,9 +98,10 @@ class _Reader:
             start = 0
         if self.last_step <= start:
             return max(start + 1, self.first_step)
-        sparsest = min(self.sparsest, _SPARSEST // 2) if self._rests else self.sparsest
-        gap = nearly * (self.last_step - start) / (sparsest - 1)
-        return self.last_step + max(gap, _SPARSEST // self.sparsest + _REST_STEPS * self._rests)
+        so_far = nearly * (self.last_step - start)
+        if self._rests:
+            return self.last_step + max(so_far * _REST_SHARE, _REST_STEPS)
+        return self.last_step + max(so_far / (self.sparsest - 1), _SPARSEST // self.sparsest)
 
 
 class LevelSampler:
@@ -154,27 +119,29 @@ class LevelSampler:
         self._due_step = self._due_s = 0.0
         self._workers: list[int] = []
         self._graph_nodes = 0
-        self._graph_state = (tools.graphs.backward_calls, tools.graphs.alive)
+        self._graph_state = (tools.graphs.backward_calls, len(tools.graphs.tokens))
         self._host: dict[str, Trace] = defaultdict(Trace)
         self._device_traces: dict[str, Trace] = defaultdict(Trace)
         self._handles: dict[str, Trace] = defaultdict(Trace)
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
-        self._live_tensors = _LiveTensors()
-        # Most loops end too soon for the default rules, which besides pass over the first steps.
+        self._live_tensors = LiveTensors()
         limited = tools.settings.limits_any(*GROWING)
-        soon, later = (1, 4) if limited else (3, 6)
+        soon, later = (1, 4) if limited else (_FIRST_STEP, _FIRST_STEP)
+        workers = 4 if limited else _FIRST_STEP - _REST_STEPS  # their memory is in `peak_ram` too
         half = _SPARSEST // 2
+        self._objects = Objects(waits=not limited and host.heap_sees_tensors())
         self._readers = [
             _Reader(host.heap, self._host, soon),
             _Reader(host.resident, self._host, later, half),
-            _Reader(host.objects, self._host, later, half),
-            _Reader(self._read_workers, self._host, 4, half),
+            _Reader(self._read_objects, self._host, later, half),
+            _Reader(self._read_workers, self._host, workers, half),
             _Reader(tools.devices.allocated, self._device_traces, soon),
             _Reader(handles.Hooks(tools.models.parts), self._handles, soon),
             _Reader(handles.descriptors, self._handles, later, half),
             _Reader(handles.threads, self._handles, soon),
-            _Reader(handles.processes, self._handles, 4, _SPARSEST // 3),
+            _Reader(handles.processes, self._handles, later, _SPARSEST // 3),
         ]
+        self._readers[0].next_s = Clock.now() + _FIRST_S
         for reader in () if limited else self._readers:
             reader.still = 0 if reader.traces is self._handles else LEAK_BYTES_PER_STEP / 4
         # They stand in for the heap. Their first reading only counts them, so they never rest.
@@ -183,11 +150,13 @@ class LevelSampler:
 
     def after_first_backward(self) -> None:
         """The first step's backward pass has already run."""
-        self._graph_state = (self._graphs.backward_calls - 1, max(0, self._graphs.alive - 1))
+        graphs = self._graphs
+        self._graph_state = (graphs.backward_calls - 1, max(0, len(graphs.tokens) - 1))
 
     def begin_pass(self) -> None:
         self.pass_count += 1
-        self._due_step = 0
+        if self.pass_count <= _DENSE_PASSES + 1:
+            self._due_step = 0
         self._pass_start, self._workers = self.steps, []
         # In a long run, several passes count as one.
         stride = 2 ** max(0, ((self.pass_count - 1) // _MOST_PASSES).bit_length())
@@ -197,11 +166,17 @@ class LevelSampler:
             self.passes.append(self.steps)
 
     @property
-    def has_one_pass(self) -> bool:
-        return self.steps > 0 and self.passes[1:2] in ([], [self.steps])
+    def has_one_long_pass(self) -> bool:
+        return self.steps >= MIN_STEPS and self.passes[1:2] in ([], [self.steps])
 
     def _kept_tensors(self) -> Reading:
         return self._live_tensors() if "tensors" in self._host else {}
+
+    def _read_objects(self) -> Reading:
+        heap, resident = (self._host.get(name) for name in ("heap", "resident"))
+        return self._objects.read(
+            self.steps, heap.last if heap else 0, resident.last if resident else 0
+        )
 
     def _read_workers(self) -> Reading:
         self._workers = self._workers or host.worker_ids()
@@ -218,8 +193,8 @@ class LevelSampler:
         self.steps += 1
         self._low.clear()
         (calls, before), graphs = self._graph_state, self._graphs
-        self._graph_state = (graphs.backward_calls, graphs.alive)
-        gained = graphs.alive - before
+        alive = len(graphs.tokens)
+        self._graph_state, gained = (graphs.backward_calls, alive), alive - before
         self._idle_steps = 0 if gained > 0 else self._idle_steps + (graphs.backward_calls > calls)
         if gained < 0 or self._idle_steps > _LONGEST_PAUSE:
             self._streak = self._rising_steps = 0
@@ -239,6 +214,7 @@ class LevelSampler:
 
     def read_between(self, *, all_levels: bool = False) -> None:
         """For steps that are only counted. After many passes, costly readers skip some."""
+        self._objects.waits = False
         readers = [each for each in self._readers if each.read != self._read_workers]
         self._read(readers, force=all_levels or self.pass_count <= _SPARSEST)
 
@@ -274,7 +250,12 @@ class LevelSampler:
         final: Reading = {}
         if ended:
             self._live_tensors.expire()
-            on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
+            on_host = (
+                host.heap,
+                host.objects if self._objects.latest else dict,
+                host.resident,
+                self._kept_tensors,
+            )
             for read in (*on_host, self._devices.allocated):
                 final.update(self._errors.guard("reading memory and handles", read) or {})
         return Levels(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..._checks.growth.rules import MIN_STEPS
 from ..._model.growth import Levels, StepTraits
 from ..._model.metrics import GROWING
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..probe import Probe, Scope, Step
 from ..system import collector
 from .following import Follower
@@ -114,7 +114,7 @@ class GrowthProbe(Probe, Follower):
         # The loops inside the epochs tell of growth far better, unless a limit asks for it here.
         covered = self._of_epochs and self._other_steps > 0 and not asked
         if covered or (scope.plan.steps == "rounds" and self._readings < MIN_STEPS):
-            return Evidence()
+            return NOTHING
         evidence = self._evidence(ended=scope.ended)
         if evidence.followed is not None and scope in self._succession.members:
             self._succession.explained.update(evidence.followed.scenes)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..._checks.growth.rules import Growth
 from ..._model.growth import Levels
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from ..system import host
 from .following import Follower
 from .levels import LevelSampler
@@ -41,7 +41,7 @@ class Succession(Follower):
     def read_lows(self) -> None:
         """Call before new work allocates, so that it is not taken for what a loop left behind."""
         # Only the default rule for a single pass asks what was given back.
-        if samplers := [each for each in self._latest if each.has_one_pass]:
+        if samplers := [each for each in self._latest if each.has_one_long_pass]:
             guard, doing = self._tools.errors.guard, "reading memory and handles"
             heap = guard(doing, host.heap) or {}
             for sampler in samplers:
@@ -82,11 +82,11 @@ class Succession(Follower):
 
     def finish(self, last: Scope) -> Evidence:
         """For the last loop's measurement. Call it when the loops themselves have finished."""
-        if len(self.sampler.passes) < _LEAST_LOOPS:
-            return Evidence()
+        if len(self.sampler.passes) < _LEAST_LOOPS or not self._can_be_judged():
+            return NOTHING
         self.members[last] = self.members.pop(last)
         # By now the test may have dropped what it kept, so this reading is a second resort.
-        if not self._assess(self._levels(ended=True)):
+        if not self._assess(self._levels(ended=False)):
             self.sampler.read_between(all_levels=True)
         found = self._evidence(ended=True)
         return Evidence(found.metrics, across_loops=found.followed)

@@ -14,7 +14,7 @@ from . import procfs
 
 _PROC = "/proc"
 #: Python's allocator reports blocks, not bytes. Few objects are smaller than this.
-_BLOCK_BYTES = 48
+BLOCK_BYTES = 48
 #: Before this version, glibc counts its heap in 32 bits.
 _WIDE_GLIBC = (2, 33)
 _WRAP = 2**32
@@ -67,7 +67,7 @@ def heap() -> dict[str, int]:
 
 
 def objects() -> dict[str, int]:
-    return {"objects": sys.getallocatedblocks() * _BLOCK_BYTES}
+    return {"objects": sys.getallocatedblocks() * BLOCK_BYTES}
 
 
 def resident() -> dict[str, int]:
