@@ -333,3 +333,31 @@ def test_a_profiler_sees_each_operator_once(run):
             assert sum(event.name == "aten::addmm" for event in profile.events()) == 2
     """)
     done.result.assert_outcomes(passed=1)
+
+
+def test_an_epoch_of_one_step_is_counted_without_its_validation(run):
+    source = """
+        def train(batches, epochs, validates):
+            model, rows, held_out = net(), data(batches), data(3)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for _ in range(epochs):
+                for x, y in rows:
+                    step(model, optimizer, x, y)
+                with torch.no_grad():
+                    for x, _ in held_out if validates else ():
+                        model(x)
+
+        @pytest.mark.torchperf
+        def test_one_step():
+            train(1, 8, True)
+
+        @pytest.mark.torchperf
+        def test_many_steps():
+            train(8, 1, False)
+    """
+    done = run(source, "--torchperf-update")
+    one, many = (done.metrics(test, "train") for test in ("test_one_step", "test_many_steps"))
+    assert (one["ops"], one["flops"]) == (many["ops"], many["flops"])
+    assert one["python_calls"] > 0
+    slower = source.replace("step(model,", "torch.eye(64) @ torch.eye(64), step(model,")
+    assert "fail" in run(slower).verdicts("test_one_step", "flops")

@@ -65,7 +65,7 @@ class LoopFinder:
 
     def _set_fetching(self, fetching: bool) -> None:
         self.fetching = fetching
-        self._tools.inspector.paused += 1 if fetching else -1
+        self._tools.inspector.pause(1 if fetching else -1)
 
     def _close_abandoned(self) -> None:
         for each in [each for each in self._stepping if each.over]:
@@ -129,7 +129,7 @@ class LoopFinder:
         current = Pass(source, weakref.ref(iterator), began, starts_workers=starts_workers)
         current.trains = source.trains and torch.is_grad_enabled()
         self._passes[iterator] = current
-        self._training.interrupt(foreign=not current.trains)
+        self._training.on_pass(trains=current.trains)
 
     def _start_stepping(self, current: Pass) -> None:
         tools, source = self._tools, current.source

@@ -50,10 +50,25 @@ class Training:
         self._by_weights: dict[int, tuple[weakref.ref[object], Recorder]] = {}
         self._lead_in = Profile("train")
         self._sampling = False
+        #: Steps since a pass last began to feed the loop, and whether another pass has come since.
+        self._pass_steps, self._validated = 0, False
+        #: Each pass is one step, with another pass after it. So a step begins only with its pass.
+        self._lone_steps = False
 
     def interrupt(self, *, foreign: bool) -> None:
         if self.loop is not None:
             self.loop.interrupt(foreign=foreign)
+
+    def on_pass(self, *, trains: bool) -> None:
+        self.interrupt(foreign=not trains)
+        if not trains:
+            self._validated = True
+            return
+        was_lone, self._lone_steps = self._lone_steps, self._validated and self._pass_steps == 1
+        self._pass_steps, self._validated = 0, False
+        if self.loop is not None and self.loop.in_step and (was_lone or self._lone_steps):
+            self.loop.cancel()
+            self.loop.begin()
 
     def step_may_start(self, now: Mark) -> None:
         self._start = now
@@ -78,6 +93,7 @@ class Training:
     def _begin(self, passes: list[Pass]) -> Recorder:
         tools = self._tools
         self._count += 1
+        self._pass_steps, self._validated, self._lone_steps = 0, False, False
         loop = self._recording.record(plans.training(tools.settings))
         loop.open()
         loop.begin(self._start or tools.clock.mark())
@@ -157,8 +173,13 @@ class Training:
                 loop.scope.models.add(module)
         if self._calls_seen:
             self._called, self._calls_seen = models.Models(), False
+        self._pass_steps += 1
         # What a test does between its first steps is no warm-up.
-        loop.advance(work_began=start)
+        if self._lone_steps and self._pass_steps == 1:
+            loop.end(work_began=start)
+            loop.begin(tools.clock.mark())
+        else:
+            loop.advance(work_began=start)
         return True
 
     def end(self) -> None:
