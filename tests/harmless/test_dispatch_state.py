@@ -140,15 +140,15 @@ def test_a_mode_entered_meanwhile_sees_and_computes_the_same(inspector, grad_mod
 def test_a_pause_takes_the_mode_off_and_puts_it_back_in_its_place(inspector):
     x = torch.ones(2)
     with inspector.inspecting() as tally:
-        inspector.paused += 1
+        inspector.pause(1)
         assert torch._C._len_torch_dispatch_stack() == 0
         x.neg()
         with FlightRecorder() as recorder:
-            inspector.paused -= 1
+            inspector.pause(-1)
             x.exp()
         with FakeTensorMode():
-            inspector.paused += 1
-            inspector.paused -= 1
+            inspector.pause(1)
+            inspector.pause(-1)
         x.sin()
     assert recorder.seen == [aten.exp.default]
     assert [name for _, name, _ in tally.ops] == ["exp", "sin"]

@@ -74,11 +74,11 @@ class _Passes:
         with tools.clock:
             tools.errors.guard("beginning a pass", self._prepare, iterable)
             workers, start = _workers(self._tools), tools.clock.mark()
-        tools.inspector.paused += 1
+        tools.inspector.pause(1)
         try:
             iterator = iter(iterable)
         finally:
-            tools.inspector.paused -= 1
+            tools.inspector.pause(-1)
         with tools.clock:
             started = _workers(self._tools) - workers and not self._loop.scope.steps
             booked_s = lap(start, tools.clock.mark()).net_s if started else 0.0
@@ -128,13 +128,13 @@ class _Passes:
         if not (first or loop.step.timed or tools.inspector.active):
             return next(iterator, _END)
         with tools.clock:
-            tools.inspector.paused += 1
+            tools.inspector.pause(1)
             loop.fetching()
             start = tools.clock.mark()
         try:
             item = next(iterator, _END)
         finally:
-            tools.inspector.paused -= 1
+            tools.inspector.pause(-1)
         with tools.clock:
             if opening is not None:
                 tools.errors.guard("measuring a step", self._opened, opening, start)

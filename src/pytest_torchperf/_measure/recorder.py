@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from .. import _probes
 from .._model.metrics import METRICS
-from .._model.observation import Evidence, Observation
+from .._model.observation import NOTHING, Evidence, Observation
 from .._model.plan import Plan
 from .._probes.clock import Lap, Mark, lap
 from .._probes.environment import environment
@@ -211,9 +211,11 @@ class Recorder:
             return step
         plan, number, end = scope.plan, step.number, end or self._tools.mark()
         spent, self.started = self.include(start or self.started, end), end
-        step.spent = spent = spent._replace(
-            net_s=max(0.0, spent.net_s - self._lead_s if net_s is None else net_s)
-        )
+        if self._lead_s or net_s is not None:
+            spent = Lap(
+                max(0.0, spent.net_s - self._lead_s if net_s is None else net_s), *spent[1:]
+            )
+        step.spent = spent
         step.work_s = lap(work_began, end).net_s if work_began else None
         # Compiling has after-effects that its own log does not cover.
         step.steady = (
@@ -238,9 +240,17 @@ class Recorder:
 
     def advance(self, work_began: Mark | None = None) -> None:
         """In a loop, one step's end is the next one's beginning."""
-        if self.in_step:
+        if not self.in_step:
+            return
+        inspector = self._tools.inspector
+        inspected = inspector.between_steps = self._counts.tally is not None
+        try:
             self.end(work_began=work_began)
             self.begin()
+        finally:
+            if inspected:
+                inspector.between_steps = False
+                inspector.settle()
 
     def cancel(self) -> None:
         """The step under way is not counted."""
@@ -299,7 +309,7 @@ class Recorder:
         if self._provisional is None or self._provisional[0] != scope.steps or scope.ended:
             begun = scope.steps or scope.plan.steps == "loop"
             self._provisional = scope.steps, self._tell("finish") if begun else []
-        seen = seen.plus(devices or Evidence(), *self._provisional[1], *self._supplied)
+        seen = seen.plus(devices or NOTHING, *self._provisional[1], *self._supplied)
         if scope.items and (time_s := seen.metrics.get("time")):
             return seen.plus(Evidence({"throughput": scope.items / time_s}))
         return seen

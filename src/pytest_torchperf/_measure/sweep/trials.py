@@ -106,11 +106,11 @@ class Trials:
                 self._journal = Journal([job.fn, job.make_input, job.setup, *self._everything])
         # A loop around the sweep must not take the trial's operators or steps for its own.
         listener, tools.optimizers.listener = tools.optimizers.listener, None
-        tools.inspector.paused += 1
+        tools.inspector.pause(1)
         try:
             yield self._journal
         finally:
-            tools.inspector.paused -= 1
+            tools.inspector.pause(-1)
             tools.optimizers.listener = listener
             with tools.clock:
                 self._journal.restore()

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +49,8 @@ class Operator:
     communicates: bool = False
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     operator: Operator
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

@@ -219,7 +219,7 @@ def _convolution_backward_scratch(args: Arguments) -> float:
     return max(for_input, for_weight if args[10][1] else 0)
 
 
-_SCRATCH: dict[str, Callable[[Arguments], float]] = {
+SCRATCH: dict[str, Callable[[Arguments], float]] = {
     "_native_multi_head_attention": _multi_head_scratch,
     "_transformer_encoder_layer_fwd": _encoder_layer_scratch,
     "convolution": _convolution_scratch,
@@ -233,6 +233,6 @@ def scratch(name: str, args: Arguments) -> int:
 
     It goes by shapes, never by threads or processor, so that a baseline holds on other machines.
     """
-    if name not in _SCRATCH or not args[0].numel():
+    if name not in SCRATCH or not args[0].numel():
         return 0
-    return int(_SCRATCH[name](args) * args[0].element_size())
+    return int(SCRATCH[name](args) * args[0].element_size())

@@ -31,6 +31,9 @@ class Inspector:
         self._mode: object = None
         self._tallies: dict[Tally, contextlib.ExitStack] = {}
         self._while_active = contextlib.ExitStack()
+        self._read_taps: contextlib.ExitStack | None = None
+        #: Set from the end of one step to the beginning of the next, where no user's code runs.
+        self.between_steps = False
         self._until_closed, self._tapped = contextlib.ExitStack(), False
         # Devices run backward on threads of their own.
         self._lock = threading.RLock()
@@ -39,14 +42,10 @@ class Inspector:
         self._beneath: list[Any] | None = None
         self._forced = self._follows_autocast = False
 
-    @property
-    def paused(self) -> int:
-        """Above zero while operators are not the measured work's, as in fetching a batch."""
-        return self._paused
-
-    @paused.setter
-    def paused(self, depth: int) -> None:
-        before, self._paused = self._paused, depth
+    def pause(self, by: int) -> None:
+        """1 when operators cease to be the measured work's, as in fetching a batch; then -1."""
+        before = self._paused
+        depth = self._paused = before + by
         if self._tallies and bool(before) != bool(depth):
             with self._clock:
                 if depth:
@@ -61,13 +60,16 @@ class Inspector:
     def active(self) -> bool:
         return bool(self._tallies)
 
-    def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
-        """None where inspecting could change the work. `force` inspects under another mode."""
+    def _new_mode(self) -> object:
         # What is missing must show here, and not inside the user's operator or with the mode on.
         for names in (modes, dispatcher, private.tensor, private.tracing, private.autograd):
             names.require()
         Patch.INFERENCE.find(), Patch.PROFILER.find()
-        self._mode = self._mode or stack.new_mode(self.dispatch)
+        return stack.new_mode(self.dispatch)
+
+    def start(self, *, scan: bool = False, force: bool = False) -> Tally | None:
+        """None where inspecting could change the work. `force` inspects under another mode."""
+        self._mode = self._mode or self._new_mode()
         others = any(mode is not self._mode for mode in stack.opaque())
         # A profiler would see each operator twice.
         busy = others or modes.is_profiling()
@@ -93,6 +95,13 @@ class Inspector:
             tally.storages.close()
             if not self._tallies:
                 self._while_active.close()
+                self.settle()
+
+    def settle(self) -> None:
+        """Each patch of `Tensor` empties Python's caches for it, so steps in a row share one."""
+        if self._read_taps is not None and not (self._tallies or self.between_steps):
+            taps, self._read_taps = self._read_taps, None
+            taps.close()
 
     @contextlib.contextmanager
     def inspecting(self, *, scan: bool = False, force: bool = False) -> Iterator[Tally | None]:
@@ -110,6 +119,7 @@ class Inspector:
         for tally in self._tallies:
             tally.spoiled = True
             self.stop(tally)
+        self.settle()
         self._until_closed.close()
         self._tapped = False
 
@@ -124,9 +134,11 @@ class Inspector:
                 tap(Patch.PROFILER, self._make_way),
             ):
                 self._until_closed.enter_context(each)
-        # On a CPU these two read values without calling any operator.
-        for patch in (Patch.TOLIST, Patch.NUMPY):
-            self._while_active.enter_context(tap(patch, self._on_read, self._after_read))
+        if self._read_taps is None:
+            self._read_taps = contextlib.ExitStack()
+            # On a CPU these two read values without calling any operator.
+            for patch in (Patch.TOLIST, Patch.NUMPY):
+                self._read_taps.enter_context(tap(patch, self._on_read, self._after_read))
         self._follow_autocast()
         self._while_active.callback(self._switch_off)
         if self._paused:
@@ -155,7 +167,7 @@ class Inspector:
         self._switch_off()
 
     def _on_read(self, *_: object) -> bool:
-        for tally in () if self.paused else self._tallies:
+        for tally in () if self._paused else self._tallies:
             tally.reads.read()
             tally.reading = True
         return True
@@ -182,7 +194,7 @@ class Inspector:
                 as_called = keys.restored(func)
             if not unseen:
                 operator = describe(func)
-                inputs = tensors(args) + tensors(list(kwargs.values())) if kwargs else tensors(args)
+                inputs = tensors((*args, *kwargs.values()) if kwargs else args)
                 # Under inference_mode, composites arrive whole. A mode beneath must get them so.
                 in_parts = (
                     operator.composite

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._model.observation import Evidence
+from ..._model.observation import NOTHING, Evidence
 from .. import models
 from ..probe import Probe, Scope, Step
 from .counted import count, typical
@@ -66,7 +66,7 @@ class CountProbe(Probe):
 
     def finish(self) -> Evidence:
         if not self.schedule.counted:
-            return Evidence()
+            return NOTHING
         counted = typical(self.schedule.counted, self.schedule.later)
         # `forward` knows better, from the call's result.
         learns = self._learns and self.scope.plan.steps in ("loop", "found calls")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -65,7 +65,7 @@ class Storages:
         #: Of the storages made since it began.
         self.peaks: dict[str, int] = {}
         self.ledger = Ledger()
-        self._levels: Counter[str] = Counter()
+        self._levels: dict[str, int] = defaultdict(int)
         self._live: dict[int, Block] = {}
         self._references: dict[int, weakref.ref[torch.UntypedStorage]] = {}
         #: The storages that may be resized with no operator.
@@ -81,6 +81,16 @@ class Storages:
         self._live[key] = block
         self._references[key] = weakref.ref(storage, partial(self._free, key))
         return block
+
+    def whole(self, tensor: Tensor) -> Block | None:
+        """The quick way to an ordinary tensor's block, if that is known and all of it is in use."""
+        if type(tensor) not in _ORDINARY or not private.tensor.has_storage(tensor):
+            return None
+        try:
+            block = self._live.get(private.tensor.storage_key(tensor.untyped_storage()))
+        except RuntimeError:
+            return None
+        return block if block is not None and block.size and block.spans is None else None
 
     def blocks(self, tensor: Tensor, *, new: bool = False, elastic: bool = False) -> list[Block]:
         """Where its data lies. What is not yet known was there from the start, unless `new`."""
@@ -107,7 +117,7 @@ class Storages:
 
     def add(self, tensor: Tensor, maker: Maker) -> int:
         """Returns the bytes that this result newly took. Its arguments must be known."""
-        if _is_wrapper(tensor):
+        if type(tensor) is not Tensor and _is_wrapper(tensor):
             return sum(self.add(each, maker) for each in pieces(tensor))
         if (storage := storage_of(tensor)) is None:
             return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -19,13 +20,17 @@ def share(total: float, steps: int) -> float:
     return total // steps if total % steps == 0 else round(total / steps, 4)
 
 
+#: Most rows recur from step to step and from test to test.
+_cost = functools.lru_cache(maxsize=4096, typed=True)(Cost)
+
+
 def _costs(table: _Table, steps: int) -> dict[str, Cost]:
     if steps > 1:
         table = {
             name: {metric: n if metric in _LEVELS else share(n, steps) for metric, n in row.items()}
             for name, row in table.items()
         }
-    return {name: Cost(**row) for name, row in table.items()}
+    return {name: _cost(**row) for name, row in table.items()}
 
 
 def tabulated(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -34,7 +34,9 @@ from .tables import share, tabulated
 from .weights import Weights
 
 _READS = frozenset(("_local_scalar_dense", "item", "equal", "allclose", "is_nonzero"))
+_CPU = torch.device("cpu")
 OPTIMIZER = "(optimizer)"
+Column = dict[Maker, int]
 
 
 def _is_dropout(name: str, results: list[Tensor]) -> bool:
@@ -50,13 +52,13 @@ def is_accumulating() -> bool:
 
 class Tally:
     def __init__(self, *, scan: bool = False) -> None:
-        self.ops: Counter[Maker] = Counter()
-        self.flops: Counter[Maker] = Counter()
-        self.allocated: Counter[Maker] = Counter()
-        self.collectives: Counter[Maker] = Counter()
-        self.collective_bytes: Counter[Maker] = Counter()
+        self.ops: Column = defaultdict(int)
+        self.flops: Column = defaultdict(int)
+        self.allocated: Column = defaultdict(int)
+        self.collectives: Column = defaultdict(int)
+        self.collective_bytes: Column = defaultdict(int)
         #: Hidden syncs at operators on a device, and at those on the host.
-        self._waits: tuple[Counter[Maker], Counter[Maker]] = Counter(), Counter()
+        self._waits: tuple[Column, Column] = defaultdict(int), defaultdict(int)
         #: A read is under way, and its copy to the host is not counted again.
         self.reading = False
         self._sites = Sites()
@@ -66,7 +68,7 @@ class Tally:
         self.model_calls = ModelCalls(self.flops)
         self.switches = Switches()
         self.values = Values() if scan else None
-        self.copies: Counter[str] = Counter()
+        self.copies: dict[str, int] = defaultdict(int)
         self.devices: set[torch.device] = set()
         self.modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         #: Bytes of tensors on the meta device, which have a size but take no memory.
@@ -90,7 +92,7 @@ class Tally:
         self._keys: dict[int, int] = {}
         self._labels: list[str] = []
         self._dtypes: set[torch.dtype] = set()
-        self._grad_modes: Counter[str] = Counter()
+        self._grad_modes: dict[str, int] = defaultdict(int)
         self._uncounted: set[str] = set()
         self._stack: list[int] = []
         self._ranges: list[bool] = []
@@ -142,16 +144,15 @@ class Tally:
             number = getattr(node, private.autograd.number)()
             index = bisect.bisect_right(self._node_numbers, number)
             return self._node_owners[index - 1] if index else ""
-        return OPTIMIZER if any(self._ranges) else ""
+        return OPTIMIZER if True in self._ranges else ""
 
     def add(self, call: Call) -> None:
         operator, name = call.operator, call.operator.name
-        if name.startswith("profiler::_record_function"):
-            if "enter" in name:
-                self._ranges.append(str(call.args[0]).startswith("Optimizer.step"))
-            elif self._ranges:
-                self._ranges.pop()
         if not operator.counted and name not in ("lift_fresh", "detach"):
+            if name.startswith("profiler::_record_function_enter"):
+                self._ranges.append(str(call.args[0]).startswith("Optimizer.step"))
+            elif name.startswith("profiler::_record_function"):
+                del self._ranges[-1:]
             return
         if self.admits is not None and not self.admits():
             return
@@ -171,7 +172,7 @@ class Tally:
             if node is None:
                 self.values.read(call, self.storages)
             self.values.computed(call, maker[0])
-        results = tensors(call.out)
+        results = [call.out] if type(call.out) is Tensor else tensors(call.out)
         self._add_memory(call, results, maker)
         if operator.counted:
             self._add_work(call, results, maker)
@@ -184,7 +185,7 @@ class Tally:
         # `torch.tensor` makes its storage first, then shows it through lift_fresh.
         if name != "lift_fresh":
             self.weights.read(call, self.storages.ledger.stage)
-        if results and (inside := formulas.scratch(name, call.args)):
+        if name in formulas.SCRATCH and results and (inside := formulas.scratch(name, call.args)):
             self.storages.hold_briefly(str(results[0].device), inside, maker)
         for tensor in results:
             if gained := self.storages.add(tensor, maker):
@@ -192,9 +193,10 @@ class Tally:
             elif tensor.is_meta and is_dense(tensor):
                 older = () if name == "lift_fresh" else map(key_of, call.inputs)
                 self.meta_bytes += (key_of(tensor) not in older) * tensor.nbytes
-            self.devices.add(tensor.device)
-            if tensor.dtype.is_floating_point and tensor.dim():
-                self._dtypes.add(tensor.dtype)
+            self.devices.add(_CPU if tensor.is_cpu else tensor.device)
+            dtype = tensor.dtype
+            if dtype not in self._dtypes and dtype.is_floating_point and tensor.dim():
+                self._dtypes.add(dtype)
         if name in ("_to_copy", "copy_") and results and call.inputs:
             source, target = call.inputs[-1], results[0]
             if source.device != target.device:
@@ -231,11 +233,13 @@ class Tally:
         if "barrier" not in call.operator.name:
             self.collective_bytes[maker] += waits.whole_bytes(call.args, call.out)
 
-    def _columns(self) -> dict[str, Counter[Maker]]:
+    def _columns(self) -> dict[str, Column]:
         """The counts that add up, by metric."""
         # Where the work has a device, what it does on the host would stay there.
         hosted = all(device.type in ("cpu", "meta") for device in self.devices)
-        hidden = self._waits[0] + self._waits[1] if hosted else self._waits[0]
+        hidden = self._waits[0]
+        if hosted and self._waits[1]:
+            hidden = Counter(hidden) + Counter(self._waits[1])
         columns = {"ops": self.ops, "flops": self.flops, "allocated": self.allocated}
         if self.collectives or is_grouped():
             columns |= {"collectives": self.collectives, "collective_bytes": self.collective_bytes}
@@ -261,7 +265,7 @@ class Tally:
 
     def work(self, names: Mapping[int | str, str], weights: Mapping[str, int], steps: int) -> Work:
         """`weights` has the bytes of each module's own."""
-        at_peak: Counter[Maker] = Counter()
+        at_peak: Column = defaultdict(int)
         for block in self.storages.at_peak():
             at_peak[block.maker] += block.size
         ran = {names[key]: module for key, module in self.modules.items()}
@@ -270,7 +274,7 @@ class Tally:
             syncs={line: share(times, steps) for line, times in self.reads.syncs().items()},
             dtypes=tuple(sorted(str(dtype).removeprefix("torch.") for dtype in self._dtypes)),
             devices=tuple(sorted({device.type for device in self.devices} - {"meta"})),
-            grad_mode=next((mode for mode, _ in self._grad_modes.most_common(1)), ""),
+            grad_mode=max(self._grad_modes, key=self._grad_modes.__getitem__, default=""),
             uncounted=tuple(sorted(self._uncounted)),
             decisions=self.reads.decisions(),
             autocast=self.autocast,

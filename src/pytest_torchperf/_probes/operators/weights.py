@@ -18,6 +18,8 @@ from .calls import Call, tensors
 from .footprint import NOBODY, Block
 from .storages import Storages, bytes_of, pieces, storage_of
 
+_WEIGHT = nn.Parameter
+
 
 @dataclass(slots=True, eq=False)
 class _Part:
@@ -113,17 +115,20 @@ class Weights:
 
     def read(self, call: Call, stage: Stage) -> None:
         """Notes an operator's arguments."""
-        blocks, gathered = self._storages.blocks, self._sharded and stage != "optimizer step"
+        storages, gathered = self._storages, self._sharded and stage != "optimizer step"
         new = gathered or (self.refilled and stage == "forward")
         self.ran_backward |= stage == "backward"
         if self._sharded:
             self._storages.notice_emptied()
         for tensor in call.inputs:
             kind = type(tensor)
-            if kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter)):
+            is_weight = kind is not Tensor and (kind is _WEIGHT or isinstance(tensor, _WEIGHT))
+            if (known := storages.whole(tensor)) and (known.kind == "weights" or not is_weight):
+                known.used = True
+            elif is_weight:
                 self._label(tensor, "weights", used=True, gathered=gathered)
             else:
-                for block in blocks(tensor, new=new, elastic=gathered):
+                for block in storages.blocks(tensor, new=new, elastic=gathered):
                     block.used = True
         if call.operator.takes_packed:
             self._read_packed(call)
