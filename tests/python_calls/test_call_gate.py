@@ -196,3 +196,22 @@ def test_training_between_its_passes_is_no_accumulation_of_a_validation(run):
     done = run(source, "--torchperf-update")
     alone, beside = (done.metrics(f"test_it[{trains}]", "eval") for trains in (False, True))
     assert beside["python_calls"] == alone["python_calls"]
+
+
+def test_a_short_last_batch_does_not_lower_the_figure(run):
+    # The work of the first counted step differs by chance, so that more steps are counted.
+    source = """
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("rows", [6 * 64 + 1, 8 * 64])
+        def test_it(rows):
+            model = net()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            loader = DataLoader(TensorDataset(torch.ones(rows, 8), torch.ones(rows, 1)), 64)
+            for _ in range(2):
+                for number, (x, y) in enumerate(loader):
+                    [abs(1) for _ in range(400 if number == 4 else 200)]
+                    step(model, optimizer, x, y)
+    """
+    done = run(source, "--torchperf-update")
+    short, even = (done.metrics(f"test_it[{rows}]", "train") for rows in (385, 512))
+    assert short["python_calls"] == even["python_calls"]

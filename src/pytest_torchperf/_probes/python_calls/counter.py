@@ -24,6 +24,8 @@ MOST_BRANCHES = 20_000
 _SPARE_FRAMES = 150
 #: Before Python 3.11 this is the short name.
 _NAME = "co_qualname" if sys.version_info >= (3, 11) else "co_name"
+#: A callee's `id`, or 0 for a C function; with the calling instruction, where lines matter.
+_Key = int | tuple[int, int]
 
 
 class Site(NamedTuple):
@@ -55,9 +57,8 @@ class _Node:
     #: Held, so that no other code gets its `id`.
     code: CodeType | None = None
     clocked: tuple[range, ...] = ()
-    #: By the callee's `id`, or 0 for a C function, and the calling instruction.
-    callees: dict[tuple[int, int], _Node] = field(default_factory=dict)
-    #: Its C calls are told apart by their lines.
+    callees: dict[_Key, _Node] = field(default_factory=dict)
+    #: Its calls are told apart by their lines.
     by_line: bool = False
     #: Nothing under it counts.
     closed: bool = False
@@ -134,7 +135,7 @@ class CallCounter:
                 caller = running.get(id(back := frame.f_back)) or self._adopt(back)
                 node = nothing
                 if not caller.closed:
-                    key = id(frame.f_code), back.f_lasti if back else 0
+                    key = (id(frame.f_code), back.f_lasti) if caller.by_line else id(frame.f_code)
                     node = caller.callees.get(key) or self._branch(caller, key, back, frame.f_code)
                 counts[node.index] += 1
                 running[id(frame)] = node
@@ -170,7 +171,7 @@ class CallCounter:
             self._running[id(each)] = node
         return node
 
-    def _keep(self, caller: _Node, key: tuple[int, int], node: _Node) -> _Node:
+    def _keep(self, caller: _Node, key: _Key, node: _Node) -> _Node:
         if self._tree.branches < self._most_branches:
             self._tree.branches += key not in caller.callees
             return caller.callees.setdefault(key, node)
@@ -186,7 +187,7 @@ class CallCounter:
     def _new_branch(
         self,
         caller: _Node,
-        key: tuple[int, int],
+        key: _Key,
         frame: Any,
         callee: CodeType | str,
         adopted_at: int = 0,

@@ -62,6 +62,8 @@ class CallProbe(Probe):
         #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
         self._updates = None if scope.plan.trains else scope.tools.optimizers.steps
         self._cycle, self._heard = 1, 0
+        #: How often each size of batch has come, and that of the first sample.
+        self._sizes, self._size = Counter[int](), 0
 
     def _room_for_timing(self) -> int:
         plan = self.scope.plan
@@ -117,14 +119,22 @@ class CallProbe(Probe):
         self._timed_first -= step.steady or step.number > _UNSTEADY_STEPS
         if self.scope.plan.steps == "loop":
             self._follow_updates(step.number)
+        if len(self._sizes) < _UNSTEADY_STEPS:
+            self._sizes[step.size] += 1
         if self._count is None:
             return
         length = step.number - self._began + 1
-        if not self._once and (not step.whole or self._inspections() != self._inspected):
+        spoiled = not self._once and (not step.whole or self._inspections() != self._inspected)
+        if spoiled or (length >= self._cycle and self._is_last_batch(step)):
             self.abort()
         elif length >= self._cycle:
+            self._size = self._size if self._samples else step.size
             self._per = self._cycle * step.calls
             self._take(self._count)
+
+    def _is_last_batch(self, step: Step) -> bool:
+        """Whether a further sample is taken can be chance, so a short batch must not lower it."""
+        return bool(self._samples) and step.size < self._size and self._sizes[self._size] > 1
 
     def _follow_updates(self, number: int) -> None:
         """Where gradients accumulate, a sample is as long as the way to the first update."""

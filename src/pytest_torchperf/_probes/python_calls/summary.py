@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from ..._model.calls import CallRanking, Calls, Ranking
 from ..._model.observation import Evidence
@@ -26,6 +27,7 @@ def _is_regular(counts: Sequence[int]) -> bool:
     return len(counts) == 3 and counts[2] - counts[1] == counts[1] - counts[0]
 
 
+@functools.lru_cache(maxsize=4096)
 def _key(site: Site) -> str:
     function = f"{os.path.basename(site.path)}: {site.function}" if site.path else ""
     return f"{function} > {site.called}" if site.called else function
@@ -48,8 +50,8 @@ def _ranked(calls: Counter[str], steps: int) -> Ranking:
 
 def summarize(samples: Sequence[Mapping[Site, int]], steps: int) -> Evidence:
     """Each site has its fewest calls, which leaves out a sample that also logged or set up."""
-    least, uneven = Counter[Site](), Counter[str]()
-    for site in samples[0]:
+    least, uneven = Counter(samples[0]), Counter[str]()
+    for site in samples[0] if any(each.items() != least.items() for each in samples[1:]) else ():
         counts = [sample.get(site, 0) for sample in samples]
         least[site] = min(counts)
         if not _is_regular(counts):
@@ -57,7 +59,7 @@ def summarize(samples: Sequence[Mapping[Site, int]], steps: int) -> Evidence:
     sites, functions, packages = Counter[str](), Counter[str](), Counter[str]()
     heaviest: dict[str, Site] = {}
     under: dict[str, str] = {}
-    for site, calls in (+least).most_common():
+    for site, calls in filter(itemgetter(1), least.most_common()):
         key = _key(site)
         sites[key] += calls
         heaviest.setdefault(key, site)
