@@ -1,14 +1,17 @@
 """Work that a watched test is spared, told by counts."""
 
 import json
+import random
 
+import numpy
 import pytest
 
-from pytest_torchperf._model.codec import decode
+from pytest_torchperf._model.codec import decode, to_text
 from pytest_torchperf._model.settings import Settings
-from pytest_torchperf._probes.growth import levels
+from pytest_torchperf._probes.growth import levels, walks
 from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.operators import tally
+from pytest_torchperf._probes.operators.draws import python_generators
 from pytest_torchperf._probes.operators.probe import CountProbe
 from pytest_torchperf._probes.python_calls.probe import CallProbe
 from pytest_torchperf._probes.system import host
@@ -130,16 +133,69 @@ def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypa
                 sampler.step()
         return sampler.levels(ended=False).host["heap"].steps
 
-    assert len(steps_read(0)) <= 8
-    assert set(steps_read(2**20)) >= set(range(6, 29))
+    assert len(steps_read(0)) <= 4
+    assert set(steps_read(2**20)) >= set(range(14, 29))
 
 
 def test_results_that_stay_in_the_process_equal_those_that_travel(run, monkeypatch):
+    made, as_read = [], Payload.as_read
+    monkeypatch.setattr(Payload, "as_read", lambda sent: made.append(sent) or as_read(sent))
     monkeypatch.setattr(results, "decode", None)
     source = TRAINS.format(read="loss")
     changed = source.replace("model(x).sum()", "(model(x) + model(x)).sum()")
     for text, options, failed in ((source, ["--torchperf-update"], 0), (changed, [], 1)):
         run(text, *options).result.assert_outcomes(failed=failed, passed=1 - failed)
-        [(sent, kept)] = results._LATEST.items()
-        assert kept.measurements
-        assert kept == decode(Payload, json.loads(sent))
+        sent = made.pop()
+        assert sent.measurements
+        assert as_read(sent) == decode(Payload, json.loads(to_text(sent)))
+        assert not results._KEPT
+
+
+@pytest.mark.parametrize("draw", [random.random, lambda: random.gauss(0, 1), numpy.random.rand])
+def test_the_generators_are_asked_for_their_state_only_after_a_draw(draw):
+    for _ in range(700):  # past a refill of their words
+        before = python_generators()
+        assert python_generators() is before
+        draw()
+        assert python_generators() != before
+    words, position = numpy.random.get_state()[1:3]
+    assert python_generators() == (random.getstate(), (words[0], position))
+
+
+def test_inspected_steps_in_a_row_share_their_patches_and_leave_none(run):
+    run("""
+        @pytest.mark.torchperf
+        def test_it():
+            seen = [vars(torch.Tensor).get("tolist") for _ in data(6)]
+            assert seen[1] is seen[2] is not None
+            assert seen[3:] == [None] * 3
+    """).result.assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("kept", ["torch.rand(16, 64).tolist()", "*torch.rand(1024).tolist()"])
+def test_python_objects_that_fill_free_pages_are_a_leak(run, monkeypatch, kept):
+    monkeypatch.setattr(host, "resident", dict)
+    done = run(f"""
+        @pytest.mark.torchperf
+        def test_it():
+            kept, rows = [], data(8)
+            for _ in range(4):
+                for _ in rows:
+                    kept += [{kept}]
+    """)
+    assert done.verdicts("test_it", "ram_growth") == {"fail"}
+
+
+@pytest.mark.parametrize(
+    ("heap", "resident", "containers", "counts"),
+    [(0, 0, 0, 0), (1000, 4096, 0, 0), (2800, 0, 0, 9), (0, 2**14, 0, 9), (0, 0, 6, 9)],
+)
+def test_blocks_are_counted_only_when_a_leak_of_them_would_have_room(
+    monkeypatch, heap, resident, containers, counts
+):
+    taken, objects = [], walks.Objects(waits=True)
+    monkeypatch.setattr(host, "objects", lambda: taken.append(0) or {"objects": 0})
+    for step in range(0, 100, 10):
+        monkeypatch.setattr(walks, "_containers", lambda made=step * containers: made)
+        objects.read(step, step * heap, step * resident)
+    assert len(taken) == counts

@@ -57,17 +57,12 @@ def encode(value: Any) -> Any:
     return value
 
 
-def whole_text(value: Any) -> str | None:
-    """Its JSON, by `json`'s own walk. None if a number has to be left out."""
+def to_text(value: Any) -> str:
+    """The JSON of what `encode` gives; by `json`'s own walk, unless a number must be left out."""
     try:
         return json.dumps(value, default=_members, allow_nan=False, check_circular=False)
     except ValueError:
-        return None
-
-
-def to_text(value: Any) -> str:
-    """The JSON of what `encode` gives."""
-    return whole_text(value) or json.dumps(encode(value))
+        return json.dumps(encode(value))
 
 
 class _Misfit(Exception):

@@ -37,7 +37,7 @@ class Gate:
         self._config = config
         self._outermost = configured(config)
         self._refusal: str | None = None
-        self.progress, self.results = Progress(), Results()
+        self.progress, self.results = Progress(), Results(config)
         config.add_cleanup(self.progress.close)
 
     def settings(self, item: pytest.Item) -> Settings:
@@ -138,7 +138,7 @@ class Gate:
             attach(report, Payload([], body_passed=False))
         # A subtest reports while the body still runs, when there is no payload yet.
         elif report.when == "call" and run is not None and run.payload is not None:
-            attach(report, run.payload)
+            self.results.attach(report, run.payload)
             crash = getattr(report.longrepr, "reprcrash", None)
             if crash and run.payload.gate_failed:
                 crash.message = _cause_first(crash.message)

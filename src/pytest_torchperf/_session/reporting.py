@@ -104,7 +104,8 @@ class Reporter:
         self._commands = github.publish(self._report, self._config.rootpath, os.environ)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._report is None:
+        report, self._report = self._report, None
+        if report is None:
             return
         from .._reports import terminal
         from .._reports.text import Line, for_terminal
@@ -112,9 +113,9 @@ class Reporter:
         width = self._config.get_terminal_writer().fullwidth
         verbose = self._config.getoption("verbose", 0) > 0
         if self._folder is None:
-            lines = terminal.closing(self._report, width, verbose=verbose)
+            lines = terminal.closing(report, width, verbose=verbose)
         else:
-            lines = terminal.full(self._report, width, causes=False, verbose=verbose)
+            lines = terminal.full(report, width, causes=False, verbose=verbose)
             page = self._folder / "index.html"
             if page.is_relative_to(self._config.invocation_params.dir):
                 page = page.relative_to(self._config.invocation_params.dir)

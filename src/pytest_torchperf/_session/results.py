@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 from collections import defaultdict
 from dataclasses import replace
@@ -9,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .._model.codec import decode, encode, whole_text
+from .._model.codec import decode, to_text
+from .._probes.system.unpatched import system
 from .roles import writes
 
 # Every run loads this module, and defining those classes takes a tenth of pytest's own import.
@@ -22,25 +25,27 @@ _ATTRIBUTE = "torchperf_notes"
 _PAYLOAD, UNREAD = "payload", "unread tolerances"
 #: Of a test's own error. The rest is in pytest's output.
 _REASON_LINES, _REASON_CHARACTERS = 6, 600
-#: The latest payload, by its text: several plugins read each report, mostly where it was made.
-_LATEST: dict[str, Payload] = {}
+#: Payloads that never leave this process, by the ticket that their report carries in their place.
+_KEPT: dict[str, Payload] = {}
+_TICKETS = itertools.count()
 
 
 def attach(report: pytest.TestReport, payload: Payload) -> None:
-    _LATEST.clear()
-    if (text := whole_text(payload)) is not None:
-        _LATEST[text] = payload.as_read()
-    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = text or json.dumps(encode(payload))
+    vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = to_text(payload)
+
+
+@functools.lru_cache(maxsize=1)  # several plugins read each report
+def _read(text: str) -> Payload:
+    from .payload import Payload
+
+    return decode(Payload, json.loads(text))
 
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
     text = getattr(report, _ATTRIBUTE, {}).get(_PAYLOAD)
-    if text is not None and text not in _LATEST:
-        from .payload import Payload
-
-        _LATEST.clear()
-        _LATEST[text] = decode(Payload, json.loads(text))
-    return None if text is None else _LATEST[text]
+    if text is None or text.startswith("#"):
+        return _KEPT.get(text or "")
+    return _read(text)
 
 
 def _outcome(report: pytest.TestReport) -> str:
@@ -60,7 +65,8 @@ def _reason(report: pytest.TestReport) -> str:
 class Results:
     """Collects what measured tests reported, in the order in which they ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._process, self._tickets = config, system.getpid(), list[str]()
         self.tests: dict[str, TestResult] = {}
         self.payloads: dict[str, Payload] = {}
         #: By topic, then by test.
@@ -72,6 +78,22 @@ class Results:
     def note(self, topic: str, value: object) -> None:
         """Send a value, with the next report, to `notes` of the process that writes."""
         self._unsent[topic] = json.dumps(value)
+
+    def attach(self, report: pytest.TestReport, payload: Payload) -> None:
+        """Where the results are written in this very process, they need not become text."""
+        if not writes(self._config) or system.getpid() != self._process:
+            attach(report, payload)
+            return
+        self._tickets.append(ticket := f"#{next(_TICKETS)}")
+        _KEPT[ticket] = payload.as_read()
+        vars(report).setdefault(_ATTRIBUTE, {})[_PAYLOAD] = ticket
+
+    def pytest_unconfigure(self) -> None:
+        """pytest now collects garbage several times, and each time walks all that is left."""
+        self.tests.clear()
+        self.payloads.clear()
+        while self._tickets:
+            del _KEPT[self._tickets.pop()]
 
     def stamp(self, report: pytest.TestReport) -> None:
         if self._unsent:

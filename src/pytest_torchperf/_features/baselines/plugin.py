@@ -62,6 +62,9 @@ class Baselines:
             for line in lines(self._config, results):
                 terminalreporter.write_line(line)
 
+    def pytest_unconfigure(self) -> None:
+        self._references = None
+
 
 def register(config: pytest.Config) -> None:
     if config.getoption("torchperf_update") or config.getoption("torchperf_accept"):
