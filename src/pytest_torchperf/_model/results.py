@@ -115,9 +115,12 @@ def finding(
     value: float | None = None,
     limit: float | None = None,
     code: str = "",
+    before: float | None = None,
 ) -> Finding:
     unit = METRICS[metric].unit if metric in METRICS else "count"
-    return Finding(metric, verdict, value, limit, unit, headline, causes, cure, code=code)
+    return Finding(
+        metric, verdict, value, limit, unit, headline, causes, cure, code=code, before=before
+    )
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,9 @@ def _digits(value: float) -> str:
 
 
 def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
-    scale, unit = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    for scale, unit in steps:  # noqa: B007
+        if abs(value) >= scale:
+            break
     return f"{_digits(value / scale)} {unit}"
 
 

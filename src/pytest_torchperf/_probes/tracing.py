@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from torch import nn, profiler
 
-from .._model.observation import Evidence
+from .._model.observation import NOTHING, Evidence
 from .._model.plan import Steps
 from .._model.traces import LONGEST_S, Trace, operator_times
 from . import models
@@ -197,4 +197,4 @@ class TraceProbe(Probe):
     def finish(self) -> Evidence:
         if self.scope.ended:
             self.close()
-        return Evidence()
+        return NOTHING

@@ -18,6 +18,7 @@ from .._model.results import Finding
 _COMMAND = re.compile(r"^\s*(?=::)|##(?=(?:vso)?\[)")
 #: What a table can have a column for, in order.
 COLUMNS = tuple(dict.fromkeys(("time", "throughput", *METRICS)))
+_ORDER = {name: place for place, name in enumerate(METRICS)}
 Tone = Literal["", "bold", "red", "yellow", "cyan"]
 
 
@@ -68,8 +69,8 @@ def for_terminal(text: str) -> str:
 
 def finite(metrics: dict[str, float]) -> dict[str, float]:
     """The metrics that have a value, in the order of the metrics table."""
-    names = [*METRICS, *(name for name in metrics if name not in METRICS)]
-    return {name: metrics[name] for name in names if math.isfinite(metrics.get(name, math.nan))}
+    names = sorted(metrics, key=lambda name: _ORDER.get(name, len(_ORDER)))
+    return {name: metrics[name] for name in names if math.isfinite(metrics[name])}
 
 
 def show(metric: str, value: float | None) -> str:

@@ -6,6 +6,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._model.details import SizeResult
 from .._model.metrics import METRICS
@@ -52,9 +53,20 @@ class ReportedTest:
 
     def findings(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
         """Measurement name and finding, in the order of `verdicts`, the furthest over first."""
-        every = ((each.name, found) for each in self.test.measurements for found in each.findings)
-        found = (pair for pair in every if pair[1].verdict in verdicts)
-        return sorted(found, key=lambda pair: (verdicts.index(pair[1].verdict), -excess(pair[1])))
+        found = (self._by_verdict.get(verdict, ()) for verdict in verdicts)
+        return [pair for each in found for pair in sorted(each, key=lambda p: -excess(p[1]))]
+
+    @cached_property
+    def _by_verdict(self) -> dict[Verdict, list[tuple[str, Finding]]]:
+        table: dict[Verdict, list[tuple[str, Finding]]] = {}
+        for each in self.test.measurements:
+            for found in each.findings:
+                table.setdefault(found.verdict, []).append((each.name, found))
+        return table
+
+    @property
+    def has_internal_error(self) -> bool:
+        return any(f.metric == INTERNAL_ERROR for m in self.test.measurements for f in m.findings)
 
     @property
     def has_notes(self) -> bool:
@@ -99,7 +111,8 @@ def listed(tests: list[ReportedTest], *verdicts: Verdict, internal: bool = False
 
 
 def internal_errors(tests: list[ReportedTest]) -> Listed:
-    return listed(tests, *VERDICTS, internal=True)
+    erring = [entry for entry in tests if entry.has_internal_error]
+    return listed(erring, *VERDICTS, internal=True)
 
 
 def groups(tests: Listed) -> list[Group]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from ..._model.evidence import Work, architecture
@@ -38,13 +39,20 @@ class Platform(NamedTuple):
 def platform_of(snapshot: Observation) -> Platform:
     environment = snapshot.environment
     devices = snapshot.work.devices if snapshot.work else ()
+    return _platform(devices, environment.architecture, environment.backends, environment.torch)
+
+
+@functools.lru_cache(maxsize=16)
+def _platform(
+    devices: tuple[str, ...], machine: str, backends: tuple[str, ...], torch: str
+) -> Platform:
     # Work on an accelerator touches the host now and then, which does not make it another kind.
     types = {device.partition(":")[0] for device in devices} - {"cpu", "meta"}
     return Platform(
         "+".join(sorted(types)) or "cpu",
-        architecture(environment.architecture, in_baseline=True),
-        "+".join(sorted(environment.backends)) or "none",
-        ".".join(environment.torch.partition("+")[0].split(".")[:2]),
+        architecture(machine, in_baseline=True),
+        "+".join(sorted(backends)) or "none",
+        ".".join(torch.partition("+")[0].split(".")[:2]),
     )
 
 

@@ -37,9 +37,12 @@ COMPILED = ("graph_breaks", "recompiles")
 #: Averages and fitted exponents are kept to this many decimals, so that they repeat exactly.
 _DECIMALS = 3
 _ROUNDING = 1e-9
+_UNEXPLAINED = Explanation()
 
 
 def tidy(value: float) -> float:
+    if type(value) is int:
+        return value
     rounded = round(value, _DECIMALS)
     return int(rounded) if rounded == int(rounded) else rounded
 
@@ -119,7 +122,7 @@ def compare_counts(
     """
     findings: list[Finding] = []
     changes: list[Change] = []
-    luck = chance(before, after)
+    at_all, luck = obstacle(before, after), chance(before, after)
     works = before.work or Work(), after.work or Work()
     then, now = counts_of(before.metrics), counts_of(after.metrics)
     for metric, tolerance in tolerances_of(name, settings, after.kind).items():
@@ -128,7 +131,7 @@ def compare_counts(
             findings += _one_sided(metric, old, new, reference)
             continue
         new -= _newly_counted(*works) if metric == "flops" else 0
-        blocked = obstacle(before, after, metric)
+        blocked = at_all and obstacle(before, after, metric)
         typical = blocked or luck or exceeds(new, old, tolerance)
         step = () if typical else _step_over(metric, *works, tolerance)
         old, new = step or (old, new)
@@ -139,8 +142,9 @@ def compare_counts(
         bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
         evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
         changes += moved
-        why = Explanation(evidence, places=blamed_places(metric, before, after) if rose else ())
+        why = _UNEXPLAINED
         if rose:
+            why = Explanation(evidence, places=blamed_places(metric, before, after))
             if not evidence and not step and accept:  # a ref's side keeps no such evidence
                 why = explain(after, metric)
             evidence = in_context(why.lines, before, after)
@@ -160,7 +164,7 @@ def compare_counts(
         else:
             verdict, advice = "pass", ""
             lines = [f"{headline} ({bound})" + (f"; {luck}" if luck else "")]
-        found = replace(finding(metric, verdict, *lines, value=new, limit=limit), before=old)
+        found = finding(metric, verdict, *lines, value=new, limit=limit, before=old)
         if verdict != "pass":
             command = f"{advice}: {accept}" if accept else ""
             found = replace(found, accept=command, places=tuple(why.places))

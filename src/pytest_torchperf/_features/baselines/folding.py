@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from ..._checks.references.blame import COSTS, REST
 from ..._checks.references.counts import tidy
@@ -22,13 +23,14 @@ MOST_NAME_CHARACTERS = 100 * MOST_NAMES
 #: Tests of one model share its names, which makes each further use of a name cheap.
 MOST_USES = 2_500_000
 
+_FIGURES = attrgetter(*COSTS)
 _INDEX = re.compile(r"0|[1-9][0-9]{0,4}")
 _RANGES = re.compile(r"\{[0-9]{1,5}(-[0-9]{1,5})?(,[0-9]{1,5}(-[0-9]{1,5})?)*\}")
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    costs = list(costs)
-    return Cost(*(tidy(sum(getattr(cost, metric) for cost in costs)) for metric in COSTS))
+    columns = zip(*map(_FIGURES, costs), strict=True)
+    return Cost(*map(tidy, map(sum, columns)))
 
 
 def _ranges(indices: list[int]) -> str:
@@ -124,6 +126,8 @@ def _shares(modules: Mapping[str, Cost]) -> dict[str, float]:
 def fold(modules: Mapping[str, Cost]) -> dict[str, Cost]:
     """Sums the lightest modules into `parent.*` until the grouped table is short."""
     folded = {name: total([cost]) for name, cost in modules.items()}
+    if len(folded) <= MOST_ROWS:
+        return folded
     shares, least = _shares(modules), _FIRST_SHARE
     while len(group(folded)) > MOST_ROWS:
         rows: dict[str, list[Cost]] = defaultdict(list)

@@ -11,10 +11,7 @@ _ROWS_A_LINE = 16
 _STEP = "  "
 #: Tables with a line for each metric.
 _REVIEWED = ("counts", "known", "waivers")
-
-
-def _flat(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+_flat = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 
 def _block(lines: Iterable[str], indent: str) -> str:

@@ -144,7 +144,7 @@ class Baseline:
         then = entry.counts if (entry := self._entry(now)) else {}
         for metric, value in self._judged_counts(now).items():
             text = f"{metric} {show(metric, value)}, taken for the baseline"
-            yield replace(finding(metric, "pass", text, value=value), before=then.get(metric))
+            yield finding(metric, "pass", text, value=value, before=then.get(metric))
 
     def _missing(self, now: Observation) -> list[Finding]:
         if not (counts := self._judged_counts(now)):
@@ -158,7 +158,8 @@ class Baseline:
         found, changes = compare_counts(
             now.name, then, now, self.settings, reference="the baseline", accept=self.accept
         )
-        found = [_marked(each, differences(entry.platform, platform_of(now))) for each in found]
+        elsewhere = differences(entry.platform, platform_of(now))
+        found = [_marked(each, elsewhere) for each in found]
         return list(map(self._excused, found)) if _lacks_casts(entry, now) else found, changes
 
     def _excused(self, found: Finding) -> Finding:

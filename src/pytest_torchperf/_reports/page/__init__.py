@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import re
 from importlib import resources
@@ -14,7 +15,7 @@ from markupsafe import Markup, escape
 from ..._model import units
 from ..._model.details import Change
 from ..._model.metrics import METRICS
-from ..._model.results import MeasurementResult
+from ..._model.results import Finding, MeasurementResult
 from .. import figures, text, triage
 from ..document import GENERATOR, Report
 from . import comparison, rows, tiles
@@ -27,11 +28,13 @@ _LARGE_RUN = 300
 #: So many failures start unfolded; more would only slow the page down.
 _OPEN_TESTS = 12
 _MOST_CHANGES = 20
+_QUIET = ("pass", "no_baseline", "not_comparable")
 #: Where a test's plots go. Text from a test cannot hold it, because `<` is escaped.
 _SLOT = "<!--plots-->"
 _LEFT_OUT = '<p class="remark">Plots are left out of a report this large; see results.json.</p>'
 
 
+@functools.lru_cache(maxsize=4096)
 def _prose(line: str) -> Markup:
     """A line of a message, with what it puts in backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text.plain(line)))))
@@ -52,6 +55,12 @@ def _swept(measurement: MeasurementResult) -> list[str]:
     names = {name for row in sizes for name, value in row.metrics.items() if value}
     known = [name for name in text.COLUMNS if name in names]
     return known + sorted(filter(text.is_by_device, names))
+
+
+def _quiet_checks(measurement: MeasurementResult) -> tuple[list[Finding], int]:
+    """The findings that are folded away, and how many of them passed."""
+    quiet = [found for found in measurement.findings if found.verdict in _QUIET]
+    return quiet, sum(found.verdict == "pass" for found in quiet)
 
 
 def _asset(name: str) -> str:
@@ -76,7 +85,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["prose"] = _prose
 _TEMPLATES.globals.update(text=text, triage=triage, figures=figures, plural=units.plural)
 _TEMPLATES.globals.update(label=tiles.label, changes=_changes, swept=_swept)
-_TEMPLATES.globals.update(tone_of=comparison.tone_of)
+_TEMPLATES.globals.update(tone_of=comparison.tone_of, quiet_checks=_quiet_checks)
 
 
 def render(template: str, **values: object) -> str:

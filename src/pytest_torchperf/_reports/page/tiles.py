@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -38,9 +39,10 @@ def label(found: Finding) -> str:
     return _ACCEPTED.get(found.code, found.verdict.replace("_", " "))
 
 
-def _deciding(measurement: MeasurementResult, own: list[Finding]) -> Finding | None:
+def _deciding(
+    measurement: MeasurementResult, own: list[Finding], verdict: Verdict | None
+) -> Finding | None:
     """Of one metric's findings, the one whose value stands behind the tile's colour."""
-    verdict = triage.verdict(own)
 
     def has_figure(found: Finding) -> bool:
         if found.value is None or not math.isfinite(found.value):
@@ -57,7 +59,7 @@ def _deciding(measurement: MeasurementResult, own: list[Finding]) -> Finding | N
     # A note that has no figure hides no limit that was met.
     for wanted in (verdict, "pass") if verdict == "note" else (verdict,):
         if having := [found for found in own if found.verdict == wanted and has_figure(found)]:
-            return max(having, key=rank)
+            return max(having, key=rank) if having[1:] else having[0]
     return None
 
 
@@ -71,14 +73,17 @@ def _limit(found: Finding, value: float) -> str:
     return f"{text.limit_word(found.metric)} {shown}"
 
 
-def _tile(measurement: MeasurementResult, metric: str, measured: float | None) -> Tile | None:
-    own = [found for found in measurement.findings if found.metric == metric]
-    found, details = _deciding(measurement, own), measurement.details
+def _tile(
+    measurement: MeasurementResult, metric: str, measured: float | None, own: list[Finding]
+) -> Tile | None:
+    verdict, details = triage.verdict(own) if own else None, measurement.details
+    found = _deciding(measurement, own, verdict) if own else None
     value = found.value if found else measured
     if value is None:
         return None
-    shown, usual = text.show(metric, value), text.show(metric, measured)
-    size, remarks = triage.size_with(measurement, metric, value), []
+    usual, remarks = text.show(metric, measured), []
+    shown = usual if value == measured else text.show(metric, value)
+    size = triage.size_with(measurement, metric, value) if details.sizes else None
     predicted = bool(details.dry_run or (size and size.predicted))
     where = f"at size {text.size_label(size)}" if size else ""
     if found:
@@ -93,13 +98,16 @@ def _tile(measurement: MeasurementResult, metric: str, measured: float | None) -
             paired = any(each.metric == metric for each in details.intervals)
             remarks.append(f"{usual} {'when run alone' if paired else 'measured'}")
     remarks.insert(0, f"{'predicted' * predicted} {where}".strip())
-    return Tile(metric, value, shown, triage.verdict(own), predicted, list(filter(None, remarks)))
+    return Tile(metric, value, shown, verdict, predicted, list(filter(None, remarks)))
 
 
 def tiles(measurement: MeasurementResult) -> Iterator[Tile]:
     """A metric that was only predicted, or only compared, has one too."""
     measured = text.finite(measurement.metrics)
-    judged = {found.metric for found in measurement.findings} & METRICS.keys()
+    findings: dict[str, list[Finding]] = defaultdict(list)
+    for found in measurement.findings:
+        findings[found.metric].append(found)
+    judged = findings.keys() & METRICS.keys()
     for metric in text.finite(dict.fromkeys(judged, 0.0) | measured):
-        if tile := _tile(measurement, metric, measured.get(metric)):
+        if tile := _tile(measurement, metric, measured.get(metric), findings[metric]):
             yield tile

@@ -38,10 +38,11 @@ class Plot:
         return round(self._bottom - self._y.share(value) * (self._bottom - _TOP))
 
     def _path(self, points: Sequence[Point]) -> str:
-        at = [(self._across(x), self._up(y)) for x, y in points]
+        up = {y: self._up(y) for y in {y for _, y in points}}
+        ys, ends = [up[y] for _, y in points], (0, len(points) - 1)
         # A point in the middle of a level stretch adds only bytes.
-        ends = (0, len(at) - 1)
-        at = [p for i, p in enumerate(at) if i in ends or not at[i - 1][1] == p[1] == at[i + 1][1]]
+        kept = (i for i, y in enumerate(ys) if i in ends or not ys[i - 1] == y == ys[i + 1])
+        at = [(self._across(points[i][0]), ys[i]) for i in kept]
         moves = [f"{x - x0} {y - y0}" for (x0, y0), (x, y) in itertools.pairwise(at)]
         return f"M{at[0][0]} {at[0][1]}l{' '.join(moves) or '0 0'}".replace(" -", "-")
 

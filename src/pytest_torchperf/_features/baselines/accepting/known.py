@@ -25,6 +25,8 @@ _NOISE = {
 }
 #: Absent when an earlier test has paid for them.
 _PAID_ONCE = ("recompiles", "startup")
+#: The verdicts that can be known.
+TROUBLES = ("fail", "inconclusive")
 
 
 def _noise(metric: str) -> Tolerance:
@@ -72,7 +74,7 @@ def judged(
     offer: bool,
 ) -> Finding:
     """Without a `command` that would accept it, this run does. A new one names it on `offer`."""
-    if found.verdict not in ("fail", "inconclusive") or found.value is None:
+    if found.verdict not in TROUBLES or found.value is None:
         return found
     if found.metric not in METRICS or settings.limit(found.metric, own.name) is not None:
         return found
@@ -119,7 +121,7 @@ def revised(
 
 
 def _may_remain(metric: str, then: Known, findings: list[Finding], value: float | None) -> bool:
-    if metric not in METRICS or any(each.verdict in ("fail", "inconclusive") for each in findings):
+    if metric not in METRICS or any(each.verdict in TROUBLES for each in findings):
         return True
     if value is None:
         return metric in _PAID_ONCE

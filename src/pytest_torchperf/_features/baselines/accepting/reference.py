@@ -50,6 +50,9 @@ class Accepting:
 
     def _less_known(self, own: Judged) -> Judged:
         entries = self.entries.get(own.seen.name, ())
+        troubled = any(each.verdict in known.TROUBLES for each in own.findings)
+        if not troubled and not any(each.known for each in entries):
+            return own
         rest = own.result(), known.known_in(entries), self.settings, self.to_know
         findings = (known.judged(each, *rest, offer=self.records) for each in own.findings)
         own = replace(own, findings=tuple(findings))
