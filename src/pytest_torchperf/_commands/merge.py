@@ -16,7 +16,9 @@ from .console import FAILED, refuse, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exits with 1 if a test failed or a run ended early, 2 if a file is unusable."
+    parser.epilog = (
+        "Exits with 1 if a measured test failed or a run ended early, 2 if a file is unusable."
+    )
     sources = "a results.json, or a folder to search for them"
     parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help=sources)
     flags = "-o", "--output", "--torchperf-report-dir"
