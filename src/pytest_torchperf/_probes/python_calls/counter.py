@@ -317,25 +317,3 @@ class CallCounter:
     def close(self) -> None:
         for count in self.open[::-1]:
             self.stop(count)
-
-
-def seconds_per_call(now: Callable[[], float], hide: hooks.Hide) -> float:
-    """What counting adds to a call on this machine."""
-
-    class Idle:
-        busy = 0
-
-    source = "def least():\n for _ in range(150):\n  (lambda: len(()))()"
-    scope: dict[str, Any] = {}
-    exec(compile(source, "<calibration>", "exec"), scope)
-
-    def least_s() -> float:
-        moments = [(now(), scope["least"](), now()) for _ in range(3)]
-        return min(end - start for start, _, end in moments) / 300
-
-    counter, plain_s = CallCounter(Idle(), hide), least_s()
-    counter.start()
-    try:
-        return max(0.0, least_s() - plain_s)
-    finally:
-        counter.close()

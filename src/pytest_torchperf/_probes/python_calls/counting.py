@@ -6,11 +6,12 @@ import functools
 import os
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from .. import dynamo
 from ..clock import INSPECTION_S_PER_OP, Clock, NetClock
 from ..patching import Patch
-from .counter import MOST_BRANCHES, CallCounter, Count, Site, Tree, seconds_per_call
+from .counter import MOST_BRANCHES, CallCounter, Count, Site, Tree
 
 _COUNTERS: weakref.WeakSet[CallCounter] = weakref.WeakSet()
 
@@ -27,7 +28,25 @@ if hasattr(os, "register_at_fork"):
 
 @functools.lru_cache(maxsize=1)
 def _cost_s(now: Callable[[], float]) -> float:
-    return seconds_per_call(now, dynamo.hidden)
+    """What counting adds to a call on this machine."""
+
+    class Idle:
+        busy = 0
+
+    source = "def least():\n for _ in range(150):\n  (lambda: len(()))()"
+    scope: dict[str, Any] = {}
+    exec(compile(source, "<calibration>", "exec"), scope)
+
+    def least_s() -> float:
+        moments = [(now(), scope["least"](), now()) for _ in range(3)]
+        return min(end - start for start, _, end in moments) / 300
+
+    counter, plain_s = CallCounter(Idle(), dynamo.hidden), least_s()
+    counter.start()
+    try:
+        return max(0.0, least_s() - plain_s)
+    finally:
+        counter.close()
 
 
 @functools.cache
