@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from ..._checks.references.saved_time import may_fail, time_rule
+from ..._checks.references.saved_time import TimeRule, may_fail, time_rule
 from ..._model.evidence import Timing
 from ..._model.observation import NOTHING, Evidence, Observation
 from ..environment import environment
@@ -57,13 +57,16 @@ class Scrutiny(Probe):
         tools = self.scope.tools
         return tools.errors.guard("comparing", tools.time_limit, self._outline) or math.inf
 
+    @functools.cached_property
+    def _rule(self) -> TimeRule | None:
+        return time_rule(self.scope.name, self.scope.tools.settings)
+
     def _needs_cause(self, step_s: float) -> bool:
         if step_s > _MARGIN * self._bound_s:
             return True
-        scope = self.scope
-        over = step_s > _MARGIN * self._saved_s
-        rule = time_rule(scope.name, scope.tools.settings) if over else None
-        return rule is not None and may_fail(step_s, self._saved_s, scope.steps * step_s, rule)
+        if step_s <= _MARGIN * self._saved_s or self._rule is None:
+            return False
+        return may_fail(step_s, self._saved_s, self.scope.steps * step_s, self._rule)
 
     @functools.cached_property
     def _patience(self) -> int:
