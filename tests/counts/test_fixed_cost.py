@@ -133,8 +133,8 @@ def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypa
                 sampler.step()
         return sampler.levels(ended=False).host["heap"].steps
 
-    assert len(steps_read(0)) <= 4
-    assert set(steps_read(2**20)) >= set(range(14, 29))
+    assert len(steps_read(0)) <= 8
+    assert set(steps_read(2**20)) >= set(range(6, 29))
 
 
 def test_results_that_stay_in_the_process_equal_those_that_travel(run, monkeypatch):
@@ -178,8 +178,8 @@ def test_python_objects_that_fill_free_pages_are_a_leak(run, monkeypatch, kept):
     done = run(f"""
         @pytest.mark.torchperf
         def test_it():
-            kept, rows = [], data(8)
-            for _ in range(4):
+            kept, rows = [], data(40)
+            for _ in range(2):
                 for _ in rows:
                     kept += [{kept}]
     """)
@@ -188,7 +188,7 @@ def test_python_objects_that_fill_free_pages_are_a_leak(run, monkeypatch, kept):
 
 @pytest.mark.parametrize(
     ("heap", "resident", "containers", "counts"),
-    [(0, 0, 0, 0), (1000, 4096, 0, 0), (2800, 0, 0, 9), (0, 2**14, 0, 9), (0, 0, 6, 9)],
+    [(0, 0, 0, 2), (1000, 4096, 0, 2), (2800, 0, 0, 10), (0, 2**14, 0, 10), (0, 0, 6, 10)],
 )
 def test_blocks_are_counted_only_when_a_leak_of_them_would_have_room(
     monkeypatch, heap, resident, containers, counts

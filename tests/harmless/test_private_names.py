@@ -63,7 +63,7 @@ SAMPLES = """
             losses.append(step(model, optimizer, x, y).item())
         return losses
 
-    ROWS, X = data(8), torch.randn(4, 8)
+    ROWS, X = data(6), torch.randn(4, 8)
     LOSSES, OUT = train(normed(), ROWS), normed()(X)
     compiled = torch.compile(lambda x: x + 1, backend="eager")
     compiled(X)

@@ -11,7 +11,7 @@ from ..._model.growth import Levels, Series
 from ..._model.results import VERDICTS, Verdict
 from ..._model.settings import Limit
 from ..._model.units import plural
-from .trend import Trend, carried, latest_rate, points_of, within
+from .trend import Trend, carried, points_of, within
 
 #: Fewer steps cannot tell a leak from warming up. A limit of the user's own gets by with less.
 MIN_STEPS = 20
@@ -157,7 +157,7 @@ def _by_default(levels: Levels, course: _Course) -> Growth:
     if in_workers:
         return replace(growth, verdict="fail", reason=_WORKER_RULE)
     held = levels.final.get(course.source, inside.base) - inside.base
-    if len(levels.passes) <= 1 and held > min(gained, inside.total) / 2:
+    if len(levels.passes) <= 1 and held > gained / 2:
         return replace(growth, verdict="fail", reason=_HELD_RULE, at_end=True)
     return replace(growth, reason="given back after the pass")
 
@@ -216,8 +216,7 @@ def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
 def rising(levels: Levels) -> set[str | None]:
     """The devices whose memory looks like a leak so far, however few the steps. None: the host."""
     watched = {name: levels.host[name] for name in levels.host.keys() - {"mapped", "workers"}}
-    every = (watched | levels.devices).items()
-    rates = {name: _course(levels, name, each).rate or latest_rate(each) for name, each in every}
+    rates = {name: _course(levels, name, s).rate for name, s in (watched | levels.devices).items()}
     leaking = (name for name, rate in rates.items() if rate > LEAK_BYTES_PER_STEP)
     return {name if name in levels.devices else None for name in leaking}
 

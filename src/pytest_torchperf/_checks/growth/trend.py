@@ -45,12 +45,6 @@ def points_of(series: Series, start: int = 0, stop: float = float("inf")) -> Poi
     return [(step, value) for step, value in pairs if start < step <= stop]
 
 
-def latest_rate(series: Series) -> float:
-    """The lesser gain per step between its last three readings, for want of enough for a trend."""
-    slopes = [(b - a) / (end - start) for (start, a), (end, b) in pairwise(points_of(series)[-3:])]
-    return min(slopes) if len(slopes) == 2 else 0.0
-
-
 def _floor(points: Points) -> int:
     return min(value for _, value in points)
 
@@ -59,10 +53,8 @@ def _after_warmup(points: Points) -> Points:
     if len(points) < 2:
         return points
     first, span = points[0][0], points[-1][0] - points[0][0] + 1
-    warm = first + max(min(_WARM_STEPS, span // 5), span * _WARM_SHARE)
-    start = next(index for index, (step, _) in enumerate(points) if step >= warm)
-    # Where readings are sparse, an earlier one is better than a whole window without any.
-    return points[start - (points[start][0] - first > span / _WINDOWS) :]
+    skipped = max(min(_WARM_STEPS, span // 5), span * _WARM_SHARE)
+    return [point for point in points if point[0] >= first + skipped]
 
 
 def _split(points: Points, parts: int) -> list[Points]:
@@ -156,9 +148,8 @@ def carried(passes: Sequence[Points]) -> Trend:
     if len(passes) == 2:
         # One boundary cannot tell a leak from a one-off, so the rise must run straight through it.
         trend, first = within(whole), passes[0]
-        unread = passes[1][0][0] - first[-1][0] - 1
-        jump = _floor(passes[1]) - first[-1][1] - trend.rate * unread
-        margin = trend.rate * (first[-1][0] + unread - first[0][0]) / 4
+        jump = _floor(passes[1]) - first[-1][1]
+        margin = trend.rate * (first[-1][0] - first[0][0]) / 4
         if jump < -2 * margin:
             return Trend(0.0, trend.total, 0.0, trend.base)
         return replace(trend, doubtful=abs(jump) > margin)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ..instruments import Instruments
 
 #: While memory rises, objects are weighed from this step on, at ever longer gaps.
-_FIRST_WEIGHING = 16
+_FIRST_WEIGHING = 12
 #: A weighing shows what has not grown once this share of the steps, or more, came after it.
 _SINCE_WEIGHING = 0.2
 #: Far less than any leak that a default rule can fail.

@@ -14,8 +14,8 @@ from ..clock import Clock
 _KEY = "torchperf"
 #: While no graph is being kept, tagging may take this share of the loop,
 _TIME_SHARE = 0.003
-#: but no gap is longer than so many calls, or than this part of all so far.
-_LONGEST_GAP, _SPARSEST = 6, 8
+#: but it happens at least this often.
+_LONGEST_GAP = 6
 _WATCHFUL_CALLS = 4
 
 
@@ -65,8 +65,7 @@ class Graphs:
         if rose or (self._skipped and alive > self._alive_untagged):
             self._watchful = _WATCHFUL_CALLS
         self._alive_before = alive
-        gap = max(_LONGEST_GAP, self.backward_calls / _SPARSEST)
-        if not self._watchful and started < self._next_tag_s and self._skipped < gap:
+        if not self._watchful and started < self._next_tag_s and self._skipped < _LONGEST_GAP:
             self._skipped += 1
             return
         self._watchful, self._skipped = max(0, self._watchful - 1), 0

@@ -28,11 +28,8 @@ _TIME_SHARE = 0.0005
 _SPARSEST = 10
 _DENSE_PASSES = 4
 _NEARLY = 0.85
-#: Most loops end too soon for the default rules, which besides pass over the first steps. Readings
-#: begin at this step, or after so long.
-_FIRST_STEP, _FIRST_S = 8, 0.5
-#: A level that stands still is read again after this part of the steps so far, and so many or more.
-_REST_SHARE, _REST_STEPS = 1 / 3, 6
+#: A level that stands still is read half as often; early in a pass, after this many more steps.
+_REST_STEPS = 2
 #: A graph that is kept every second or third step still grows.
 _LONGEST_PAUSE = 2
 _RISING_STEPS = 5
@@ -74,8 +71,7 @@ class _Reader:
     sparsest: int = _SPARSEST
     last_step: int = 0
     next_s: float = math.inf
-    #: A level that moves by no more than this a step stands still. One that falls may be a
-    #: sawtooth, whose floors only dense readings find.
+    #: A level that gains no more than this a step stands still.
     still: float = -math.inf
     _latest: Reading = field(default_factory=dict)
     _rests: bool = False
@@ -84,8 +80,7 @@ class _Reader:
         most, self._rests = self.still * (step - self.last_step), self.still >= 0
         for name, value in reading.items():
             self.traces[name].add(step, value)
-            appeared = self.last_step and name not in self._latest
-            if appeared or abs(value - self._latest.get(name, value)) > most:
+            if value - self._latest.get(name, value) > most:
                 self._rests = False
         self.last_step, self._latest = step, reading
 
@@ -98,10 +93,9 @@ class _Reader:
             start = 0
         if self.last_step <= start:
             return max(start + 1, self.first_step)
-        so_far = nearly * (self.last_step - start)
-        if self._rests:
-            return self.last_step + max(so_far * _REST_SHARE, _REST_STEPS)
-        return self.last_step + max(so_far / (self.sparsest - 1), _SPARSEST // self.sparsest)
+        sparsest = min(self.sparsest, _SPARSEST // 2) if self._rests else self.sparsest
+        gap = nearly * (self.last_step - start) / (sparsest - 1)
+        return self.last_step + max(gap, _SPARSEST // self.sparsest + _REST_STEPS * self._rests)
 
 
 class LevelSampler:
@@ -125,23 +119,22 @@ class LevelSampler:
         self._handles: dict[str, Trace] = defaultdict(Trace)
         self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
         self._live_tensors = LiveTensors()
+        # Most loops end too soon for the default rules, which besides pass over the first steps.
         limited = tools.settings.limits_any(*GROWING)
-        soon, later = (1, 4) if limited else (_FIRST_STEP, _FIRST_STEP)
-        workers = 4 if limited else _FIRST_STEP - _REST_STEPS  # their memory is in `peak_ram` too
+        soon, later = (1, 4) if limited else (3, 6)
         half = _SPARSEST // 2
         self._objects = Objects(waits=not limited and host.heap_sees_tensors())
         self._readers = [
             _Reader(host.heap, self._host, soon),
             _Reader(host.resident, self._host, later, half),
             _Reader(self._read_objects, self._host, later, half),
-            _Reader(self._read_workers, self._host, workers, half),
+            _Reader(self._read_workers, self._host, 4, half),
             _Reader(tools.devices.allocated, self._device_traces, soon),
             _Reader(handles.Hooks(tools.models.parts), self._handles, soon),
             _Reader(handles.descriptors, self._handles, later, half),
             _Reader(handles.threads, self._handles, soon),
-            _Reader(handles.processes, self._handles, later, _SPARSEST // 3),
+            _Reader(handles.processes, self._handles, 4, _SPARSEST // 3),
         ]
-        self._readers[0].next_s = Clock.now() + _FIRST_S
         for reader in () if limited else self._readers:
             reader.still = 0 if reader.traces is self._handles else LEAK_BYTES_PER_STEP / 4
         # They stand in for the heap. Their first reading only counts them, so they never rest.
@@ -250,12 +243,7 @@ class LevelSampler:
         final: Reading = {}
         if ended:
             self._live_tensors.expire()
-            on_host = (
-                host.heap,
-                host.objects if self._objects.latest else dict,
-                host.resident,
-                self._kept_tensors,
-            )
+            on_host = (host.heap, host.objects, host.resident, self._kept_tensors)
             for read in (*on_host, self._devices.allocated):
                 final.update(self._errors.guard("reading memory and handles", read) or {})
         return Levels(

@@ -66,19 +66,18 @@ class Objects:
     """
 
     def __init__(self, *, waits: bool) -> None:
-        self.waits, self._rises = waits, False
-        self.latest: Reading = {}
-        #: The step, the heap, resident memory and containers, at the last count or the first call.
-        self._before: tuple[int, int, int, int] | None = None
+        self.waits, self._rises = waits, True
+        self._latest: Reading = {}
+        #: The step, the heap, resident memory and containers, at the last count.
+        self._before = (0, 0, 0, 0)
 
     def read(self, step: int, heap: int, resident: int) -> Reading:
         now = step, heap, resident, _containers()
-        before = self._before = self._before or now
-        gains = (max(0, new - old) for new, old in zip(now, before, strict=True))
+        gains = (max(0, new - old) for new, old in zip(now, self._before, strict=True))
         steps, heap, resident, containers = gains
         room = (heap // _POINTER_BYTES + containers * (1 + _SMALL_ITEMS)) * host.BLOCK_BYTES
         slight = steps * LEAK_BYTES_PER_STEP / 2
         if not self.waits or self._rises or max(room, resident) > slight:
-            earlier, self.latest, self._before = self.latest, host.objects(), now
-            self._rises = not earlier or self.latest["objects"] - earlier["objects"] > slight
-        return self.latest
+            earlier, self._latest, self._before = self._latest, host.objects(), now
+            self._rises = not earlier or abs(self._latest["objects"] - earlier["objects"]) > slight
+        return self._latest
