@@ -47,6 +47,8 @@ class Step:
     #: Its inputs' shapes, and how many values the first of them has.
     inputs: str = ""
     size: int = 0
+    #: The same of the batch that a loader gave it.
+    batch: int = 0
     #: Steps are compared only with others of their group.
     group: str = ""
     #: What its inspection gave, if it ended one.

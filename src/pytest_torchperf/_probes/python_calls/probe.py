@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 
 from ..._model.calls import Absence, Calls
 from ..._model.observation import Evidence
@@ -17,6 +17,8 @@ _SAMPLES = 3
 #: Two agree if the places at which they differ have no more than this share of the calls.
 _NEGLIGIBLE = 0.02
 _TRIES = 6
+#: A batch is short if at least half of so many before it had one larger size.
+_LATEST_BATCHES = 8
 #: Steady steps that go first, since a loop may end at any time. A limit on a clock gets more.
 _TIMED_FIRST, _TIMED_FOR_LIMIT = 1, 3
 #: Where none of so many steps was steady, none is waited for.
@@ -62,8 +64,7 @@ class CallProbe(Probe):
         #: Optimizer steps before the loop, until it has made one; and the steps that one takes.
         self._updates = None if scope.plan.trains else scope.tools.optimizers.steps
         self._cycle, self._heard = 1, 0
-        #: How often each size of batch has come, and that of the first sample.
-        self._sizes, self._size = Counter[int](), 0
+        self._batches: deque[int] = deque(maxlen=_LATEST_BATCHES)
 
     def _room_for_timing(self) -> int:
         plan = self.scope.plan
@@ -119,8 +120,8 @@ class CallProbe(Probe):
         self._timed_first -= step.steady or step.number > _UNSTEADY_STEPS
         if self.scope.plan.steps == "loop":
             self._follow_updates(step.number)
-        if len(self._sizes) < _UNSTEADY_STEPS:
-            self._sizes[step.size] += 1
+        if step.batch:
+            self._batches.append(step.batch)
         if self._count is None:
             return
         length = step.number - self._began + 1
@@ -128,13 +129,13 @@ class CallProbe(Probe):
         if spoiled or (length >= self._cycle and self._is_last_batch(step)):
             self.abort()
         elif length >= self._cycle:
-            self._size = self._size if self._samples else step.size
             self._per = self._cycle * step.calls
             self._take(self._count)
 
     def _is_last_batch(self, step: Step) -> bool:
         """Whether a further sample is taken can be chance, so a short batch must not lower it."""
-        return bool(self._samples) and step.size < self._size and self._sizes[self._size] > 1
+        larger = Counter(size for size in self._batches if size > step.batch > 0)
+        return 2 * max(larger.values(), default=0) >= len(self._batches) > 2
 
     def _follow_updates(self, number: int) -> None:
         """Where gradients accumulate, a sample is as long as the way to the first update."""

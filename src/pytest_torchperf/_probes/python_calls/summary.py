@@ -51,7 +51,8 @@ def _ranked(calls: Counter[str], steps: int) -> Ranking:
 def summarize(samples: Sequence[Mapping[Site, int]], steps: int) -> Evidence:
     """Each site has its fewest calls, which leaves out a sample that also logged or set up."""
     least, uneven = Counter(samples[0]), Counter[str]()
-    for site in samples[0] if any(each.items() != least.items() for each in samples[1:]) else ():
+    agree = all(each.items() == least.items() for each in samples[1:])
+    for site in () if agree else samples[0]:
         counts = [sample.get(site, 0) for sample in samples]
         least[site] = min(counts)
         if not _is_regular(counts):
