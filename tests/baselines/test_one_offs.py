@@ -1,6 +1,7 @@
 """What runs once is counted for a comparison, and no order of tests fails it."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -190,6 +191,23 @@ def test_a_baseline_of_the_first_release_gates_what_it_has(run, pytester, update
     assert run(MARK + OLD + "WIDTH = 64").verdicts("test_b", "flops") == {"fail"}
     run(source, UPDATE)
     assert "--torchperf-update" not in pytester.runpytest(STRICT).stdout.str()
+
+
+def test_a_loop_that_the_first_release_did_not_count_passes_strict(run, pytester):
+    source = MARK + textwrap.dedent("""
+        def test_a():
+            model, rows, held_out = net(), data(1), data(1)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for _ in range(6):
+                [step(model, optimizer, x, y) for x, y in rows]
+                with torch.no_grad():
+                    [model(x) for x, _ in held_out]
+
+        def test_b(): test_a()
+    """)
+    assert run(source, UPDATE).metrics("test_a", "train")["ops"]
+    as_of_the_first_release(pytester.path / ".torchperf" / "test_user.py.json")
+    run(source, STRICT).result.assert_outcomes(passed=2)
 
 
 def test_a_models_only_call_is_compared_without_the_cache_that_it_fills(run):

@@ -361,3 +361,40 @@ def test_an_epoch_of_one_step_is_counted_without_its_validation(run):
     assert one["python_calls"] > 0
     slower = source.replace("step(model,", "torch.eye(64) @ torch.eye(64), step(model,")
     assert "fail" in run(slower).verdicts("test_one_step", "flops")
+
+
+def test_work_after_the_update_is_counted_where_only_some_epochs_validate(run):
+    done = run("""
+        @pytest.mark.torchperf
+        @pytest.mark.parametrize("every", [2, 3, 99])
+        def test_it(every):
+            model, rows, held_out = net(), data(1), data(3)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for epoch in range(12):
+                for x, y in rows:
+                    step(model, optimizer, x, y)
+                    torch.eye(64) @ torch.eye(64)
+                with torch.no_grad():
+                    for x, _ in held_out if epoch % every == 0 else ():
+                        model(x)
+    """)
+    for every in (2, 3, 99):
+        assert done.metrics(f"test_it[{every}]", "train")["flops"] == 4864 + 2 * 64**3
+
+
+def test_a_validation_that_is_left_unfinished_is_counted_without_the_training_after_it(run):
+    done = run("""
+        @pytest.mark.torchperf
+        def test_it():
+            model, rows, held_out, kept = net(), data(6), data(6), []
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for batches in (2, 6, 6):
+                with torch.no_grad():
+                    kept.append(iter(held_out))
+                    for _ in range(batches):
+                        model(next(kept[-1])[0])
+                for x, y in rows:
+                    step(model, optimizer, x, y)
+    """)
+    assert done.metrics("test_it", "eval")["flops"] == 2 * 4 * (8 * 32 + 32)
+    assert done.metrics("test_it", "train")["python_calls"] > 0

@@ -129,7 +129,9 @@ class Baseline:
         elif current:  # a cache decides which test builds, loads or saves
             spared = once and self.settings.watched and now.kind != "test"
         else:
-            spared = now.kind in ("save", "phase") and now.work is None
+            # The first release left some loops uncounted, as one whose epochs are one step each.
+            loops = now.kind in ("train", "eval") and self.settings.watched and bool(self.entries)
+            spared = loops or (now.kind in ("save", "phase") and now.work is None)
         lacks = once and now.kind != "test" and self.entries and not current and now.work is None
         if lacks and not has_time_limit(now.name, self.settings):
             text = "it is not counted, since its baseline is from an earlier release"

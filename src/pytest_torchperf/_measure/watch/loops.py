@@ -71,6 +71,13 @@ class LoopFinder:
         for each in [each for each in self._stepping if each.over]:
             self._stop_stepping(each, exhausted=False)
 
+    def _leave_evaluations(self, current: Pass) -> None:
+        """Lightning leaves a validation without exhausting or dropping its iterator."""
+        for each in [each for each in self._stepping if each.evaluates and each is not current]:
+            each.evaluates = each.fetched > 1
+            if each.evaluates and torch.is_grad_enabled():
+                self._stop_stepping(each, exhausted=False)
+
     def _stop_stepping(self, current: Pass, *, exhausted: bool) -> None:
         loop, current.loop = current.loop, None
         if loop is None:
@@ -150,6 +157,9 @@ class LoopFinder:
             return None
         if self._bare.is_following:
             self._bare.stop()
+        if not current.fetched:
+            self._leave_evaluations(current)
+            current.evaluates = not torch.is_grad_enabled()
         if (
             current.trains
             and current.unclaimed > 2 * self._longest_cycle + 2

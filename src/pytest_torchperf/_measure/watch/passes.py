@@ -42,6 +42,8 @@ class Pass:
     #: Its batches feed an optimizer, or are expected to.
     trains: bool = False
     claimed: bool = False
+    #: Its first batch was fetched with gradients off, and no other pass came into its first step.
+    evaluates: bool = False
 
     @property
     def over(self) -> bool:

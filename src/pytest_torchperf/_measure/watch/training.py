@@ -20,6 +20,8 @@ from ..recording import Recording
 from .passes import Pass
 
 _MOST_LOOPS = 8
+#: One such pass may be the first of a loop that validates only every few epochs.
+_LONE_PASSES = 2
 
 
 def _first_storage(optimizer: Optimizer) -> object:
@@ -52,8 +54,8 @@ class Training:
         self._sampling = False
         #: Steps since a pass last began to feed the loop, and whether another pass has come since.
         self._pass_steps, self._validated = 0, False
-        #: Each pass is one step, with another pass after it. So a step begins only with its pass.
-        self._lone_steps = False
+        #: The passes so far, while each has been one step with another pass after it.
+        self._lone_passes: int | None = 0
 
     def interrupt(self, *, foreign: bool) -> None:
         if self.loop is not None:
@@ -64,11 +66,18 @@ class Training:
         if not trains:
             self._validated = True
             return
-        was_lone, self._lone_steps = self._lone_steps, self._validated and self._pass_steps == 1
+        if self._lone_passes is not None and self._pass_steps:
+            lone = self._pass_steps == 1 and (self._validated or self._begins_with_pass)
+            self._lone_passes = self._lone_passes + 1 if lone else None
         self._pass_steps, self._validated = 0, False
-        if self.loop is not None and self.loop.in_step and (was_lone or self._lone_steps):
+        if self._begins_with_pass and self.loop is not None and self.loop.in_step:
             self.loop.cancel()
             self.loop.begin()
+
+    @property
+    def _begins_with_pass(self) -> bool:
+        """From one update to the next, every step would hold a validation and none be counted."""
+        return (self._lone_passes or 0) >= _LONE_PASSES
 
     def step_may_start(self, now: Mark) -> None:
         self._start = now
@@ -93,7 +102,7 @@ class Training:
     def _begin(self, passes: list[Pass]) -> Recorder:
         tools = self._tools
         self._count += 1
-        self._pass_steps, self._validated, self._lone_steps = 0, False, False
+        self._pass_steps, self._validated, self._lone_passes = 0, False, 0
         loop = self._recording.record(plans.training(tools.settings))
         loop.open()
         loop.begin(self._start or tools.clock.mark())
@@ -175,7 +184,7 @@ class Training:
             self._called, self._calls_seen = models.Models(), False
         self._pass_steps += 1
         # What a test does between its first steps is no warm-up.
-        if self._lone_steps and self._pass_steps == 1:
+        if self._begins_with_pass and self._pass_steps == 1:
             loop.end(work_began=start)
             loop.begin(tools.clock.mark())
         else:
