@@ -172,7 +172,8 @@ class Recorder:
             self._lead_s += spent.net_s
         else:
             step.wait_s += spent.net_s
-        step.size = self._tools.errors.guard("reading shapes", values_in, batch) or step.size
+        step.batch = self._tools.errors.guard("reading shapes", values_in, batch) or step.batch
+        step.size = step.batch or step.size
         self.given(batch)
 
     def given(self, *inputs: object) -> None:
@@ -242,15 +243,15 @@ class Recorder:
         """In a loop, one step's end is the next one's beginning."""
         if not self.in_step:
             return
-        inspector = self._tools.inspector
-        inspected = inspector.between_steps = self._counts.tally is not None
-        try:
-            self.end(work_began=work_began)
-            self.begin()
-        finally:
-            if inspected:
-                inspector.between_steps = False
-                inspector.settle()
+        if self._counts.tally is None:
+            self._advance(work_began)
+        else:
+            with self._tools.inspector.between_steps():
+                self._advance(work_began)
+
+    def _advance(self, work_began: Mark | None) -> None:
+        self.end(work_began=work_began)
+        self.begin()
 
     def cancel(self) -> None:
         """The step under way is not counted."""

@@ -219,12 +219,14 @@ dynamo.see_through(_tapped(None, []))  # it marks the code, which all taps share
 
 
 class _Tap(Replaced):
+    """Its replacement is made on entry, around whatever stands there then."""
+
     def __init__(self, patch: Patch, errors: ProbeErrors, listeners: list[Any]) -> None:
         super().__init__(patch, None)
-        self._errors, self._listeners = errors, listeners
+        self._doing, self._errors, self._listeners = patch.doing, errors, listeners
 
     def __enter__(self) -> None:
-        original = self._errors.guard(self._listeners[1], private.resolve, self._path)
+        original = self._errors.guard(self._doing, private.resolve, self._path)
         if original is not None:
             self._replace(original, _tapped(original, self._listeners))
 

@@ -43,9 +43,9 @@ def _read(text: str) -> Payload:
 
 def payload_of(report: pytest.TestReport) -> Payload | None:
     text = getattr(report, _ATTRIBUTE, {}).get(_PAYLOAD)
-    if text is None or text.startswith("#"):
-        return _KEPT.get(text or "")
-    return _read(text)
+    if text is None:
+        return None
+    return _KEPT.get(text) if text.startswith("#") else _read(text)
 
 
 def _outcome(report: pytest.TestReport) -> str:

@@ -27,6 +27,7 @@ def _words(own: random.Random, twister: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=1)
 def _states(own: random.Random, of_numpy: bytes, *_: object) -> Generators:
+    """The further arguments serve only as the cache's key."""
     words = memoryview(of_numpy).cast("I")  # the position comes last
     return own.getstate(), (numpy.uint32(words[0]), words[-1]) if words else None
 

@@ -32,8 +32,7 @@ class Inspector:
         self._tallies: dict[Tally, contextlib.ExitStack] = {}
         self._while_active = contextlib.ExitStack()
         self._read_taps: contextlib.ExitStack | None = None
-        #: Set from the end of one step to the beginning of the next, where no user's code runs.
-        self.between_steps = False
+        self._between_steps = False
         self._until_closed, self._tapped = contextlib.ExitStack(), False
         # Devices run backward on threads of their own.
         self._lock = threading.RLock()
@@ -95,11 +94,20 @@ class Inspector:
             tally.storages.close()
             if not self._tallies:
                 self._while_active.close()
-                self.settle()
+                self._untap_reads()
 
-    def settle(self) -> None:
+    @contextlib.contextmanager
+    def between_steps(self) -> Iterator[None]:
         """Each patch of `Tensor` empties Python's caches for it, so steps in a row share one."""
-        if self._read_taps is not None and not (self._tallies or self.between_steps):
+        self._between_steps = True
+        try:
+            yield
+        finally:
+            self._between_steps = False
+            self._untap_reads()
+
+    def _untap_reads(self) -> None:
+        if self._read_taps is not None and not (self._tallies or self._between_steps):
             taps, self._read_taps = self._read_taps, None
             taps.close()
 
@@ -119,7 +127,7 @@ class Inspector:
         for tally in self._tallies:
             tally.spoiled = True
             self.stop(tally)
-        self.settle()
+        self._untap_reads()
         self._until_closed.close()
         self._tapped = False
 
