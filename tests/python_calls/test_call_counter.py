@@ -85,6 +85,13 @@ def by_deadline():
     leaf()
 
 
+def by_the_threads_clock():
+    deadline = time.thread_time() + 0.002
+    while time.thread_time() < deadline:
+        leaf()
+    leaf()
+
+
 def by_sleeping():
     for turn in range(9):
         if leaf() < turn:
@@ -114,7 +121,8 @@ def only_timed():
 
 
 @pytest.mark.parametrize(
-    "work", [by_deadline, by_sleeping, by_interval, by_leaving_early, only_timed]
+    "work",
+    [by_deadline, by_the_threads_clock, by_sleeping, by_interval, by_leaving_early, only_timed],
 )
 def test_calls_that_hang_on_the_clock_are_left_out_and_no_others(work):
     assert sum(n for site, n in counted(work).items() if site.function == "leaf") == 3

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from types import CodeType
 
-_CLOCK = re.compile(r"_?((time|monotonic|perf_counter|process_time)(_ns)?|default_timer|(utc)?now)")
+_READERS = "time|monotonic|perf_counter|process_time|thread_time|clock_gettime"
+_CLOCK = re.compile(rf"_?(({_READERS})(_ns)?|default_timer|(utc)?now)")
 _SLEEP = re.compile(r".*sleep.*|_?(wait|pause|back_?off)")
 #: A loop with more calls than this does work of its own, even if it also sleeps.
 _POLLING_CALLS = 10
