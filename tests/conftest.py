@@ -21,7 +21,7 @@ import pytest_torchperf._measure.fake.dry_run
 import pytest_torchperf._session.fixture
 import pytest_torchperf._session.run  # noqa: F401
 from pytest_torchperf._probes.clock import Clock
-from pytest_torchperf._probes.system import machine_load
+from pytest_torchperf._probes.system import machine_load, speed
 from pytest_torchperf._probes.timing import stacks
 
 PRELUDE = """\
@@ -136,7 +136,7 @@ def spend(monkeypatch):
     monkeypatch.setattr(Clock, "now", staticmethod(lambda: fake.wall_s))
     monkeypatch.setattr(Clock, "processor", staticmethod(lambda: fake.processor_s))
     monkeypatch.setattr(machine_load, "usage", fake.usage)
-    monkeypatch.setattr(machine_load.Yardstick, "read", lambda self: setattr(self, "least_s", 1e-5))
+    monkeypatch.setattr(speed.Yardsticks, "read", lambda self: None)
     monkeypatch.setattr(stacks.Sampler, "resume", lambda self: fake.samplers.add(self))
     monkeypatch.setattr(stacks.Sampler, "stop", lambda self: fake.samplers.discard(self))
     monkeypatch.setattr(stacks, "other_threads", lambda: fake.frames)

@@ -26,6 +26,8 @@ def counted(metrics=None, environment=None, **work):
 
 def timed(time, base=None, kind="forward", **timing):
     base = base or counted({"ops": 10})
-    calm = Timing(50, time * 0.95, time, time, 0.0, 0.0, threads=1, yardstick_s=1e-4)
+    calm = Timing(
+        50, time * 0.95, time, time, 0.0, 0.0, threads=1, yardstick_s=1e-4, sorting_s=1e-5
+    )
     metrics = {**base.metrics, "time": time}
     return replace(base, kind=kind, metrics=metrics, timing=replace(calm, **timing))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from baseline_samples import counted, settings, timed
@@ -7,6 +8,8 @@ from pytest_torchperf._features.baselines.entry import entry_of
 from pytest_torchperf._features.baselines.verdicts import Baseline
 from pytest_torchperf._model.evidence import Disturbance
 from pytest_torchperf._model.results import Judged
+from pytest_torchperf._probes.clock import Clock
+from pytest_torchperf._probes.system import speed
 
 HOT = (Disturbance("thermal throttling", 4),)
 
@@ -26,7 +29,12 @@ def judged(then, now, own=True, **arguments):
         (timed(0.03, fastest_s=0.011), "inconclusive", "fastest call took 11 ms"),
         (timed(0.03, stalled_s=0.02), "inconclusive", "busy"),
         (timed(0.05, stalled_s=0.02), "fail", "up 400%"),
-        (timed(0.02, yardstick_s=1.9e-4), "inconclusive", "1.90x slower"),
+        (timed(0.02, yardstick_s=1.15e-4, sorting_s=1.9e-5), "inconclusive", "1.90x slower"),
+        (timed(0.03, sorting_s=1.9e-5), "fail", "up 200%"),
+        (timed(0.03, sorting_s=1.9e-5, fastest_s=0.02), "fail", "up 200%"),
+        (timed(0.02, sorting_s=1.9e-5, cpu_s=0.01), "fail", "up 100%"),  # the rest is sleep
+        (timed(0.065, stalled_s=0.04), "inconclusive", "share the processor's caches"),
+        (timed(0.118, stalled_s=0.075, sorting_s=1.9e-5), "inconclusive", "caches"),
         (timed(0.02, page_faults=2000), "inconclusive", "allocator"),
         (timed(0.05, page_faults=2000), "fail", "up 400%"),
         (timed(0.05, inspected=True, inspection_s=0.04), "inconclusive", "inspected"),
@@ -73,7 +81,43 @@ def test_a_rise_with_a_few_fast_calls_is_no_improvement():
 
 
 def test_a_time_saved_in_a_slow_spell_is_no_plain_pass():
-    assert judged(timed(0.02, yardstick_s=2e-4), timed(0.02))[0].verdict == "inconclusive"
+    assert judged(timed(0.02, sorting_s=2e-5), timed(0.02))[0].verdict == "inconclusive"
+    asleep = timed(0.02, cpu_s=0.001)
+    assert judged(timed(0.02, sorting_s=2e-5), asleep)[0].verdict == "pass"
+
+
+def test_a_slow_machine_slows_a_loaders_workers_too():
+    now = timed(0.02, sorting_s=2e-5, cpu_s=0.002)
+    waiting = replace(now, metrics=now.metrics | {"data_wait": 0.9})
+    assert judged(timed(0.01), now)[0].verdict == "fail"
+    assert judged(timed(0.01), waiting)[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("yardstick_s", "verdict"), [(1e-4, "fail"), (1.9e-4, "inconclusive")])
+def test_an_older_baseline_is_read_by_the_task_that_it_holds(yardstick_s, verdict):
+    entry = entry_of(timed(0.01))
+    older = replace(entry, times=(replace(entry.times[0], yardstick=1e-4, sorting=None),))
+    now = Judged(timed(0.02, yardstick_s=yardstick_s, sorting_s=5e-5))
+    [record] = Baseline({"m": [older]}, settings(True), "").compare([now], strict=False)
+    assert [found.verdict for found in record.findings if found.metric == "time"] == [verdict]
+
+
+def test_the_machines_speed_is_its_usual_one_while_the_samples_were_taken(monkeypatch):
+    clock = SimpleNamespace(now_s=0.0)
+    monkeypatch.setattr(Clock, "now", staticmethod(lambda: clock.now_s))
+    yardsticks = speed.Yardsticks()
+    assert yardsticks.sorting_s(0, 9) is None
+    for second, took in enumerate([9e-5, 9e-5, 9e-5, 9e-5, 1e-5, 2e-5, 3e-5]):
+        clock.now_s = second
+
+        def sort(_, took=took):
+            clock.now_s += took
+
+        monkeypatch.setattr(speed, "sorted", sort, raising=False)
+        yardsticks.read()
+        yardsticks.read()  # too soon for another
+    assert yardsticks.sorting_s(4, 9) == pytest.approx(2e-5)
+    assert yardsticks.sorting_s(8, 9) == pytest.approx(9e-5)
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,9 @@ class Timing:
     threads: int
     #: How long the repeated work ran in all. Only some of its calls or steps may be samples.
     span_s: float = 0.0
-    #: A small fixed task timed alongside, which shows how fast the machine itself was.
+    #: Two small fixed tasks timed alongside, which show how fast the machine itself was.
     yardstick_s: float | None = None
+    sorting_s: float | None = None
     #: Time in the plugin's inspection was subtracted, so the figure is an upper estimate.
     inspected: bool = False
     #: How much of the figure the inspection may still account for.

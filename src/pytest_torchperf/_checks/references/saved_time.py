@@ -33,7 +33,7 @@ _SPELL_S = 0.25
 #: The most that is put down to a spell that left no trace, such as a busy hypervisor's.
 _SPELL_FACTOR = 10
 #: A call that waits this share of its time for a processor also runs up to this much slower on it.
-_CONTENDED, _CROWDING = 0.05, 1.6
+_CONTENDED, _CROWDING = 0.05, 1.8
 #: What runs once must have done real work then (not hit a cache), and far more of it now.
 _ONCE_LEAST_S, _ONCE_FACTOR, _ONCE_RISE_S = 0.02, 3.0, 0.5
 
@@ -46,7 +46,9 @@ class SavedTime:
     time: float
     fastest: float
     page_faults: float = 0
+    #: The times of fixed tasks. The first is read from older baselines, and no longer saved.
     yardstick: float | None = None
+    sorting: float | None = None
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,8 @@ def to_save(snapshot: Observation) -> SavedTime | None:
         return None
     calm = max(timing.fastest_s, timing.mean_s - timing.stalled_s)
     times = _short(min(snapshot.metrics["time"], calm)), _short(timing.fastest_s)
-    faults, yardstick = round(timing.page_faults), timing.yardstick_s and _short(timing.yardstick_s)
-    return SavedTime(machine_of(snapshot), timing.threads, *times, faults, yardstick)
+    faults, sorting = round(timing.page_faults), timing.sorting_s and _short(timing.sorting_s)
+    return SavedTime(machine_of(snapshot), timing.threads, *times, faults, sorting=sorting)
 
 
 def saved_here(times: Iterable[SavedTime], snapshot: Observation, threads: int) -> SavedTime | None:
@@ -122,7 +124,14 @@ def limit_of(saved: SavedTime, rule: TimeRule) -> float:
 
 def _slowness(saved: SavedTime, timing: Timing) -> float:
     """How much slower the machine itself is now."""
-    return timing.yardstick_s / saved.yardstick if timing.yardstick_s and saved.yardstick else 1.0
+    tasks = (timing.sorting_s, saved.sorting), (timing.yardstick_s, saved.yardstick)
+    return next((now_s / then_s for now_s, then_s in tasks if now_s and then_s), 1.0)
+
+
+def _at_saved_speed(time_s: float, now: Observation, timing: Timing, slowness: float) -> float:
+    """A slow machine stretches what it computes, in a loader's workers too, but no sleep."""
+    computed_s = min(time_s, timing.cpu_s + now.metrics.get("data_wait", 0.0) * time_s)
+    return time_s - computed_s + computed_s / slowness
 
 
 def _runs_once(now: Observation, timing: Timing) -> bool:
@@ -152,21 +161,25 @@ def _doubt(saved: SavedTime, now: Observation, timing: Timing, rule: TimeRule) -
     """What could explain a time past its limit, other than slower code."""
     limit_s, slowness = limit_of(saved, rule), max(1.0, _slowness(saved, timing))
     faults = max(0.0, timing.page_faults - saved.page_faults)
-    # The least that it could be with the processors to itself.
-    calm_s = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
-    calm_s = min(calm_s, max(timing.fastest_s, calm_s / _SPELL_FACTOR))
+    # What it usually was, and the least that it could be, with the processors to itself.
+    usual_s = min(now.metrics["time"], timing.mean_s - timing.stalled_s)
+    calm_s = min(usual_s, max(timing.fastest_s, usual_s / _SPELL_FACTOR))
     least_s = undisturbed(timing, calm_s)
+    # Like goes with like: sorting gives the machine's usual speed, and the older task its best.
+    alike_s = undisturbed(timing, usual_s) if saved.sorting else least_s
+    as_then_s = _at_saved_speed(alike_s, now, timing, slowness)
     if max(calm_s, timing.fastest_s) <= limit_s:
         return f"the fastest call took {seconds(timing.fastest_s)}, so the machine may be busy"
     if calm_s <= limit_s:
         return f"the machine was busy: threads waited {seconds(timing.stalled_s)} for a processor"
     if least_s <= limit_s:
         return interference(timing)
-    if least_s / slowness <= limit_s:
+    if as_then_s <= limit_s:
         return f"the machine itself ran {slowness:.2f}x slower than when the time was saved"
-    if timing.stalled_s > _CONTENDED * timing.mean_s and least_s <= limit_s * _CROWDING:
+    unexplained_s = min(as_then_s, least_s)
+    if timing.stalled_s > _CONTENDED * timing.mean_s and unexplained_s <= limit_s * _CROWDING:
         return "the machine was busy, and other processes share the processor's caches"
-    if least_s / slowness - faults * _FAULT_S <= limit_s:
+    if unexplained_s - faults * _FAULT_S <= limit_s:
         return f"the allocator could explain it, with {count(faults)} more page faults"
     worked_s = min(least_s, timing.cpu_s) / slowness - faults * _FAULT_S
     return None if rule.own else _benefit_of_doubt(saved, now, timing, limit_s, worked_s)
@@ -193,7 +206,8 @@ def judge_time(
     verdict: Verdict = "inconclusive"
     why, command = explain(now, "time") if time > limit else Explanation(), ""
     switches = switched(then, now) if then else []
-    if time <= limit and slowness * _SLOW_THEN < 1 and time / slowness > limit:
+    hidden = slowness * _SLOW_THEN < 1 and _at_saved_speed(time, now, timing, slowness) > limit
+    if time <= limit and hidden:
         lines.append(f"The machine ran {1 / slowness:.2f}x slower when the time was saved.")
     elif time <= limit and is_faster(saved, now, timing, rule):
         verdict = "note"

@@ -1,9 +1,8 @@
-"""What the machine did to a timing: waits for a processor, page faults, and its own speed."""
+"""What the machine did to a timing: waits for a processor, and page faults."""
 
 from __future__ import annotations
 
 import math
-import zlib
 from typing import NamedTuple
 
 from ..clock import Clock
@@ -11,10 +10,6 @@ from . import capacity, procfs, unpatched
 from .unpatched import system
 
 _TASKS = "/proc/self/task"
-_YARDSTICK_GAP_S = 0.03
-#: A task in C that allocates nothing: the speed of one in Python varies from process to process.
-_YARDSTICK_DATA = bytes(4096)
-_YARDSTICK_REPEATS = 24
 #: The machine's processor time is counted in ticks of up to this length.
 _TICK_S = 0.016
 _resource = None if unpatched.WINDOWS else unpatched.own_copy("resource")
@@ -84,26 +79,6 @@ def used(start: Usage, end: Usage) -> tuple[float, float, int]:
             others_s = end.machine_s - start.machine_s - cpu_s
             stalled_s = min(stalled_s, max(others_s, 0.0) / usable_cores() + _TICK_S)
     return cpu_s, max(stalled_s, 0.0), end.page_faults - start.page_faults
-
-
-class Yardstick:
-    """The least time seen for a fixed task that needs neither memory nor other threads."""
-
-    def __init__(self) -> None:
-        self.least_s: float | None = None
-        self._next_s = 0.0
-
-    def read(self) -> None:
-        """Does nothing if it has run a moment ago."""
-        if Clock.now() < self._next_s:
-            return
-        zlib.adler32(_YARDSTICK_DATA)  # into the cache
-        started = Clock.now()
-        for _ in range(_YARDSTICK_REPEATS):
-            zlib.adler32(_YARDSTICK_DATA)
-        took = Clock.now() - started
-        self.least_s = min(took, self.least_s or took)
-        self._next_s = started + _YARDSTICK_GAP_S
 
 
 def usable_cores() -> int:

@@ -16,6 +16,7 @@ from ..clock import INSPECTION_S_PER_OP
 from ..probe import Probe, Scope, Step
 from ..system import debuggers, machine_load
 from ..system.machine_load import Usage
+from ..system.speed import Yardsticks
 from .hotspots import hotspots, initializing_s, on_host_s
 from .scrutiny import CROWDED
 from .tail import SlowCalls
@@ -35,7 +36,7 @@ class _Clocked(Probe):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        self._read, self._yardstick = scope.tools.usage, machine_load.Yardstick()
+        self._read, self._yardsticks = scope.tools.usage, Yardsticks()
         self._tracer: str | None = None
         #: Read at the steps, since a test may have restored it by its end.
         self._threads = torch.get_num_threads()
@@ -56,7 +57,8 @@ class _Clocked(Probe):
             stalled_s=stalled_s * share if samples > 1 else min(stalled_s, mean_s),
             page_faults=faults * share,
             threads=self._threads,
-            yardstick_s=self._yardstick.least_s,
+            yardstick_s=self._yardsticks.checksum_s,
+            sorting_s=self._yardsticks.sorting_s(start.wall_s, end.wall_s),
             inspected=inspected_ops > 0,
             inspection_s=inspected_ops * INSPECTION_S_PER_OP,
             tracer=self._tracer,
@@ -187,7 +189,7 @@ class StepTimer(_Clocked):
                     self.scope.profile.merge(part, stacks)
             if self._slow and step.steady:
                 self._slow.add(spent.net_s - step.stalled_s, stacks)
-        self._yardstick.read()
+        self._yardsticks.read()
         if step.whole:
             self._threads = torch.get_num_threads()
         if step.number == 1:
