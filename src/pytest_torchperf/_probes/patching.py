@@ -160,9 +160,7 @@ class Replaced:
         self._changes: list[Assigned | StandIn] = []
 
     def __enter__(self) -> None:
-        self._replace(private.resolve(self._path), self._replacement)
-
-    def _replace(self, original: Any, replacement: Any) -> None:
+        original, replacement = private.resolve(self._path), self._replacement
         is_function = type(original) is FunctionType or inspect.isroutine(original)
         if hasattr(original, "assert_called") or not (is_function or original is None):
             return  # the test has put a mock there, and may ask it questions
@@ -218,20 +216,21 @@ def _tapped(original: Any, listeners: list[Any]) -> Callable[..., Any]:
 dynamo.see_through(_tapped(None, []))  # it marks the code, which all taps share
 
 
-class _Tap(Replaced):
+class _Tap:
     """Its replacement is made on entry, around whatever stands there then."""
 
     def __init__(self, patch: Patch, errors: ProbeErrors, listeners: list[Any]) -> None:
-        super().__init__(patch, None)
-        self._doing, self._errors, self._listeners = patch.doing, errors, listeners
+        self._patch, self._errors, self._listeners = patch, errors, listeners
+        self._replaced: Replaced | None = None
 
     def __enter__(self) -> None:
-        original = self._errors.guard(self._doing, private.resolve, self._path)
-        if original is not None:
-            self._replace(original, _tapped(original, self._listeners))
+        if (original := self._errors.guard(self._patch.doing, self._patch.find)) is not None:
+            self._replaced = Replaced(self._patch, _tapped(original, self._listeners))
+            self._replaced.__enter__()
 
     def __exit__(self, *_: object) -> None:
-        super().__exit__()
+        if self._replaced is not None:
+            self._replaced.__exit__()
         # Code that took a reference to the wrapper keeps it, so it has to go quiet.
         self._listeners.clear()
 

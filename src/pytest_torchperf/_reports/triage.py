@@ -51,10 +51,19 @@ class ReportedTest:
     #: Its place in the order in which the tests ran.
     number: int
 
-    def findings(self, *verdicts: Verdict) -> list[tuple[str, Finding]]:
-        """Measurement name and finding, in the order of `verdicts`, the furthest over first."""
-        found = (self._by_verdict.get(verdict, ()) for verdict in verdicts)
-        return [pair for each in found for pair in sorted(each, key=lambda p: -excess(p[1]))]
+    def findings(
+        self, *verdicts: Verdict, internal: bool | None = None
+    ) -> list[tuple[str, Finding]]:
+        """Measurement name and finding, in the order of `verdicts`, the furthest over first.
+
+        `internal` keeps only the plugin's own errors, or only the rest.
+        """
+        found = []
+        for verdict in verdicts:
+            own = self._by_verdict.get(verdict, ())
+            kept = (p for p in own if internal in (None, p[1].metric == INTERNAL_ERROR))
+            found += sorted(kept, key=lambda pair: -excess(pair[1]))
+        return found
 
     @cached_property
     def _by_verdict(self) -> dict[Verdict, list[tuple[str, Finding]]]:
@@ -63,10 +72,6 @@ class ReportedTest:
             for found in each.findings:
                 table.setdefault(found.verdict, []).append((each.name, found))
         return table
-
-    @property
-    def has_internal_error(self) -> bool:
-        return any(f.metric == INTERNAL_ERROR for m in self.test.measurements for f in m.findings)
 
     @property
     def has_notes(self) -> bool:
@@ -104,15 +109,13 @@ def listed(tests: list[ReportedTest], *verdicts: Verdict, internal: bool = False
     """The findings of these verdicts. Errors of the plugin's own are listed apart."""
     having = []
     for entry in tests:
-        pairs = entry.findings(*verdicts)
-        if own := [pair for pair in pairs if (pair[1].metric == INTERNAL_ERROR) == internal]:
+        if own := entry.findings(*verdicts, internal=internal):
             having.append((entry, own))
     return having
 
 
 def internal_errors(tests: list[ReportedTest]) -> Listed:
-    erring = [entry for entry in tests if entry.has_internal_error]
-    return listed(erring, *VERDICTS, internal=True)
+    return listed(tests, *VERDICTS, internal=True)
 
 
 def groups(tests: Listed) -> list[Group]:

@@ -194,7 +194,7 @@ def _worst(found: list[Growth]) -> Growth:
 def _memory(levels: Levels, courses: list[_Course], limit: Limit | None) -> Growth:
     judge = partial(_by_limit, limit=limit) if limit else _by_default
     found = [replace(judge(levels, each), in_reserve=each.in_reserve) for each in courses]
-    return _too_short(levels, limit) or _worst(found or [Growth("pass", steps=levels.steps)])
+    return _worst(found or [Growth("pass", steps=levels.steps)])
 
 
 def ram_growth(levels: Levels, limit: Limit | None) -> Growth:
@@ -229,7 +229,7 @@ def rises_within(levels: Levels) -> bool:
 
 def device_growth(levels: Levels, limit: Limit | None) -> Growth:
     courses = [_course(levels, device, series) for device, series in levels.devices.items()]
-    return _memory(levels, courses, limit)
+    return _too_short(levels, limit) or _memory(levels, courses, limit)
 
 
 def handle_growth(levels: Levels, limit: Limit | None) -> Growth:

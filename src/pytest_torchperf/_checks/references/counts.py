@@ -37,7 +37,6 @@ COMPILED = ("graph_breaks", "recompiles")
 #: Averages and fitted exponents are kept to this many decimals, so that they repeat exactly.
 _DECIMALS = 3
 _ROUNDING = 1e-9
-_UNEXPLAINED = Explanation()
 
 
 def tidy(value: float) -> float:
@@ -142,7 +141,7 @@ def compare_counts(
         bound = f"limit {show(metric, tolerance.limit(old))}, {allowance(metric, tolerance)}"
         evidence, moved = blame(metric, before, after) if (rose or fell) and not step else ([], [])
         changes += moved
-        why = _UNEXPLAINED
+        why = Explanation()
         if rose:
             why = Explanation(evidence, places=blamed_places(metric, before, after))
             if not evidence and not step and accept:  # a ref's side keeps no such evidence

@@ -84,12 +84,8 @@ class Storages:
 
     def whole(self, tensor: Tensor) -> Block | None:
         """The quick way to an ordinary tensor's block, if that is known and all of it is in use."""
-        if type(tensor) not in _ORDINARY or not private.tensor.has_storage(tensor):
-            return None
-        try:
-            block = self._live.get(private.tensor.storage_key(tensor.untyped_storage()))
-        except RuntimeError:
-            return None
+        key = key_of(tensor) if type(tensor) in _ORDINARY else None
+        block = None if key is None else self._live.get(key)
         return block if block is not None and block.size and block.spans is None else None
 
     def blocks(self, tensor: Tensor, *, new: bool = False, elastic: bool = False) -> list[Block]:
@@ -117,7 +113,7 @@ class Storages:
 
     def add(self, tensor: Tensor, maker: Maker) -> int:
         """Returns the bytes that this result newly took. Its arguments must be known."""
-        if type(tensor) is not Tensor and _is_wrapper(tensor):
+        if _is_wrapper(tensor):
             return sum(self.add(each, maker) for each in pieces(tensor))
         if (storage := storage_of(tensor)) is None:
             return 0

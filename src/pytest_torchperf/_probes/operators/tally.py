@@ -185,7 +185,7 @@ class Tally:
         # `torch.tensor` makes its storage first, then shows it through lift_fresh.
         if name != "lift_fresh":
             self.weights.read(call, self.storages.ledger.stage)
-        if name in formulas.SCRATCH and results and (inside := formulas.scratch(name, call.args)):
+        if results and (inside := formulas.scratch(name, call.args)):
             self.storages.hold_briefly(str(results[0].device), inside, maker)
         for tensor in results:
             if gained := self.storages.add(tensor, maker):

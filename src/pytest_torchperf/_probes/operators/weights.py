@@ -18,8 +18,6 @@ from .calls import Call, tensors
 from .footprint import NOBODY, Block
 from .storages import Storages, bytes_of, pieces, storage_of
 
-_WEIGHT = nn.Parameter
-
 
 @dataclass(slots=True, eq=False)
 class _Part:
@@ -121,8 +119,7 @@ class Weights:
         if self._sharded:
             self._storages.notice_emptied()
         for tensor in call.inputs:
-            kind = type(tensor)
-            is_weight = kind is not Tensor and (kind is _WEIGHT or isinstance(tensor, _WEIGHT))
+            is_weight = type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
             if (known := storages.whole(tensor)) and (known.kind == "weights" or not is_weight):
                 known.used = True
             elif is_weight:

@@ -59,7 +59,7 @@ def _deciding(
     # A note that has no figure hides no limit that was met.
     for wanted in (verdict, "pass") if verdict == "note" else (verdict,):
         if having := [found for found in own if found.verdict == wanted and has_figure(found)]:
-            return max(having, key=rank) if having[1:] else having[0]
+            return max(having, key=rank)
     return None
 
 
