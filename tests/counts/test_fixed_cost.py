@@ -1,5 +1,6 @@
 """Work that a watched test is spared, told by counts."""
 
+import gc
 import json
 import random
 
@@ -14,7 +15,7 @@ from pytest_torchperf._probes.operators import tally
 from pytest_torchperf._probes.operators.draws import python_generators
 from pytest_torchperf._probes.operators.probe import CountProbe
 from pytest_torchperf._probes.python_calls.probe import CallProbe
-from pytest_torchperf._probes.system import host
+from pytest_torchperf._probes.system import collector, host
 from pytest_torchperf._session import results
 from pytest_torchperf._session.payload import Payload
 
@@ -108,6 +109,25 @@ def test_training_between_two_passes_is_no_extra_work_of_the_evaluation(run, sam
     assert samples["ops", "eval"] == 2
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        TRAINS.format(read="torch.save(model.state_dict(), __import__('io').BytesIO()); loss"),
+        "def test_it(torchperf):\n    torchperf.using(calls=8).forward(net(), torch.ones(4, 8))",
+    ],
+    ids=["watched", "fixture"],
+)
+def test_a_tests_measurements_are_freed_without_a_collection(run, source):
+    def alive():
+        return sum(type(each) in (Instruments, levels.LevelSampler) for each in gc.get_objects())
+
+    gc.collect()
+    before = alive()
+    with collector.paused():
+        run(source, "--torchperf-update", "-p", "no:unraisableexception")
+        assert alive() == before
+
+
 def test_python_calls_that_equal_the_baseline_are_counted_once(run, samples):
     source = """
         def test_it(torchperf):
@@ -126,7 +146,7 @@ def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypa
 
     def steps_read(gain):
         sampler = levels.LevelSampler(Instruments(Settings()))
-        sampler._readers[0].read = lambda: {"heap": gain * sampler.steps}
+        sampler._readers[0].read = lambda step: {"heap": gain * step}
         for _ in range(4):
             sampler.begin_pass()
             for _ in range(7):

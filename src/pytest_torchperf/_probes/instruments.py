@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -33,6 +34,8 @@ from .torch_private import MISSED
 
 
 class Instruments:
+    """Its parts refer back to it weakly. Cycles would bring on collections in later tests."""
+
     def __init__(
         self,
         settings: Settings,
@@ -52,7 +55,7 @@ class Instruments:
         self.sampler.accelerated = self.devices.running
         self.graphs, self.optimizers = Graphs(), Optimizers(self.listening)
         self.models, self.frame = Models(), TestFrame(test_code)
-        self.habits = HabitTaps(self)
+        self.habits = HabitTaps(weakref.proxy(self))
         #: The saved limit on the time of a measurement, if it has one. It is told how to observe.
         self.time_limit: Callable[[Callable[[], Observation]], float | None] = lambda _: None
         #: A baseline or a ref will judge the counts, or they are being recorded.
@@ -76,7 +79,9 @@ class Instruments:
 
     @functools.cached_property
     def succession(self) -> Succession:
-        return Succession(self)
+        succession = Succession(weakref.proxy(self))
+        self.resources.callback(succession.members.clear)
+        return succession
 
     @functools.cached_property
     def counting(self) -> Counting:
@@ -153,3 +158,4 @@ class Instruments:
             self.resources.close()
         finally:
             self.thread.ident = self.frame.held = None
+            self.before_open = lambda _: None

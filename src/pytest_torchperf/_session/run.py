@@ -41,9 +41,8 @@ class TestRun:
         self._settings, item = settings, self._item
         function = getattr(item, "function", None)
         code = getattr(function and inspect.unwrap(function), "__code__", None)
-        tools = Instruments(
-            settings, self._pacer, code, lambda text: self._progress.say(f"{item.nodeid}: {text}")
-        )
+        say = self._progress.say
+        tools = Instruments(settings, self._pacer, code, lambda text: say(f"{item.nodeid}: {text}"))
         reference = tools.errors.guard("comparing", self._reference)
         compared = self._pacer.counts_one_offs or bool(reference and reference.counts_one_offs())
         if reference is not None:

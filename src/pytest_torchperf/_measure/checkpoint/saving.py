@@ -89,33 +89,61 @@ class _Save:
         return Evidence({"checkpoint_size": size}, checkpoint=parts)
 
 
+def _by_torch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Save | None:
+    given = dict(zip(("obj", "f"), args, strict=False)) | kwargs
+    if not _is_checkpoint(content := given.get("obj")):
+        return None
+    tensors, target = _tensors(content), given.get("f")
+    return _Save(frozenset(tensors), target, tensors, _position(target))
+
+
+def _by_safetensors(args: tuple[Any, ...], _: object) -> _Save:
+    return _Save(frozenset(args[0]), args[1] if len(args) > 1 else None)
+
+
 class Saves:
     """Saves of the same names are versions of one checkpoint, of which the largest stands.
 
     Those of other names are its parts, as shards and an optimizer's state are, and add up.
     """
 
-    def __init__(
+    def __init__(self, tools: Instruments) -> None:
+        self._tools = tools
+        self._weighed: dict[frozenset[str], Evidence] = {}
+        self._busy = False
+
+    def install(
         self,
-        tools: Instruments,
+        taps: contextlib.ExitStack,
         begin: Callable[[bool], bool] = lambda _: True,
         end: Callable[[], object] = lambda: None,
     ) -> None:
         """`begin` is told whether the names are new, and says whether the save is wanted."""
-        self._tools, self._begin, self._end = tools, begin, end
-        self._weighed: dict[frozenset[str], Evidence] = {}
-        self._busy = False
+        tools = self._tools
 
-    def install(self, taps: contextlib.ExitStack) -> None:
-        tools, tap = self._tools, self._tools.listening.tap
-        taps.enter_context(tap(Patch.SAVE, self._on_save, self._on_saved))
+        def tap(patch: Patch, describe: Callable[..., _Save | None]) -> None:
+            def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Save | None:
+                save = describe(args, kwargs)
+                if save and save.names and not self._busy and not dynamo.is_tracing():
+                    self._busy = begin(save.names not in self._weighed)
+                    return save if self._busy else None
+                return None
+
+            def after(save: _Save, result: object) -> None:
+                self._busy = False
+                end()
+                self._weigh(save, result)
+
+            taps.enter_context(tools.listening.tap(patch, before, after))
+
+        tap(Patch.SAVE, _by_torch)
         waiting = [Patch.SAVE_FILE, Patch.SAVE_BYTES]
 
         def tap_safetensors() -> None:
             # Whether it is loaded by now, or only by this test, depends on the other tests.
             if waiting and hasattr(sys.modules.get("safetensors.torch"), "save_file"):
                 for patch in waiting:
-                    taps.enter_context(tap(patch, self._on_serialize, self._on_saved))
+                    tap(patch, _by_safetensors)
                 waiting.clear()
 
         def on_import() -> None:
@@ -125,26 +153,7 @@ class Saves:
         tools.thread.after_import.append(on_import)
         taps.callback(tools.thread.after_import.remove, on_import)
 
-    def _started(self, save: _Save) -> _Save | None:
-        wanted = save.names and not self._busy and not dynamo.is_tracing()
-        if wanted and self._begin(save.names not in self._weighed):
-            self._busy = True
-            return save
-        return None
-
-    def _on_save(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Save | None:
-        given = dict(zip(("obj", "f"), args, strict=False)) | kwargs
-        if not _is_checkpoint(content := given.get("obj")):
-            return None
-        tensors, target = _tensors(content), given.get("f")
-        return self._started(_Save(frozenset(tensors), target, tensors, _position(target)))
-
-    def _on_serialize(self, args: tuple[Any, ...], _: object) -> _Save | None:
-        return self._started(_Save(frozenset(args[0]), args[1] if len(args) > 1 else None))
-
-    def _on_saved(self, save: _Save, result: object) -> None:
-        self._busy = False
-        self._end()
+    def _weigh(self, save: _Save, result: object) -> None:
         if result is not RAISED:
             with contextlib.suppress(OSError):  # it can be written, but not read
                 versions = self._weighed.get(save.names, NOTHING), save.weighed(result)

@@ -114,13 +114,13 @@ class LoopFinder:
         """A loader that is built anew for each epoch is still the same one."""
         if loader not in self._sources:
             key = (id(loader.dataset), loader.batch_size)
-            if key not in self._by_dataset:
-                self._by_dataset[key] = Source()
+            source = self._by_dataset.get(key)
+            if source is None or (source.dataset and source.dataset() is not loader.dataset):
+                source = self._by_dataset[key] = Source()
                 with contextlib.suppress(TypeError):
-                    self._by_dataset[key].dataset = weakref.ref(loader.dataset)
-                    weakref.finalize(loader.dataset, self._by_dataset.pop, key, None).atexit = False
-            self._sources[loader] = self._by_dataset[key]
-            self._by_dataset[key].loaders.see(loader)
+                    source.dataset = weakref.ref(loader.dataset)
+            self._sources[loader] = source
+            source.loaders.see(loader)
         return self._sources[loader]
 
     def _on_iterator(self, token: tuple[Any, Mark, bool], iterator: Any) -> None:

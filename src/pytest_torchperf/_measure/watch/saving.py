@@ -15,7 +15,7 @@ from .loops import LoopFinder
 class SaveFinder:
     def __init__(self, recording: Recording, loops: LoopFinder) -> None:
         self._recording, self._tools, self._loops = recording, recording.tools, loops
-        self._saves = Saves(self._tools, self._begin, lambda: once.end_stretch(self._save))
+        self._saves = Saves(self._tools)
 
     @functools.cached_property
     def _save(self) -> Recorder:
@@ -23,7 +23,7 @@ class SaveFinder:
         return Recorder(self._tools, plan, "save")
 
     def install(self, taps: contextlib.ExitStack) -> None:
-        self._saves.install(taps)
+        self._saves.install(taps, self._begin, lambda: once.end_stretch(self._save))
 
     def _begin(self, is_new: bool) -> bool:
         if self._tools.calls.depth or self._loops.fetching:  # a dataset may keep samples on disk

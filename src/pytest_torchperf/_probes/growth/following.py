@@ -38,9 +38,9 @@ _SLIGHT_BYTES = MIN_STEPS * LEAK_BYTES_PER_STEP / 4
 class Follower:
     """It asks the rules in mid-run only to know when to look, and keeps none of their verdicts."""
 
-    def __init__(self, tools: Instruments) -> None:
+    def __init__(self, tools: Instruments, *, between_loops: bool = False) -> None:
         self._tools = tools
-        self.sampler = LevelSampler(tools)
+        self.sampler = LevelSampler(tools, between_loops=between_loops)
         self._recorded = collectives.recorder_bytes() if collectives.is_grouped() else None
         #: By metric and by the series that rose.
         self._scenes: dict[tuple[str, str], tuple[Scene, str]] = {}
@@ -49,6 +49,7 @@ class Follower:
         self._limited = tools.settings.limits_any("ram_growth", "device_growth")
         self._weigh_at = 2 if self._limited else _FIRST_WEIGHING
         self._checked_at, self._graph_sought = 0, False
+        self._any_limit = tools.settings.limits_any(*GROWING)
 
     def _name(self) -> str:
         """Of the measurement whose limits apply."""
@@ -111,8 +112,8 @@ class Follower:
         """Look for owners now, if the loop is `spacing` times as long as at the last look."""
         if self.sampler.steps >= max(MIN_STEPS, spacing * self._checked_at):
             self._checked_at = steps = self.sampler.steps
-            limited = self._tools.settings.limits_any(*GROWING)
-            if limited or self.sampler.has_risen(steps * LEAK_BYTES_PER_STEP / 2, handles=8):
+            least_bytes = steps * LEAK_BYTES_PER_STEP / 2
+            if self._any_limit or self.sampler.has_risen(least_bytes, handles=8):
                 self._look(self._levels(ended=False))
 
     def _free(self, device: str) -> int | None:
@@ -152,14 +153,14 @@ class Follower:
 
     def _can_be_judged(self) -> bool:
         longest = max(self.sampler.steps, self.sampler.longest_streak)
-        return longest >= MIN_STEPS or self._tools.settings.limits_any(*GROWING)
+        return longest >= MIN_STEPS or self._any_limit
 
     @collector.paused()
     def _evidence(self, *, ended: bool) -> Evidence:
         """Before the work has `ended`, no cause is looked for."""
         # The final levels tell what became of a rise.
         rose = self.sampler.has_risen(_SLIGHT_BYTES, handles=0)
-        asked = rose or self.sampler.longest_streak or self._tools.settings.limits_any(*GROWING)
+        asked = rose or self.sampler.longest_streak or self._any_limit
         levels = self._levels(ended=bool(ended and asked) and self._can_be_judged())
         assessed = self._assess(levels)
         scenes = self._look(levels, assessed) if ended else {}

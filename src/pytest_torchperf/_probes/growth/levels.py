@@ -40,10 +40,10 @@ class Trace:
 
     def __init__(self) -> None:
         self._steps, self._values = array("q"), array("q")
-        self._gap, self.last = 1, 0
+        self._gap = 1
 
     def add(self, step: int, value: int) -> None:
-        steps, values, self.last = self._steps, self._values, value
+        steps, values = self._steps, self._values
         if steps and step // self._gap == steps[-1] // self._gap:
             if value < values[-1]:
                 steps[-1], values[-1] = step, value
@@ -62,9 +62,14 @@ class Trace:
         return Series(tuple(self._steps), tuple(self._values))
 
 
+def _plain(read: Callable[[], Reading]) -> Callable[[int], Reading]:
+    return lambda _: read()
+
+
 @dataclass
 class _Reader:
-    read: Callable[[], Reading]
+    #: It is told the step.
+    read: Callable[[int], Reading]
     traces: dict[str, Trace]
     first_step: int
     #: No gap between its readings is over this part of the steps so far.
@@ -73,16 +78,16 @@ class _Reader:
     next_s: float = math.inf
     #: A level that gains no more than this a step stands still.
     still: float = -math.inf
-    _latest: Reading = field(default_factory=dict)
+    latest: Reading = field(default_factory=dict)
     _rests: bool = False
 
     def note(self, step: int, reading: Reading) -> None:
         most, self._rests = self.still * (step - self.last_step), self.still >= 0
         for name, value in reading.items():
             self.traces[name].add(step, value)
-            if value - self._latest.get(name, value) > most:
+            if value - self.latest.get(name, value) > most:
                 self._rests = False
-        self.last_step, self._latest = step, reading
+        self.last_step, self.latest = step, reading
 
     def due(self, start: int, nearly: float, *, brief: bool) -> float:
         """The step of its next reading, in a pass that began after step `start`.
@@ -98,48 +103,75 @@ class _Reader:
         return self.last_step + max(gap, _SPARSEST // self.sparsest + _REST_STEPS * self._rests)
 
 
+class Workers:
+    """The own memory of a loader's workers."""
+
+    def __init__(self) -> None:
+        #: Of all together, at its highest; and each one's by its rank.
+        self.peak = 0
+        self.traces: defaultdict[int, Trace] = defaultdict(Trace)
+        #: They are looked up anew in each pass.
+        self.ids: list[int] = []
+
+    def read(self, step: int) -> Reading:
+        self.ids = self.ids or host.worker_ids()
+        sizes = [host.worker_memory(pid) or 0 for pid in self.ids]
+        # A worker that has ended would look like memory given back.
+        if not sizes or not all(sizes):
+            return {}
+        for rank, size in enumerate(sizes):
+            self.traces[rank].add(step, size)
+        self.peak = max(self.peak, sum(sizes))
+        return {"workers": sum(sizes)}
+
+
 class LevelSampler:
-    def __init__(self, tools: Instruments) -> None:
+    def __init__(self, tools: Instruments, *, between_loops: bool = False) -> None:
+        """`between_loops`, no workers run, and anything may happen between two readings."""
         self._errors, self._devices, self._graphs = tools.errors, tools.devices, tools.graphs
         self.steps = 0
         self.passes: list[int] = []
         self.pass_count = 0
-        #: Memory of the workers, at its highest.
-        self.workers_peak = 0
+        self.workers = Workers()
         self.longest_streak = self._streak = self._rising_steps = self._idle_steps = 0
         self._low: Reading = {}
         self._pass_start = 0
         #: When the next reader is due, by the steps and by the clock.
         self._due_step = self._due_s = 0.0
-        self._workers: list[int] = []
         self._graph_nodes = 0
         self._graph_state = (tools.graphs.backward_calls, len(tools.graphs.tokens))
         self._host: dict[str, Trace] = defaultdict(Trace)
         self._device_traces: dict[str, Trace] = defaultdict(Trace)
         self._handles: dict[str, Trace] = defaultdict(Trace)
-        self._each_worker: defaultdict[int, Trace] = defaultdict(Trace)
         self._live_tensors = LiveTensors()
         # Most loops end too soon for the default rules, which besides pass over the first steps.
         limited = tools.settings.limits_any(*GROWING)
         soon, later = (1, 4) if limited else (3, 6)
         half = _SPARSEST // 2
-        self._objects = Objects(waits=not limited and host.heap_sees_tensors())
+        objects = Objects(waits=not (limited or between_loops) and host.heap_sees_tensors())
+        heap = _Reader(_plain(host.heap), self._host, soon)
+        resident = _Reader(_plain(host.resident), self._host, later, half)
+
+        def read_objects(step: int) -> Reading:
+            latest = heap.latest.get("heap", 0), resident.latest.get("resident", 0)
+            return objects.read(step, *latest)
+
         self._readers = [
-            _Reader(host.heap, self._host, soon),
-            _Reader(host.resident, self._host, later, half),
-            _Reader(self._read_objects, self._host, later, half),
-            _Reader(self._read_workers, self._host, 4, half),
-            _Reader(tools.devices.allocated, self._device_traces, soon),
-            _Reader(handles.Hooks(tools.models.parts), self._handles, soon),
-            _Reader(handles.descriptors, self._handles, later, half),
-            _Reader(handles.threads, self._handles, soon),
-            _Reader(handles.processes, self._handles, 4, _SPARSEST // 3),
+            heap,
+            resident,
+            _Reader(read_objects, self._host, later, half),
+            *([] if between_loops else [_Reader(self.workers.read, self._host, 4, half)]),
+            _Reader(_plain(tools.devices.allocated), self._device_traces, soon),
+            _Reader(_plain(handles.Hooks(tools.models.parts)), self._handles, soon),
+            _Reader(_plain(handles.descriptors), self._handles, later, half),
+            _Reader(_plain(handles.threads), self._handles, soon),
+            _Reader(_plain(handles.processes), self._handles, 4, _SPARSEST // 3),
         ]
         for reader in () if limited else self._readers:
             reader.still = 0 if reader.traces is self._handles else LEAK_BYTES_PER_STEP / 4
         # They stand in for the heap. Their first reading only counts them, so they never rest.
         if not host.heap_sees_tensors():
-            self._readers.append(_Reader(self._live_tensors, self._host, 4))
+            self._readers.append(_Reader(_plain(self._live_tensors), self._host, 4))
 
     def after_first_backward(self) -> None:
         """The first step's backward pass has already run."""
@@ -150,7 +182,7 @@ class LevelSampler:
         self.pass_count += 1
         if self.pass_count <= _DENSE_PASSES + 1:
             self._due_step = 0
-        self._pass_start, self._workers = self.steps, []
+        self._pass_start, self.workers.ids = self.steps, []
         # In a long run, several passes count as one.
         stride = 2 ** max(0, ((self.pass_count - 1) // _MOST_PASSES).bit_length())
         if len(self.passes) >= _MOST_PASSES and (self.pass_count - 1) % stride == 0:
@@ -164,23 +196,6 @@ class LevelSampler:
 
     def _kept_tensors(self) -> Reading:
         return self._live_tensors() if "tensors" in self._host else {}
-
-    def _read_objects(self) -> Reading:
-        heap, resident = (self._host.get(name) for name in ("heap", "resident"))
-        return self._objects.read(
-            self.steps, heap.last if heap else 0, resident.last if resident else 0
-        )
-
-    def _read_workers(self) -> Reading:
-        self._workers = self._workers or host.worker_ids()
-        sizes = [host.worker_memory(pid) or 0 for pid in self._workers]
-        # A worker that has ended would look like memory given back.
-        if not sizes or not all(sizes):
-            return {}
-        for rank, size in enumerate(sizes):
-            self._each_worker[rank].add(self.steps, size)
-        self.workers_peak = max(self.workers_peak, sum(sizes))
-        return {"workers": sum(sizes)}
 
     def count_step(self) -> None:
         self.steps += 1
@@ -207,20 +222,18 @@ class LevelSampler:
 
     def read_between(self, *, all_levels: bool = False) -> None:
         """For steps that are only counted. After many passes, costly readers skip some."""
-        self._objects.waits = False
-        readers = [each for each in self._readers if each.read != self._read_workers]
-        self._read(readers, force=all_levels or self.pass_count <= _SPARSEST)
+        self._read(force=all_levels or self.pass_count <= _SPARSEST)
 
-    def _read(self, readers: list[_Reader] | None = None, *, force: bool = False) -> None:
+    def _read(self, *, force: bool = False) -> None:
         start = self._pass_start if self.pass_count <= _DENSE_PASSES else 0
         now = Clock.now()
         brief = 0 < start < MIN_STEPS * (self.pass_count - 1) and self.steps - start < MIN_STEPS
-        for reader in readers or self._readers:
+        for reader in self._readers:
             # Readers that are nearly due go along: waking them one by one costs more.
             nearly_due = self.steps >= reader.due(start, _NEARLY, brief=brief)
             if force or now >= reader.next_s or nearly_due:
-                reading = self._errors.guard("reading memory and handles", reader.read) or {}
-                reader.note(self.steps, reading)
+                reading = self._errors.guard("reading memory and handles", reader.read, self.steps)
+                reader.note(self.steps, reading or {})
                 started, now = now, Clock.now()
                 reader.next_s = now + (now - started) / _TIME_SHARE
         self._due_s = self._readers[0].next_s
@@ -255,5 +268,5 @@ class LevelSampler:
             final={name: min(value, self._low.get(name, value)) for name, value in final.items()},
             graph_steps=self.longest_streak,
             graph_nodes=self._graph_nodes,
-            each_worker=tuple(trace.series() for trace in self._each_worker.values()),
+            each_worker=tuple(trace.series() for trace in self.workers.traces.values()),
         )

@@ -89,7 +89,7 @@ class GrowthProbe(Probe, Follower):
                 step.size,
             )
         sampler.step()
-        self.scope.workers_ram = sampler.workers_peak
+        self.scope.workers_ram = sampler.workers.peak
         self._other_steps = succession.steps - self._first_step - sampler.steps + 1
         succession.steps += 1
         self._follow()

@@ -26,7 +26,7 @@ _LATEST_LOOPS = 4
 
 class Succession(Follower):
     def __init__(self, tools: Instruments) -> None:
-        super().__init__(tools)
+        super().__init__(tools, between_loops=True)
         #: Steps of all loops and repeated calls together.
         self.steps = 0
         #: The loops, in the order in which they first stepped.

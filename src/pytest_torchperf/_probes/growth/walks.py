@@ -66,7 +66,7 @@ class Objects:
     """
 
     def __init__(self, *, waits: bool) -> None:
-        self.waits, self._rises = waits, True
+        self._waits, self._rises = waits, True
         self._latest: Reading = {}
         #: The step, the heap, resident memory and containers, at the last count.
         self._before = (0, 0, 0, 0)
@@ -77,7 +77,7 @@ class Objects:
         steps, heap, resident, containers = gains
         room = (heap // _POINTER_BYTES + containers * (1 + _SMALL_ITEMS)) * host.BLOCK_BYTES
         slight = steps * LEAK_BYTES_PER_STEP / 2
-        if not self.waits or self._rises or max(room, resident) > slight:
+        if not self._waits or self._rises or max(room, resident) > slight:
             earlier, self._latest, self._before = self._latest, host.objects(), now
             self._rises = not earlier or abs(self._latest["objects"] - earlier["objects"]) > slight
         return self._latest

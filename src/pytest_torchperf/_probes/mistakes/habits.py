@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import nn
@@ -30,10 +31,15 @@ class Collected(NamedTuple):
     origin: Origin = ()
 
 
+def _at_work(known: models.Models) -> list[nn.Module]:
+    """Work that is not inspected, as in a `phase`, has shown no model."""
+    return known.roots() or models.reachable(*(each.value for each in running_frames(None)[0]))
+
+
 class HabitTaps:
     def __init__(self, tools: Instruments) -> None:
         self._tools, self._started = tools, False
-        self.gradients, self.checkpoints = Gradients(self._models), Checkpoints()
+        self.gradients, self.checkpoints = Gradients(partial(_at_work, tools.models)), Checkpoints()
         self.collected = Collected()
         #: Each slow import, after the clock's `startup_s` at its end.
         self.imports: list[tuple[float, SlowImport]] = []
@@ -95,12 +101,6 @@ class HabitTaps:
     def _variables(self) -> Iterator[Root]:
         yield from itertools.chain(*running_frames(self._tools.frame.held))
         yield from global_roots()
-
-    def _models(self) -> list[nn.Module]:
-        """Work that is not inspected, as in a `phase`, has shown none."""
-        if known := self._tools.models.roots():
-            return known
-        return models.reachable(*(each.value for each in running_frames(None)[0]))
 
     def look_for_checkpoint(self) -> None:
         self.checkpoints.look(self._tools.models.roots(), self._variables())

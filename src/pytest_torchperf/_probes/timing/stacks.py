@@ -234,8 +234,8 @@ class Sampler:
 
 def _progress(profile: Profile, stack: Stack, now: float) -> str:
     text = f"{profile.name} has run for {now - profile.opened_at:.0f} s"
-    if profile.status is not None:
-        text += f", {profile.status()}"
+    if (status := profile.status) is not None:
+        text += f", {status()}"
     if stack:
         text += f", now in {stack[0][0].co_name} ({file_name(stack[0][0])})"
     return text
