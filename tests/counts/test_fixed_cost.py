@@ -14,7 +14,6 @@ from pytest_torchperf._probes.instruments import Instruments
 from pytest_torchperf._probes.operators import tally
 from pytest_torchperf._probes.operators.draws import python_generators
 from pytest_torchperf._probes.operators.probe import CountProbe
-from pytest_torchperf._probes.python_calls.probe import CallProbe
 from pytest_torchperf._probes.system import collector, host
 from pytest_torchperf._session import results
 from pytest_torchperf._session.payload import Payload
@@ -68,20 +67,14 @@ HELD_OUT = data(1)
 
 @pytest.fixture
 def samples(monkeypatch):
-    """By probe and measurement, how many samples the latest run took."""
-    taken = {}
+    """By measurement, how many steps the latest run inspected."""
+    taken, finish = {}, CountProbe.finish
 
-    def noting(kind, metric, number):
-        finish = kind.finish
+    def noted(probe):
+        taken[probe.scope.name] = len(probe.schedule.counted + probe.schedule.later)
+        return finish(probe)
 
-        def noted(probe):
-            taken[metric, probe.scope.name] = number(probe)
-            return finish(probe)
-
-        monkeypatch.setattr(kind, "finish", noted)
-
-    noting(CountProbe, "ops", lambda probe: len(probe.schedule.counted + probe.schedule.later))
-    noting(CallProbe, "python_calls", lambda probe: len(probe._samples))
+    monkeypatch.setattr(CountProbe, "finish", noted)
     return taken
 
 
@@ -91,7 +84,7 @@ def samples(monkeypatch):
 )
 def test_dropout_and_a_logged_loss_need_no_more_samples(run, samples, read, inspected):
     run(TRAINS.format(read=read)).result.assert_outcomes(passed=1)
-    assert samples["ops", "train"] == inspected
+    assert samples["train"] == inspected
 
 
 def test_a_baseline_that_saw_a_short_batch_still_gates_a_loop_with_dropout(run, samples):
@@ -100,13 +93,13 @@ def test_a_baseline_that_saw_a_short_batch_still_gates_a_loop_with_dropout(run, 
         patch.setattr(tally, "_is_dropout", lambda *_: False)
         run(source, "--torchperf-update")
     done = run(source.replace("model(x).sum()", "(model(x) + model(x)).sum()"))
-    assert samples["ops", "train"] == 6
+    assert samples["train"] == 6
     assert "fail" in done.verdicts("test_it", "flops")
 
 
 def test_training_between_two_passes_is_no_extra_work_of_the_evaluation(run, samples):
     run(TRAINS.format(read="loss").replace("data(1)", "data(2)"))
-    assert samples["ops", "eval"] == 2
+    assert samples["eval"] == 2
 
 
 @pytest.mark.parametrize(
@@ -126,19 +119,6 @@ def test_a_tests_measurements_are_freed_without_a_collection(run, source):
     with collector.paused():
         run(source, "--torchperf-update", "-p", "no:unraisableexception")
         assert alive() == before
-
-
-def test_python_calls_that_equal_the_baseline_are_counted_once(run, samples):
-    source = """
-        def test_it(torchperf):
-            torchperf.using(calls=16).forward(lambda: [abs(1) for _ in range({})])
-    """
-    run(source.format(10), "--torchperf-update")
-    assert samples["python_calls", "forward"] == 2
-    run(source.format(10)).result.assert_outcomes(passed=1)
-    assert samples["python_calls", "forward"] == 1
-    run(source.format(2000)).result.assert_outcomes(failed=1)
-    assert samples["python_calls", "forward"] == 2
 
 
 def test_a_heap_that_stands_still_is_not_read_afresh_in_each_brief_pass(monkeypatch):

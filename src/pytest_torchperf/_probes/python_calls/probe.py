@@ -157,18 +157,8 @@ class CallProbe(Probe):
             self._samples[0].update(calls)
         else:
             self._samples.append(Counter(calls))
-            if len(self._samples) == 1 and self._is_as_stored():
-                self._wanted = 1
-            elif len(self._samples) == 2 and _differ(*self._samples):
+            if len(self._samples) == 2 and _differ(*self._samples):
                 self._wanted = _SAMPLES
-
-    def _is_as_stored(self) -> bool:
-        """Further samples could only lower the figure, so one equal to the baseline's will do."""
-        if self._once or self._limited:
-            return False
-        stored = self.scope.tools.stored(self.scope.name)
-        figures = {each.metrics.get("python_calls") for each in stored}
-        return figures == {self._samples[0].total() / self._per}
 
     def abort(self) -> None:
         if self._count is not None and self._once and self._limited:
