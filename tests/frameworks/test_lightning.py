@@ -61,3 +61,24 @@ def test_healthy_fits_pass_and_leaks_are_named(run):
     assert four == 4 * one
     assert "`module.step_outputs`" in done.message("test_leak[graph]", "ram_growth")
     assert "`module.rank.value`" in done.message("test_leak[metric]", "ram_growth")
+
+
+def test_the_predictions_that_predict_returns_are_no_leak(run):
+    done = run("""
+        import lightning
+
+        class Wide(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = net(outputs=2**14)
+
+            def forward(self, batch):
+                return self.net(batch[0])
+
+        @pytest.mark.torchperf
+        def test_it():
+            trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+            assert len(trainer.predict(Wide(), data(40))) == 40
+    """)
+    assert done.verdicts("test_it", "ram_growth") == {"note"}
+    assert "return_predictions=False" in done.message("test_it", "ram_growth")

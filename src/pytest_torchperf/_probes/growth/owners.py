@@ -6,6 +6,7 @@ import collections
 import gc
 import itertools
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -36,6 +37,7 @@ _HEAVY_BYTES = 8192
 #: An object whose size is within this share of an earlier one has not grown.
 _SAME_SIZE = 0.05
 _CONTAINERS = (list, dict, set, tuple, collections.deque)
+_KV_CACHE = re.compile(r"past_(key_values?|kv)|(\b|_)(k|v|kv|key|value)_?caches?\b", re.IGNORECASE)
 
 #: Bytes, graph nodes and items of the large objects, by `id` and by name.
 Sizes = dict[int | str, tuple[float, int, int]]
@@ -253,6 +255,7 @@ class Search:
             in_dataset=node.in_dataset,
             memoized=cache is not None,
             of_models=any(each.parent is node and _is_model(each.value) for each in self._nodes),
+            of_attention=any(map(_is_kv_cache, line)),
             excuse=next(filter(None, map(_excuse, line)), None),
             in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
         )
@@ -266,17 +269,28 @@ def _is_model(value: Any) -> bool:
     return issubclass(type(value), torch.nn.Module)
 
 
+def _is_kv_cache(node: _Node) -> bool:
+    """By its name, or by the method that all of Hugging Face's have."""
+    return bool(_KV_CACHE.search(node.step)) or any(
+        "get_seq_length" in vars(kind) for kind in type(node.value).__mro__
+    )
+
+
 def _excuse(node: _Node) -> str | None:
     holder = type(node.parent.value) if node.parent else object
     if issubclass(holder, NonCallableMock):
         return "a mock records the arguments of its calls"
     if issubclass(holder, torch.optim.Optimizer) and node.step == ".state":
         return "an optimizer's state is bounded"
+    if (holder.__name__, node.step) == ("_PredictionLoop", "._predictions"):
+        return "Lightning's `predict` returns them all, unless return_predictions=False"
     return None
 
 
 def _can_grow(node: _Node) -> bool:
     kind = type(node.value)
+    if _is_kv_cache(node):
+        return True
     if issubclass(kind, _CONTAINERS) or is_cache(node.value):
         return node.items >= 3
     return kind in (torch.Tensor, numpy.ndarray, bytes, bytearray, str)
