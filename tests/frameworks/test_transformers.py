@@ -106,3 +106,26 @@ def test_keywords():
     assert ".seen_losses`" in done.message("test_trainer", "ram_growth")
     assert "`captured`" in done.message("test_generate", "ram_growth")
     assert "`answers`" in done.message("test_keywords", "ram_growth")
+
+
+def test_decoding_by_hand_with_a_cache_is_no_leak(run):
+    done = run(
+        SOURCE
+        + """
+def test_it():
+    model, ids, state = gpt().eval(), torch.ones(128, 1).long(), None
+    with torch.no_grad():
+        for _ in range(100):
+            state = model(ids, past_key_values=state, use_cache=True).past_key_values
+"""
+    )
+    assert done.verdicts("test_it", "ram_growth") == {"note"}
+    assert "`state` (test_user.py, in test_it) is a KV" in done.message("test_it", "ram_growth")
+
+
+@pytest.mark.parametrize("batches", [2, 3])
+def test_a_short_evaluation_has_the_counts_of_one_batch(run, batches):
+    source = SOURCE.replace("rows(50)", f"rows({2 * batches})")
+    done = run(source + "def test_it(tmp_path): fit(Trainer, tmp_path)")
+    flops = [done.metrics("test_it", name)["flops"] for name in ("eval", "forward")]
+    assert flops[0] == pytest.approx(flops[1], rel=0.05)

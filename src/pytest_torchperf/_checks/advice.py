@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._model.observation import ONE_OFFS, Observation
-from .._model.results import Finding, finding
+from .._model.results import MEASURED, Finding, finding
 from .._model.units import seconds, size
 from . import cuda
 from .mistakes.loaders import restarted_workers
@@ -24,6 +24,9 @@ def _unmeasured(seen: Observation) -> Iterator[Finding]:
     if seen.unreadable and seen.kind not in ONE_OFFS:
         text = f"the allocator of {', '.join(seen.unreadable)} keeps no statistics"
         yield finding("device_growth", "note", f"device_growth was not measured: {text}")
+    if seen.short_evaluation:
+        text, cure = "an evaluation was too short to be counted", "Fix: give it three batches."
+        yield finding(MEASURED, "note", text, cure=cure)
     if seen.work and (names := ", ".join(seen.work.uncounted)):
         yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
 

@@ -70,6 +70,10 @@ class Evidence:
     call_sites: Calls | None = None
     #: Bytes of the checkpoint's largest parts.
     checkpoint: dict[str, int] = field(default_factory=dict)
+    #: The loop has no counts, since every step held other work.
+    interrupted: bool = False
+    #: The test evaluated on passes that had too few batches to be counted.
+    short_evaluation: bool = False
 
     #: Seconds of the steady steps; of an even selection, in a long run.
     samples: tuple[float, ...] = ()
@@ -124,7 +128,7 @@ _EVIDENCE = tuple(member.name for member in fields(Evidence))
 _values_of = attrgetter(*_EVIDENCE)
 #: What lies behind the counts and is the same in each run. Baselines store it.
 LASTING = ("work", "python_calls", "checkpoint")
-_COMPARED = ("metrics", "timing", "hotspots", "module_times", "call_sites", *LASTING)
+_COMPARED = ("metrics", "timing", "hotspots", "module_times", "call_sites", "interrupted", *LASTING)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,13 @@ def exceeds(value: float, reference: float, tolerance: Tolerance) -> bool:
     return value > max(reference, tolerance.limit(reference)) + _ROUNDING
 
 
+_INTERRUPTED = finding(
+    "ops",
+    "not_comparable",
+    "nothing was counted, because every step now holds other work, such as a validation pass",
+)
+
+
 def allowance(metric: str, tolerance: Tolerance) -> str:
     if tolerance.relative:
         more = f" and {show(metric, tolerance.absolute)}" if tolerance.absolute else ""
@@ -126,6 +133,9 @@ def compare_counts(
     then, now = counts_of(before.metrics), counts_of(after.metrics)
     for metric, tolerance in tolerances_of(name, settings, after.kind).items():
         old, new = then.get(metric), now.get(metric)
+        if old is not None and new is None and after.interrupted:
+            findings += [] if _INTERRUPTED in findings else [_INTERRUPTED]
+            continue
         if old is None or new is None:
             findings += _one_sided(metric, old, new, reference)
             continue

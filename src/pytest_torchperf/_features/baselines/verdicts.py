@@ -37,6 +37,12 @@ def _lacks_casts(entry: Entry, now: Observation) -> bool:
     return casts > then and entry.counts.get("flops") == counts_of(now.metrics).get("flops")
 
 
+def _counted_no_batch(entry: Entry, now: Observation) -> bool:
+    """The first release could count the empty step before a loader that reads ahead."""
+    is_empty = entry.is_old and now.kind == "eval" and entry.counts.get("ops") == 0
+    return is_empty and now.metrics.get("model_memory") != 0
+
+
 def _widest_gap(found: list[Finding]) -> Finding | None:
     return max(filter(is_uncompared, found), key=moved, default=None)
 
@@ -66,7 +72,8 @@ class Baseline:
     error: str | None = None
 
     def _entry(self, now: Observation) -> Entry | None:
-        return nearest(self.entries.get(now.name, ()), now)
+        entry = nearest(self.entries.get(now.name, ()), now)
+        return None if entry and _counted_no_batch(entry, now) else entry
 
     def _judged_counts(self, now: Observation) -> dict[str, float]:
         judged = tolerances_of(now.name, self.settings)

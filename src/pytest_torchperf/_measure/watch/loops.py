@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..._checks.growth.rules import MIN_STEPS
 from ..._probes import dynamo
 from ..._probes.clock import Mark, lap
 from ..._probes.patching import RAISED, Patch
+from ..._probes.timing.frames import stack_of
 from ..._probes.torch_private import training
 from .. import plans
 from ..batches import book_workers
@@ -24,6 +26,8 @@ from .passes import Feeding, Pass, Source
 from .training import Training
 
 _MOST_LOADERS = 8
+#: The first step is not inspected, and a framework may hide where the last one begins or ends.
+_ENOUGH_BATCHES = 3
 
 
 class LoopFinder:
@@ -168,12 +172,15 @@ class LoopFinder:
             current.trains = False
             self._training.interrupt(foreign=True)
             self._start_stepping(current)
+        elif current.loop is not None and self._reads_ahead(current):
+            self._skip_step(current.loop)
         elif current.loop is not None:
             self._name_by_backward(current.loop)
             current.loop.advance()
             self._step_ended(current.loop)
         elif not current.fetched and not current.trains:
             self._start_stepping(current)
+            current.asker = stack_of(sys._getframe())
         loop = self._training.loop if current.trains else current.loop
         self._set_fetching(True)
         if loop is not None and not loop.step.timed and current.fetched:
@@ -181,6 +188,20 @@ class LoopFinder:
         if loop is not None:
             loop.fetching()
         return current, self._tools.clock.mark()
+
+    def _reads_ahead(self, current: Pass) -> bool:
+        """Accelerate asks for a second batch, at another line, before it hands out the first."""
+        first, current.asker = current.asker, None
+        return first is not None and first != stack_of(sys._getframe())
+
+    def _skip_step(self, loop: Recorder) -> None:
+        """It has done no work. A loop's first step is never inspected, so that one may stand."""
+        if loop.scope.steps:
+            loop.cancel()
+            loop.begin()
+        else:
+            loop.interrupt(foreign=True)
+            loop.advance()
 
     def _name_by_backward(self, loop: Recorder) -> None:
         trains = self._tools.graphs.backward_calls > self._backwards
@@ -202,6 +223,7 @@ class LoopFinder:
             self._succession.step()
         current.source.passes += not current.fetched
         current.fetched += 1
+        current.source.longest = max(current.source.longest, current.fetched)
         current.unclaimed += 1
         self._feeding.fetched(current)
         if start is None:  # the calls that follow go unreported
@@ -239,6 +261,9 @@ class LoopFinder:
         feeding, training = self._feeding, self._training
         feeding.worked()
         training.on_forward(module, None if feeding.open else inputs)
+        for each in feeding.passes:
+            each.asker = None
+            each.source.evaluated |= not torch.is_grad_enabled()
         for each in self._stepping:
             if each.loop is not None:
                 each.loop.scope.models.add(module)
@@ -274,6 +299,17 @@ class LoopFinder:
                 new.append(each)
         if self._training.step(optimizer, new):
             self._step_ended(self._training.loop)
+
+    @property
+    def missed_an_evaluation(self) -> bool:
+        """Without training, `forward` counts such calls."""
+        return self._training.loop is not None and any(
+            source.evaluated
+            and not source.trains
+            and source.longest < _ENOUGH_BATCHES
+            and not (source.loop and source.loop.scope.counted)
+            for source in self._by_dataset.values()
+        )
 
     def end(self) -> None:
         for each in list(self._stepping):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..._probes.clock import Mark
 from ..._probes.mistakes.loaders import Loaders
+from ..._probes.timing.frames import Stack
 from ..recorder import Recorder
 
 
@@ -21,6 +22,9 @@ class Source:
     loop: Recorder | None = None
     trains: bool = False
     passes: int = 0
+    #: The most batches in one pass, and whether a model has run on them without gradients.
+    longest: int = 0
+    evaluated: bool = False
     dataset: Callable[[], object] | None = None
     loaders: Loaders = field(default_factory=Loaders)
 
@@ -44,6 +48,8 @@ class Pass:
     claimed: bool = False
     #: Its first batch was fetched with gradients off, and no other pass came into its first step.
     evaluates: bool = False
+    #: Who asked for its first batch, until a model is called or another batch is asked for.
+    asker: Stack | None = None
 
     @property
     def over(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..._checks.denormals import NOTABLE_SHARE
+from ..._model.observation import Evidence
 from ..._probes import models
 from ..._probes.denormals import census
 from ..._probes.denormals.probe import as_evidence
@@ -62,6 +63,7 @@ class Watch:
         once.end_stretch(self._body)
         for finder in self._finders:
             self._tools.errors.guard("completing a measurement", finder.end)
+        self._body.supply(Evidence(short_evaluation=self._loops.missed_an_evaluation))
         self._recording.at_end.append(self._scan_models)
 
     def _scan_models(self) -> None:

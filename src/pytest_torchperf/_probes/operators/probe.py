@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._model.observation import NOTHING, Evidence
+from ..._model.observation import Evidence
 from .. import models
 from ..probe import Probe, Scope, Step
 from .counted import count, typical
@@ -18,6 +18,8 @@ class CountProbe(Probe):
         self.schedule = schedule_for(scope)
         self.tally: Tally | None = None
         self._began, self._inputs, self._learns = 0, "", False
+        #: A step after the first has held nothing else.
+        self._had_room = False
 
     @property
     def is_done(self) -> bool:
@@ -33,6 +35,7 @@ class CountProbe(Probe):
                 self.scope.tools.optimizers.followers.append(self.tally.weights.stepped)
 
     def step(self, step: Step) -> None:
+        self._had_room |= step.whole and step.number > 1
         length = step.number - self._began + 1
         fate = self.schedule.after(step, length)
         self._inputs = self._inputs or step.inputs
@@ -66,7 +69,8 @@ class CountProbe(Probe):
 
     def finish(self) -> Evidence:
         if not self.schedule.counted:
-            return NOTHING
+            is_loop = self.scope.plan.steps == "loop" and self.scope.steps > 2
+            return Evidence(interrupted=is_loop and not self._had_room)
         counted = typical(self.schedule.counted, self.schedule.later)
         # `forward` knows better, from the call's result.
         learns = self._learns and self.scope.plan.steps in ("loop", "found calls")
