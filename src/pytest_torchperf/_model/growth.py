@@ -70,7 +70,7 @@ class Owner:
     guessed: bool = False
     #: Its items are models.
     of_models: bool = False
-    #: It holds the keys and values of a decoder's attention.
+    #: It holds the keys and values of a decoder's attention, for the same sequences all along.
     of_attention: bool = False
     #: Why what it holds is no fault.
     excuse: str | None = None

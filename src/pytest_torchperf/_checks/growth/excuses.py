@@ -152,8 +152,7 @@ def _blameless(rise: Rise) -> Iterator[str | None]:
         yield "the inputs grow, and each step needs more for them"
     if growth.at_end and owner and owner.holds == "tensors" and not (items or joined):
         yield "given back, though one tensor is as large"
-    # One that gains items, and not length, is keeping many sequences.
-    if growth.at_end and owner and owner.of_attention and joined and items < growth.steps:
+    if growth.at_end and owner and owner.of_attention and joined:
         yield f"{named(owner)} is a KV cache, which grows with its sequence"
     yield _kernels_by_shape(rise)
     if growth.in_reserve and (rise.is_unsure or not (items or joined)):

@@ -164,6 +164,12 @@ class Follower:
         levels = self._levels(ended=bool(ended and asked) and self._can_be_judged())
         assessed = self._assess(levels)
         scenes = self._look(levels, assessed) if ended else {}
+        scene = scenes.get("ram_growth")
+        if scene and scene.trimmed and excuses.excuse(excuses.Rise(assessed["ram_growth"], scene)):
+            # A tensor that is joined anew at each step fragments far more than it holds.
+            in_use = replace(levels, host={n: s for n, s in levels.host.items() if n != "resident"})
+            if (again := self._assess(in_use)).get("ram_growth", Growth("pass")).verdict == "fail":
+                levels, assessed, scenes = in_use, again, self._look(in_use, again)
         free = {device: self._free(device) for device in ("", *levels.devices) if scenes}
         rates = {
             name: each.rate for name, each in assessed.items() if each.verdict != "inconclusive"

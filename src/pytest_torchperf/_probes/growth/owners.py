@@ -160,15 +160,19 @@ class Search:
             k: (n.size, n.graph, n.items) for n in large for k in (id(n.value), n.place + n.name)
         }
 
-    def _has_grown(self, node: _Node) -> bool:
+    def _before(self, node: _Node) -> Iterator[tuple[float, int, int]]:
         keys = (id(node.value), node.place + node.name) if self.earlier else ()
+        return (sizes[key] for sizes in self.earlier.values() for key in keys if key in sizes)
+
+    def _has_grown(self, node: _Node) -> bool:
         return not any(
-            math.isclose(sizes[key][0], node.size, rel_tol=_SAME_SIZE)
-            and math.isclose(sizes[key][1], node.graph, rel_tol=_SAME_SIZE)
-            for sizes in self.earlier.values()
-            for key in keys
-            if key in sizes
+            math.isclose(size, node.size, rel_tol=_SAME_SIZE)
+            and math.isclose(graph, node.graph, rel_tol=_SAME_SIZE)
+            for size, graph, _ in self._before(node)
         )
+
+    def _has_new_items(self, node: _Node) -> bool:
+        return node.items > min((items for _, _, items in self._before(node)), default=0)
 
     def graph_owner(self, steps: int, *, grown: bool = False) -> Owner | None:
         """The innermost holder of most graph nodes, if there are enough for that many steps."""
@@ -255,7 +259,7 @@ class Search:
             in_dataset=node.in_dataset,
             memoized=cache is not None,
             of_models=any(each.parent is node and _is_model(each.value) for each in self._nodes),
-            of_attention=any(map(_is_kv_cache, line)),
+            of_attention=any(map(_is_kv_cache, line)) and not self._has_new_items(node),
             excuse=next(filter(None, map(_excuse, line)), None),
             in_module=node.parent is not None and isinstance(node.parent.value, torch.nn.Module),
         )
