@@ -204,3 +204,9 @@ def test_a_loop_that_a_float_or_list_may_have_ended(modules, reads, metric, verd
         return counted(metrics, modules=modules, operators={"mm": flops}, syncs=syncs)
 
     assert compare(loop({"a": 10}, 1), loop(modules, reads))[metric].verdict == verdict
+
+
+def test_an_interrupted_loop_that_never_had_counts_has_lost_none():
+    now = replace(counted({}), work=None, interrupted=True)
+    assert compare(counted({"recompiles": 0, "graph_breaks": 0}), now) == {}
+    assert compare(counted({"flops": 8, "syncs": 0}), now).keys() == {"ops"}

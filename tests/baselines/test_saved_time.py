@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import pytest
 from baseline_samples import counted, settings, timed
 
+from pytest_torchperf._checks.references.saved_time import time_rule
 from pytest_torchperf._features.baselines.entry import entry_of
+from pytest_torchperf._features.baselines.updates.merge import merge
 from pytest_torchperf._features.baselines.verdicts import Baseline
 from pytest_torchperf._model.evidence import Disturbance
 from pytest_torchperf._model.results import Judged
@@ -166,3 +168,11 @@ def test_a_loop_is_as_long_as_its_steps_not_its_samples():
 
     assert judged(loop(0.002, 0.4), loop(0.006, 1.2))[0].verdict == "fail"
     assert judged(loop(0.002, 0.04), loop(0.006, 0.12))[0].verdict == "inconclusive"
+
+
+def test_an_update_renews_a_time_that_has_only_the_older_task():
+    entry, now = entry_of(timed(0.01)), timed(0.011)
+    older = replace(entry, times=(replace(entry.times[0], yardstick=1e-4, sorting=None),))
+    rule, fresh = time_rule("m", settings()), entry_of(now)
+    assert merge(older, fresh, now, rule, named=False).times == fresh.times
+    assert merge(entry, fresh, now, rule, named=False).times == entry.times

@@ -60,17 +60,54 @@ def test_one_batch_whose_end_does_not_show_gets_a_note(run):
     assert TOO_SHORT in done.message("test_it", "measured")
 
 
-@pytest.mark.parametrize("batches", [1, 2])
-def test_an_empty_step_in_a_baseline_of_the_first_release_gates_nothing(run, pytester, batches):
-    run(source(2), "--torchperf-update")
+def test_one_look_at_a_batch_gets_no_note(run):
+    look = "    with torch.no_grad():\n        model(next(iter(SAMPLES))[0])\nSAMPLES = data()"
+    done = run(source(9, "iter") + look)
+    assert not done.findings("test_it", "measured")
+
+
+def as_first_release(pytester, change):
     [path] = pytester.path.glob(".torchperf/**/*.json")
     document = json.loads(path.read_text("utf-8"))
-    for name, [entry] in document["tests"]["test_it"].items():
+    entries = document["tests"]["test_it"]
+    for [entry] in entries.values():
         del entry["environment"]["revision"]
-        if name == "eval":
-            entry["counts"] = {"ops": 0, "flops": 0}
+    change(entries["eval"][0])
     path.write_text(json.dumps(document), "utf-8")
+
+
+@pytest.mark.parametrize("batches", [1, 2])
+def test_the_counts_of_an_empty_step_in_an_old_baseline_gate_nothing(run, pytester, batches):
+    run(source(2), "--torchperf-update")
+    as_first_release(pytester, lambda entry: entry.update(counts={"ops": 0, "flops": 0}))
     run(source(batches), "--torchperf-strict").result.assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(("loader", "outcome"), [("ahead", "passed"), ("iter", "failed")])
+def test_nor_does_a_time_that_held_empty_steps(run, pytester, spend, loader, outcome):
+    text = source(12, loader, "spend(0.05)").replace('"saved_time": None', "")
+    run(text, "--torchperf-update")
+    old = {"time": 2e-5, "fastest": 1e-5, "yardstick": 3e-5}
+    as_first_release(pytester, lambda entry: entry["times"][0].update(old))
+    assert run(text, "--torchperf-strict").outcome("test_it") == outcome
+
+
+def test_a_loader_made_for_every_step_leaves_nothing_behind(run):
+    run("""
+        import gc
+
+        def kept():
+            return sum(type(each).__name__ in ("Recorder", "Source") for each in gc.get_objects())
+
+        @pytest.mark.torchperf
+        def test_it():
+            model, before = net(), kept()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for _ in range(60):
+                for x, y in data(1):
+                    step(model, optimizer, x, y)
+            assert kept() - before < 10
+    """).result.assert_outcomes(passed=1)
 
 
 @pytest.mark.parametrize("batches", [2, 3, 4])

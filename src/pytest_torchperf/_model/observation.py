@@ -72,6 +72,8 @@ class Evidence:
     checkpoint: dict[str, int] = field(default_factory=dict)
     #: The loop has no counts, since every step held other work.
     interrupted: bool = False
+    #: Its loader fetches a second batch before it hands out the first.
+    reads_ahead: bool = False
     #: The test evaluated on passes that had too few batches to be counted.
     short_evaluation: bool = False
 

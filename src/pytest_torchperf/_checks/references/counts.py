@@ -133,11 +133,11 @@ def compare_counts(
     then, now = counts_of(before.metrics), counts_of(after.metrics)
     for metric, tolerance in tolerances_of(name, settings, after.kind).items():
         old, new = then.get(metric), now.get(metric)
-        if old is not None and new is None and after.interrupted:
-            findings += [] if _INTERRUPTED in findings else [_INTERRUPTED]
-            continue
         if old is None or new is None:
-            findings += _one_sided(metric, old, new, reference)
+            gaps = _one_sided(metric, old, new, reference)
+            if gaps and new is None and after.interrupted:
+                gaps = [] if _INTERRUPTED in findings else [_INTERRUPTED]
+            findings += gaps
             continue
         new -= _newly_counted(*works) if metric == "flops" else 0
         blocked = at_all and obstacle(before, after, metric)

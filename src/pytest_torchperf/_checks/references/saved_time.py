@@ -50,6 +50,10 @@ class SavedTime:
     yardstick: float | None = None
     sorting: float | None = None
 
+    @property
+    def is_old(self) -> bool:
+        return self.yardstick is not None
+
 
 @dataclass(frozen=True)
 class TimeRule:

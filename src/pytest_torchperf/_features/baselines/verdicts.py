@@ -37,10 +37,11 @@ def _lacks_casts(entry: Entry, now: Observation) -> bool:
     return casts > then and entry.counts.get("flops") == counts_of(now.metrics).get("flops")
 
 
-def _counted_no_batch(entry: Entry, now: Observation) -> bool:
-    """The first release could count the empty step before a loader that reads ahead."""
-    is_empty = entry.is_old and now.kind == "eval" and entry.counts.get("ops") == 0
-    return is_empty and now.metrics.get("model_memory") != 0
+def _without_empty_steps(entry: Entry) -> Entry | None:
+    """The first release took a loader's wait for its second batch for a step."""
+    if entry.is_old and entry.counts.get("ops") == 0:
+        return None
+    return replace(entry, times=tuple(each for each in entry.times if not each.is_old))
 
 
 def _widest_gap(found: list[Finding]) -> Finding | None:
@@ -73,7 +74,7 @@ class Baseline:
 
     def _entry(self, now: Observation) -> Entry | None:
         entry = nearest(self.entries.get(now.name, ()), now)
-        return None if entry and _counted_no_batch(entry, now) else entry
+        return _without_empty_steps(entry) if entry and now.reads_ahead else entry
 
     def _judged_counts(self, now: Observation) -> dict[str, float]:
         judged = tolerances_of(now.name, self.settings)

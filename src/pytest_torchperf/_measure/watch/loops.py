@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ..._checks.growth.rules import MIN_STEPS
+from ..._model.observation import Evidence
 from ..._probes import dynamo
 from ..._probes.clock import Mark, lap
 from ..._probes.patching import RAISED, Patch
@@ -119,7 +120,8 @@ class LoopFinder:
         if loader not in self._sources:
             key = (id(loader.dataset), loader.batch_size)
             source = self._by_dataset.get(key)
-            if source is None or (source.dataset and source.dataset() is not loader.dataset):
+            if source is None or source.is_gone:
+                self._by_dataset = {k: s for k, s in self._by_dataset.items() if not s.is_gone}
                 source = self._by_dataset[key] = Source()
                 with contextlib.suppress(TypeError):
                     source.dataset = weakref.ref(loader.dataset)
@@ -200,6 +202,7 @@ class LoopFinder:
             loop.cancel()
             loop.begin()
         else:
+            loop.supply(Evidence(reads_ahead=True))
             loop.interrupt(foreign=True)
             loop.advance()
 
@@ -302,12 +305,12 @@ class LoopFinder:
 
     @property
     def missed_an_evaluation(self) -> bool:
-        """Without training, `forward` counts such calls."""
+        """Without training, `forward` counts such calls. One look at a batch is no evaluation."""
         return self._training.loop is not None and any(
             source.evaluated
             and not source.trains
             and source.longest < _ENOUGH_BATCHES
-            and not (source.loop and source.loop.scope.counted)
+            and (not source.loop.scope.counted if source.loop else source.passes > 1)
             for source in self._by_dataset.values()
         )
 

@@ -28,6 +28,11 @@ class Source:
     dataset: Callable[[], object] | None = None
     loaders: Loaders = field(default_factory=Loaders)
 
+    @property
+    def is_gone(self) -> bool:
+        """Its dataset has been freed, and another may have that `id`."""
+        return self.dataset is not None and self.dataset() is None
+
 
 @dataclass(eq=False)
 class Pass:

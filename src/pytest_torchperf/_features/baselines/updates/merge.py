@@ -82,6 +82,8 @@ def merge(old: Entry, new: Entry, now: Observation, rule: TimeRule | None, *, na
         saved = saved_here(times, now, fresh.threads)
         if saved is None:
             times.append(fresh)
+        elif saved.is_old and fresh.sorting:
+            times[times.index(saved)] = fresh
         elif rule and now.timing and not lucky:
             time, both = now.metrics["time"], (saved, now, now.timing, rule)
             moved = time > limit_of(saved, rule) or saved.time > limit_of(fresh, rule)
