@@ -52,6 +52,8 @@ class Recorder:
     def __init__(self, tools: Instruments, plan: Plan, name: str) -> None:
         plan = tools.pacer.adjust(plans.dry(plan) if tools.settings.dry_run else plan)
         self._tools, self.scope = tools, Scope(tools, plan, name, Profile(name))
+        if plan.steps == "loop":
+            self.scope.profile.status = lambda: f"at step {self.scope.steps + 1}"
         self._counts = CountProbe(self.scope)
         timer = OnceTimer if plan.steps == "stretches" else StepTimer
         timed = () if tools.settings.dry_run else (timer, Scrutiny, HabitProbe)
@@ -124,9 +126,6 @@ class Recorder:
             held = tools.held[self] = contextlib.ExitStack()
             if scope.plan.exclusive:
                 held.enter_context(tools.pacer.section(scope.name))
-            if scope.plan.steps == "loop":
-                scope.profile.status = lambda: f"at step {scope.steps + 1}"
-                held.callback(setattr, scope.profile, "status", None)
             tools.errors.guard("sampling stacks", tools.sampler.open, scope.profile)
             held.callback(tools.sampler.close, scope.profile)
         self.is_open, self._gap = True, 0
@@ -322,6 +321,7 @@ class Recorder:
             self.close(end_pass=False)
             self.scope.ended = True
             self._seen = self.observe()
-            self.scope.roots = []  # they lead to the user's objects
+            # These lead to the user's objects.
+            self.scope.roots, self.scope.profile.status = [], None
             self._keep([])
         return self._seen

@@ -74,6 +74,7 @@ class Recording:
 
     def discard(self, recorder: Recorder) -> None:
         recorder.close(end_pass=False)
+        recorder.scope.profile.status = None  # it leads back to the recorder
         self._running = [each for each in self._running if each is not recorder]
         self.tools.succession.steps -= recorder.scope.steps * (recorder.scope.plan.steps == "loop")
         self._arrange([each for each in self.recorders.values() if each is not recorder])
