@@ -94,6 +94,7 @@ dispatcher = Names(
     has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     registered_for="torch._C:_dispatch_get_registrations_for_dispatch_key",
     scoped_library="torch.library:_scoped_library",
+    takes_numbers="torch._C:_should_allow_numbers_as_tensors",
     schema="torch:ops.aten.mm.default/_schema",
     call_kernel="torch:ops.aten.mm.default/_op_dk",
 )

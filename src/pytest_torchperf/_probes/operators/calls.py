@@ -27,6 +27,7 @@ _WRITES_ONLY = (
 _COLLECTIVE = re.compile(
     r"(\w*c10d\w*|symm_mem|_dtensor)::\w*(gather|reduce|scatter|to_?all|broadcast|barrier|send|recv|p2p)"
 )
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _PACKED = re.compile(r"classes\.[\w.]*(Params|OpContext).*->")
 
 
@@ -88,6 +89,25 @@ def describe(func: Any) -> Operator:
         communicates=bool(_COLLECTIVE.match(f"{namespace}::{name}")),
         takes_packed=bool(_PACKED.search(str(getattr(func, dispatcher.schema)))),
     )
+
+
+@functools.cache
+def _places_of_tensors(func: Any) -> tuple[int, ...]:
+    """The arguments at which a call from Python refuses a number."""
+    schema = getattr(func, dispatcher.schema, None)
+    if schema is None or dispatcher.takes_numbers(func.overloadpacket.__name__):
+        return ()
+    kinds = (str(each.type) for each in schema.arguments)
+    return tuple(at for at, kind in enumerate(kinds) if kind in ("Tensor", "Optional[Tensor]"))
+
+
+def as_called(func: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A mode gets a number for a tensor that was made of one, such as a traced model's constant."""
+    for at in _places_of_tensors(func):
+        if at < len(args) and (dtype := _NUMBERS.get(type(args[at]))):
+            tensor = torch.scalar_tensor(args[at], dtype=dtype, device="cpu")
+            args = (*args[:at], tensor, *args[at + 1 :])
+    return args
 
 
 @functools.cache

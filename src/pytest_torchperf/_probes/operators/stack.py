@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import dynamo
 from ..torch_private import dispatcher, modes
+from .calls import as_called
 
 
 class _Forwarding:
@@ -28,7 +29,7 @@ class _Forwarding:
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         __tracebackhide__ = True
-        return self.handle(func, types, args, kwargs or {})
+        return self.handle(func, types, as_called(func, args), kwargs or {})
 
 
 @functools.cache
