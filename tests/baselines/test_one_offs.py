@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+from pytest_torchperf._probes.python_calls import counting
+
 UPDATE, STRICT = "--torchperf-update", "--torchperf-strict"
 MARK = 'pytestmark = pytest.mark.torchperf(tolerance={"saved_time": None})\n'
 NET = """
@@ -239,3 +241,23 @@ def test_like_layers_that_are_built_one_by_one_add_up(run):
     run(source + "LAYERS = 4", UPDATE)
     message = run(source + "LAYERS = 8").message("test_a", "model_memory")
     assert "module Linear: +1 MiB (1 MiB -> 2 MiB)" in message
+
+
+def test_an_import_in_counted_work_is_taken_off_the_clock_once(run, pytester, spend, monkeypatch):
+    monkeypatch.setattr(counting, "_cost_s", lambda _: 1e-4)  # 0.3 s for the import's calls
+    pytester.makepyfile(slow_to_load="[abs(n) for n in range(3000)]\nspend(1.0)")
+    pytester.syspathinsert()
+    done = run(
+        """
+        def build():
+            import slow_to_load
+            spend(0.5)
+
+        def test_it(torchperf):
+            torchperf.construct(build)
+        """,
+        UPDATE,
+    )
+    metrics = done.metrics("test_it", "construct")
+    assert metrics["python_calls"] < 20
+    assert metrics["time"] == pytest.approx(0.5, abs=0.03)

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..._model.mistakes import SlowImport
 from .. import dynamo
-from ..clock import Clock, NetClock
+from ..clock import Clock, Mark, NetClock, lap
 from ..mistakes.origins import origin
 from ..patching import Patch, Replaced, Thread
 from .frames import TORCH, in_stdlib, is_ours
@@ -30,7 +30,7 @@ class _Parts:
     @dynamo.hidden
     def __init__(self, name: str) -> None:
         self._package, self._running = name.partition(".")[0], [name]
-        self._since = self.began = Clock.now()
+        self._since = Clock.now()
         self.seconds = defaultdict[str, float](float)
 
     @dynamo.hidden
@@ -47,6 +47,20 @@ class _Parts:
     def _book(self) -> None:
         since, self._since = self._since, Clock.now()
         self.seconds[self._running[-1]] += self._since - since
+
+
+@dynamo.hidden
+def _stop_counting(clock: NetClock) -> Mark:
+    """An import's calls are in no count, and hearing of them would double its time."""
+    if clock.hook is not None:
+        clock.hook.pause()
+    return clock.mark()
+
+
+@dynamo.hidden
+def _resume_counting(clock: NetClock) -> None:
+    if clock.hook is not None:
+        clock.hook.resume()
 
 
 @contextlib.contextmanager
@@ -70,15 +84,16 @@ def booking_imports(
                 under_way[0].leave()
         if dynamo.is_busy():
             return load(name, *args, **kwargs)
-        parts, accounted = _Parts(name), clock.own_s + clock.startup_s
+        parts, began = _Parts(name), _stop_counting(clock)
         thread.importing, under_way[:] = True, [parts]
         try:
             module = load(name, *args, **kwargs)
         finally:
+            _resume_counting(clock)
             thread.importing, under_way[:] = False, []
         # An import that fails is searched for again each time, so it is no start-up.
         parts.leave()
-        slow.extend(_book(clock, name, Clock.now() - parts.began + accounted, parts))
+        slow.extend(_book(clock, name, began, parts))
         for listener in thread.after_import:
             listener()
         return module
@@ -97,10 +112,8 @@ def _is_for_torch() -> bool:
 
 
 @dynamo.hidden
-def _book(
-    clock: NetClock, name: str, seconds: float, parts: _Parts
-) -> list[tuple[float, SlowImport]]:
-    seconds -= clock.own_s + clock.startup_s
+def _book(clock: NetClock, name: str, began: Mark, parts: _Parts) -> list[tuple[float, SlowImport]]:
+    seconds = lap(began, clock.mark()).net_s
     # `import_module` comes this way for loaded modules too, in microseconds.
     if seconds > 1e-4:
         clock.book_startup(seconds, f"importing `{name}`")
