@@ -1,5 +1,6 @@
 """The right owner or none, workers that only settle, and allocators that hide their heap."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -114,3 +115,36 @@ def test_a_list_that_was_already_long_is_blamed_for_what_it_gains(run):
     """)
     assert "`KEPT`" in done.message("test_it", "ram_growth")
     done.result.assert_outcomes(failed=1)
+
+
+@pytest.mark.parametrize(("every", "verdict"), [(10, "note"), (1, "fail")])
+@pytest.mark.parametrize("earlier", ["mock.MagicMock()", "Earlier()"])
+def test_garbage_of_an_earlier_test_takes_no_blame(run, earlier, every, verdict):
+    done = run(f"""
+        import gc
+        from unittest import mock
+
+        class Earlier:
+            def __call__(self, tensor):
+                self.last = link = Earlier() if hasattr(self, "last") else self
+                link.me, link.tensor = link, tensor
+
+        class Node:
+            pass
+
+        def test_earlier():
+            gc.disable()
+            spy = {earlier}
+            for _ in range(50):
+                spy(torch.ones(512, 1024))
+
+        @pytest.mark.torchperf
+        def test_it(request):
+            request.addfinalizer(gc.enable)
+            for number, _ in enumerate(data(60)):
+                if number % {every} == 0:
+                    node = Node()
+                    node.me, node.tensor = node, torch.ones({every} * 50, 1024)
+    """)
+    assert done.verdicts("test_it", "ram_growth") == {verdict}
+    assert ("`Node`" in done.message("test_it", "ram_growth")) == (verdict == "fail")

@@ -221,7 +221,7 @@ def _memory(growth: Growth, scene: Scene, search: Search) -> Scene:
     scene = replace(scene, owner=owner, graph=graph, weighed=bool(search.earlier))
     # A collection and a trim both change the process, so they are a last resort.
     if excuses.Rise(growth, scene).is_unexplained:
-        name, instances, garbage = uncollected()
+        name, instances, garbage = uncollected(max(rise.rate * growth.steps, 1.0))
         scene = replace(scene, garbage=Holder(name, instances), garbage_bytes=garbage)
     rise = excuses.Rise(growth, scene)
     if growth.source == "resident" and rise.holder == "none" and not excuses.excuse(rise):

@@ -231,14 +231,18 @@ class Search:
         node = max(inside, key=lambda node: node.items, default=None)
         return self._owner(node, "Python objects") if node else None
 
-    def heaviest_class(self) -> tuple[str, int, int]:
-        """The class of the roots that hold most, how many roots hold much, and all bytes held."""
+    def likeliest_class(self, gained: float) -> tuple[str, int, int]:
+        """The class of the roots that hold about so much, how many those are, and all bytes held.
+
+        The roots may be garbage that earlier tests have left, as their mocks usually are.
+        """
         roots = [node for node in self._nodes if node.parent is None]
         heavy = [node for node in roots if node.size > _HEAVY_BYTES]
         by_class: collections.Counter[str] = collections.Counter()
         for node in heavy:
-            by_class[type(node.value).__name__] += round(node.size)
-        name = next((name for name, _ in by_class.most_common(1)), "object")
+            if type(node.value).__module__ != NonCallableMock.__module__:
+                by_class[type(node.value).__name__] += round(node.size)
+        name = min(by_class, key=lambda n: abs(math.log(by_class[n] / gained)), default="object")
         instances = sum(type(node.value).__name__ == name for node in heavy)
         return name, instances, round(sum(node.size for node in roots))
 
@@ -300,8 +304,8 @@ def _can_grow(node: _Node) -> bool:
     return kind in (torch.Tensor, numpy.ndarray, bytes, bytearray, str)
 
 
-def uncollected() -> tuple[str, int, int]:
-    """Runs the collector. Returns `Search.heaviest_class` of its garbage."""
+def uncollected(gained: float) -> tuple[str, int, int]:
+    """Runs the collector. Returns `Search.likeliest_class` of its garbage."""
     flags, start = gc.get_debug(), len(gc.garbage)
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
@@ -313,4 +317,4 @@ def uncollected() -> tuple[str, int, int]:
     # Instances come first, so that what they hold is booked to them and not to a dict of theirs.
     instances = [each for each in garbage if type(each).__module__ not in ("builtins", "torch")]
     groups = [(Root("", "", each) for each in group) for group in (instances, garbage)]
-    return Search(groups, None, {}).heaviest_class()
+    return Search(groups, None, {}).likeliest_class(gained)
