@@ -88,6 +88,9 @@ def test_figures_stand_under_their_headings(show, width):
     headings, cells = page.each("#headings button", edge), page.each(".test .cells > *", edge)
     assert len(headings) == 4
     assert cells == pytest.approx(headings, abs=1)
+    words = "(r => (r.selectNodeContents(node), r.getBoundingClientRect().left))(new Range())"
+    starts = page.each("#headings button", words)
+    assert all(start - end >= 6 for end, start in zip(headings, starts[1:], strict=False))
 
 
 def test_a_link_leads_to_its_test_in_a_run_of_another_order(show):

@@ -237,6 +237,6 @@ def test_an_uncompared_time_is_told_from_uncompared_counts():
         made_up.result("test_b", made_up.measured("forward", time, ops)),
     ]
     assert [line.text for line in terminal.closing(Report(tests), 80)] == [
-        "Not comparable in 1 test: recorded on aarch64",
+        "Not comparable in 1 test: recorded on aarch64 (test_model.py::test_b)",
         "Only the time was not comparable in 1 test: saved on another machine",
     ]

@@ -259,5 +259,7 @@ def comparison_gaps(tests: list[ReportedTest]) -> list[str]:
             furthest, test, reason = max(firsts)
             if furthest and len(firsts) > 1:
                 example = plain(f". The largest change is in {test}: {reason}")
+            elif len(firsts) == 1 and not only_time:
+                example += plain(f" ({test})")
             gaps.append(f"{opening} in {plural(len(reasons), 'test')}{example}")
     return gaps + accepted([entry.test for entry in tests])
