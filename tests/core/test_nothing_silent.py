@@ -78,3 +78,18 @@ def test_inspection_on_a_busy_machine_is_no_warm_up(inspected_s, warmup_s):
         inspected = number in (2, 3)
         times.add(number, Lap(inspected_s if inspected else 0.032, 0, 0, 3000 * inspected))
     assert times.warmup(0.032)[0] == pytest.approx(warmup_s)
+
+
+@pytest.mark.parametrize(("call", "noted"), [("self.forward", True), ("super().__call__", False)])
+def test_a_model_whose_own_call_hides_it_gets_a_note(run, call, noted):
+    done = run(f"""
+        class Own(nn.Sequential):
+            def __call__(self, x):
+                return {call}(x)
+
+        @pytest.mark.torchperf
+        def test_it():
+            model = Own(nn.Linear(8, 8), nn.Linear(8, 8))
+            model(torch.ones(4, 8))
+    """)
+    assert ("`Own` has its own __call__" in done.message("test_it", "measured")) == noted

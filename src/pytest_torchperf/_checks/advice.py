@@ -27,6 +27,9 @@ def _unmeasured(seen: Observation) -> Iterator[Finding]:
     if seen.short_evaluation:
         text, cure = "an evaluation was too short to be counted", "Fix: give it three batches."
         yield finding(MEASURED, "note", text, cure=cure)
+    if seen.hidden_model:
+        text = f"`{seen.hidden_model}` has its own __call__, so only its parts' calls were seen"
+        yield finding(MEASURED, "note", text, cure="Fix: wrap the call with `torchperf.forward`.")
     if seen.work and (names := ", ".join(seen.work.uncounted)):
         yield finding("flops", "note", f"flops is a lower bound: there is no formula for {names}")
 

@@ -74,6 +74,8 @@ class Evidence:
     interrupted: bool = False
     #: Its loader fetches a second batch before it hands out the first.
     reads_ahead: bool = False
+    #: The class of a model whose own `__call__` hid its calls.
+    hidden_model: str = ""
     #: The test evaluated on passes that had too few batches to be counted.
     short_evaluation: bool = False
 

@@ -95,6 +95,14 @@ class CallFinder:
         else:
             recorder.end()
 
+    def hidden(self) -> str:
+        """The class of a model whose parts were called, by a `__call__` of its own."""
+        for model in self._tools.models.roots():
+            is_own = type(model).__call__ is not nn.Module.__call__ and model not in self.called
+            if is_own and any(part in self.called for part in model.modules()):
+                return models.label(model)
+        return ""
+
     def end(self) -> None:
         for recorder in self._shapes:
             if not recorder.scope.steps:

@@ -63,8 +63,13 @@ class Watch:
         once.end_stretch(self._body)
         for finder in self._finders:
             self._tools.errors.guard("completing a measurement", finder.end)
-        self._body.supply(Evidence(short_evaluation=self._loops.missed_an_evaluation))
-        self._recording.at_end.append(self._scan_models)
+        self._recording.at_end += [self._scan_models, self._note_gaps]
+
+    def _note_gaps(self) -> None:
+        # An optimizer's steps hold all of a model's work, however it is called.
+        hidden = "" if self._tools.optimizers.steps else self._calls.hidden()
+        short = self._loops.missed_an_evaluation
+        self._body.supply(Evidence(short_evaluation=short, hidden_model=hidden))
 
     def _scan_models(self) -> None:
         found = []
