@@ -42,3 +42,19 @@ def test_fixture(torchperf):
 )
 def test_a_traced_model_gives_its_own_result(run, result):
     run(SOURCE.format(result)).result.assert_outcomes(passed=3)
+
+
+def test_tracing_in_counted_work_gives_the_same_graph_and_no_warning(run):
+    run("""
+        pytestmark = pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+
+        def traced():
+            graph = torch.jit.trace(net(), torch.ones(4, 8)).inlined_graph
+            return [node.kind() for node in graph.nodes()]
+
+        PLAIN = traced()
+
+        @pytest.mark.torchperf(max_ops=9999)
+        def test_it():
+            assert traced() == PLAIN
+    """).result.assert_outcomes(passed=1)

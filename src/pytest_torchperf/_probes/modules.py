@@ -65,6 +65,8 @@ class ModuleCalls:
         self._installed.callback(_CURRENT.remove, self)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self.followers and private.tracing.by_jit():  # reading a shape would enter the trace
+            return False
         if not self.depth and self.top is not None:
             self.top.enter(module, args, kwargs)
         for follower in self.followers:
