@@ -136,3 +136,13 @@ def test_forward_leaves_versions_mocks_and_lifetimes_alone(run):
         """
     )
     done.result.assert_outcomes(passed=5)
+
+
+def test_a_tests_hooks_keep_their_numbers(run):
+    run("""
+        FIRST = torch.utils.hooks.RemovableHandle.next_id
+
+        @pytest.mark.torchperf
+        def test_it():
+            assert torch.ones(1, requires_grad=True).register_hook(print).id == FIRST
+    """).result.assert_outcomes(passed=1)

@@ -54,8 +54,13 @@ class Optimizers:
             if not is_compiling():
                 self._listening.tell("watching optimizers", self._stepped, optimizer)
 
-        with Patch.STEP_HOOK.find()(after_step):
+        # Registering it would take the number that the test's own next hook is to get.
+        hooks = Patch.STEP_HOOK.find()
+        hooks[key := min([0, *hooks]) - 1] = after_step
+        try:
             yield
+        finally:
+            hooks.pop(key, None)
 
     def _stepped(self, optimizer: Optimizer) -> None:
         for follower in self.followers:

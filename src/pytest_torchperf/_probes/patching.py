@@ -75,11 +75,7 @@ class Patch(enum.Enum):
     DEFAULT_DEVICE = "torch:set_default_device", _AS_GPU, "takes `cuda` for the CPU"
     SYNCHRONIZE = "torch.cuda:synchronize", _AS_GPU, "has nothing to wait for"
     # These are not replaced: something is registered with them, or set on one object.
-    STEP_HOOK = (
-        "torch.optim.optimizer:register_optimizer_step_post_hook",
-        _TEST,
-        "a hook finds optimizer steps",
-    )
+    STEP_HOOK = private.STEP_HOOKS, _TEST, "a hook finds optimizer steps"
     MODE = private.modes.paths["Mode"], _COUNTING, "a dispatch mode sees each operator"
     KERNELS = (
         private.dispatcher.paths["scoped_library"],

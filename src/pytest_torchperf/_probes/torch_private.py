@@ -197,6 +197,7 @@ distributed = Names(
 # Places in the table of patches. `{}` stands for a kind of device.
 MODULE_CALL = "torch.nn:Module._compiled_call_impl"
 BACKWARD = "torch.autograd:_engine_run_backward"
+STEP_HOOKS = "torch.optim.optimizer:_global_optimizer_post_hooks"
 NEXT_BATCH = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
 PROFILER_START = "torch.autograd.profiler:_run_on_profiler_start"
 OPEN_ARCHIVE = "torch.serialization:_open_zipfile_reader.__enter__"
