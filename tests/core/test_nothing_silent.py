@@ -93,3 +93,14 @@ def test_a_model_whose_own_call_hides_it_gets_a_note(run, call, noted):
             model(torch.ones(4, 8))
     """)
     assert ("`Own` has its own __call__" in done.message("test_it", "measured")) == noted
+
+
+def test_a_wrapper_of_torchs_that_is_never_called_hides_nothing(run):
+    done = run("""
+        @pytest.mark.torchperf
+        def test_it():
+            model = net()
+            spare = torch.compile(model, backend="eager")
+            model(torch.ones(4, 8))
+    """)
+    assert not done.findings("test_it", "measured")

@@ -98,8 +98,9 @@ class CallFinder:
     def hidden(self) -> str:
         """The class of a model whose parts were called, by a `__call__` of its own."""
         for model in self._tools.models.roots():
-            is_own = type(model).__call__ is not nn.Module.__call__ and model not in self.called
-            if is_own and any(part in self.called for part in model.modules()):
+            home = str(getattr(type(model).__call__, "__module__", ""))
+            hides = not home.startswith("torch.") and model not in self.called
+            if hides and any(part in self.called for part in model.modules()):
                 return models.label(model)
         return ""
 

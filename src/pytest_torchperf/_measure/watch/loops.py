@@ -121,7 +121,8 @@ class LoopFinder:
             key = (id(loader.dataset), loader.batch_size)
             source = self._by_dataset.get(key)
             if source is None or source.is_gone:
-                self._by_dataset = {k: s for k, s in self._by_dataset.items() if not s.is_gone}
+                if len(self._by_dataset).bit_count() == 1:  # ever more seldom, where all stay
+                    self._by_dataset = {k: s for k, s in self._by_dataset.items() if not s.is_gone}
                 source = self._by_dataset[key] = Source()
                 with contextlib.suppress(TypeError):
                     source.dataset = weakref.ref(loader.dataset)
